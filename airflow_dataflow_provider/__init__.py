@@ -1,0 +1,8 @@
+"""Streaming dataflows inside Airflow tasks.
+
+Every Airflow process imports this module, so its names load on first use. `__init__.pyi` lists them.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,42 @@
+"""A flow as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from airflow_dataflow_provider.engine.component import INPUT, OUTPUT
+from airflow_dataflow_provider.engine.contracts import Destination, Source
+from airflow_dataflow_provider.engine.graph import Graph, Step
+from airflow_dataflow_provider.engine.waiting import name_awaited
+
+_PUBLISHES = {
+    "end": "publishes when the flow succeeds",
+    "early": "publishes when it completes",
+    "always": "publishes even if the flow fails",
+}
+
+
+def explain(graph: Graph) -> str:
+    lines = []
+    for step in graph:
+        lines.append(f"{step.name} ({type(step.component).__name__}): {'; '.join(_traits(step, graph))}")
+        for edge in step.edges_out:
+            output = "" if edge.output == OUTPUT else f"{edge.output} "
+            target = edge.target.name + ("" if edge.input == INPUT else f".{edge.input}")
+            spills = " (may spill)" if edge.input in edge.target.spilling_inputs else ""
+            lines.append(f"    {output}-> {target}{spills}")
+    return "\n".join(lines)
+
+
+def _traits(step: Step, graph: Graph) -> Iterator[str]:
+    component = step.component
+    if isinstance(component, Source):
+        yield "source"
+    elif isinstance(component, Destination):
+        yield _PUBLISHES[component.publish] if component.transactional else "destination"
+    else:
+        yield component.blocking.value
+    if step.awaited:
+        yield f"waits for {', '.join(name_awaited(step.awaited, graph))}"
+    if component.holds_rows:
+        yield "spills past its share of memory"

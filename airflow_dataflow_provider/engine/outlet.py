@@ -1,0 +1,56 @@
+"""One output of a running component."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.errors import DataflowError
+from airflow_dataflow_provider.engine.schemas import describe_difference
+
+
+class Receiver(Protocol):
+    """The far end of a link: a channel, or a map that runs inline."""
+
+    @property
+    def wanted(self) -> bool: ...
+
+    def put(self, batch: pl.DataFrame) -> None: ...
+
+    def end(self, guess: pl.DataFrame | None) -> None: ...
+
+
+class Outlet:
+    """Gives every batch to every receiver, and holds the stream to its first schema."""
+
+    def __init__(self) -> None:
+        self.receivers: list[Receiver] = []
+        self.guess: pl.DataFrame | None = None
+        self._first: pl.DataFrame | None = None
+        self._layout: tuple[list[str], list[pl.DataType]] = ([], [])
+
+    @property
+    def started(self) -> bool:
+        return self._first is not None
+
+    def send(self, batch: pl.DataFrame) -> None:
+        if self._first is None:
+            self._first, self._layout = batch.clear(), (batch.columns, batch.dtypes)
+        elif batch.height == 0:
+            return
+        elif (batch.columns, batch.dtypes) != self._layout:
+            if difference := describe_difference(self._first.schema, batch.schema):
+                raise DataflowError(
+                    f"its columns changed from one batch to the next: {difference}. "
+                    "Give every batch the same columns and types."
+                )
+            batch = batch.select(pl.selectors.by_name(self._first.columns))
+        for receiver in self.receivers:
+            if receiver.wanted:
+                receiver.put(batch)
+
+    def end(self, input_columns: pl.DataFrame) -> None:
+        guess = input_columns if self.guess is None else self.guess
+        for receiver in self.receivers:
+            receiver.end(None if self.started else guess)

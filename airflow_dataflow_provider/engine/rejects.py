@@ -1,0 +1,67 @@
+"""Rows that a component cannot handle, and the form they take on an error port."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.errors import DataflowError
+
+Text = str | pl.Series | None
+
+_ERROR_SCHEMA = {
+    "_error_component": pl.String,
+    "_error_column": pl.String,
+    "_error_message": pl.String,
+    "_error_file": pl.String,
+    "_error_record": pl.Int64,
+    "_error_raw": pl.String,
+}
+ERROR_COLUMNS = list(_ERROR_SCHEMA)
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Rows for the `errors` port. Each text is one value for all rows, or a Series with a value a row.
+
+    A source gives `record` (counted from 1 in its file) and no `rows`. Other components use `Rejected.where`.
+    """
+
+    message: Text
+    rows: pl.DataFrame | None = None
+    column: Text = None
+    file: Text = None
+    record: pl.Series | None = None
+    raw: Text = None
+    positions: pl.Series | None = None
+    """Where `rows` stand in the batch just received; the engine makes record numbers of them."""
+
+    @classmethod
+    def where(cls, batch: pl.DataFrame, mask: pl.Series, message: Text, column: Text = None) -> Rejected:
+        """The rows of the batch just received where `mask` is true. A Series has a value for each of those rows."""
+        return cls(message, batch.filter(mask), column, positions=mask.arg_true())
+
+    def __len__(self) -> int:
+        return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
+
+    def to_frame(self, component: str, rows_before: int) -> pl.DataFrame:
+        record = self.record if self.positions is None else self.positions.cast(pl.Int64) + rows_before + 1
+        values = (component, self.column, self.message, self.file, record, self.raw)
+        columns = [
+            (value if isinstance(value, pl.Series) else pl.Series([value], dtype=dtype).new_from_index(0, len(self)))
+            .cast(dtype)
+            .alias(name)
+            for value, (name, dtype) in zip(values, _ERROR_SCHEMA.items(), strict=True)
+        ]
+        kept = [] if self.rows is None else [column for column in self.rows if column.name not in _ERROR_SCHEMA]
+        return pl.DataFrame(kept + columns)
+
+
+def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:
+    """The error that fails a run over these error rows, with the facts of the first."""
+    _, column, message, file, record, raw = errors.select(ERROR_COLUMNS).row(0)
+    facts = {"file": file, "record": record, "column": column and repr(column)}
+    place = ", ".join(f"{label} {value}" for label, value in facts.items() if value is not None)
+    text = f" Text: {raw[:200]!r}" if raw else ""
+    return DataflowError(f"{problem}{f' ({place})' if place else ''}. {fix}", f"Reason: {message}{text}")

@@ -1,0 +1,1 @@
+"""Components between a source and a destination."""

@@ -1,0 +1,28 @@
+"""python -m benchmarks [--long] [--rounds N] [PATTERN ...]"""
+
+import argparse
+import fnmatch
+import importlib
+import pkgutil
+
+from benchmarks import jobs
+from benchmarks.harness import measure, verdicts
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("patterns", nargs="*", default=["*"], help="MODULE or MODULE/JOB, with wildcards")
+parser.add_argument("--long", action="store_true", help="also run the jobs that take minutes")
+parser.add_argument("--rounds", type=int)
+arguments = parser.parse_args()
+
+for info in pkgutil.iter_modules(jobs.__path__):
+    parts = [pattern.partition("/") for pattern in arguments.patterns]
+    wanted = [job or "*" for module, _, job in parts if fnmatch.fnmatch(info.name, module)]
+    module_name = f"{jobs.__name__}.{info.name}"
+    for job in importlib.import_module(module_name).JOBS if wanted else []:
+        if any(fnmatch.fnmatch(job.name, pattern) for pattern in wanted) and (arguments.long or not job.long):
+            measures = measure(module_name, job, arguments.rounds)
+            print(f"{info.name}/{job.name}")
+            for name, each in measures.items():
+                print(f"  {name:<18} {each.seconds:>9.4f} s {each.cpu_seconds:>8.2f} s CPU {each.megabytes:>7.0f} MB")
+            for text, met in verdicts(job, measures):
+                print(f"  {'met   ' if met else 'MISSED'} {text}", flush=True)

@@ -1,0 +1,21 @@
+"""TPC-H tables, generated on first use."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+DATA = Path(__file__).parent / "data"
+
+
+def table(name: str, file_format: str = "parquet", scale: float = 1) -> Path:
+    """The path of a table, as "csv" or "parquet"."""
+    path = DATA / f"sf{scale:g}" / f"{name}.{file_format}"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=DATA) as folder:
+            generator = Path(sys.executable).with_name("tpchgen-cli")
+            command = [generator, file_format, "-s", str(scale), "--tables", name, "--output-dir", folder]
+            subprocess.run(command, check=True, capture_output=True)
+            Path(folder, path.name).rename(path)
+    return path

@@ -1,0 +1,28 @@
+"""Lets the examples in docstrings use the public names, `pl` and `show`, in an empty folder."""
+
+import contextlib
+
+import polars as pl
+import pytest
+
+import airflow_dataflow_provider
+
+
+def show(frame):
+    """Print a frame, or a MemoryDestination, as a small Markdown table."""
+    with pl.Config(
+        tbl_formatting="ASCII_MARKDOWN", tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True,
+        tbl_cols=-1, tbl_rows=-1, tbl_width_chars=200, fmt_str_lengths=100,
+    ):  # fmt: skip
+        print(getattr(frame, "frame", frame))
+
+
+@pytest.fixture(autouse=True)
+def _docstring_examples(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        public = {}
+        for name in airflow_dataflow_provider.__all__:
+            with contextlib.suppress(ImportError):
+                public[name] = getattr(airflow_dataflow_provider, name)
+        request.getfixturevalue("doctest_namespace").update(public, pl=pl, show=show)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
