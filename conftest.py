@@ -1,11 +1,14 @@
 """Lets the examples in docstrings use the public names, `pl` and `show`, in an empty folder."""
 
 import contextlib
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import airflow_dataflow_provider
+
+pytest_plugins = [f"tests.support.{path.stem}" for path in Path(__file__).parent.glob("tests/support/[a-z]*.py")]
 
 
 def show(frame):
