@@ -1,0 +1,1 @@
+"""File formats: bytes to batches and back, whatever holds the bytes."""

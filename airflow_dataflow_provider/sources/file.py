@@ -1,0 +1,87 @@
+"""What all sources of files share."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
+from airflow_dataflow_provider.storage import Location, PathLike, find_files, locate, path_text
+
+
+class FileSourceOptions(SourceOptions, total=False):
+    conn_id: str | None
+    schema: Mapping[str, Any] | None
+    columns: Sequence[str] | None
+
+
+class FileSource(Source):
+    """Reads a file, a glob, or a list of them, from a local disk or an object store. Define `read_files`."""
+
+    rejects = True
+    template_fields: Sequence[str] = ("path", "conn_id", "columns")
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        *,
+        conn_id: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
+        **options: Unpack[SourceOptions],
+    ) -> None:
+        super().__init__(**options)
+        if schema is not None and not isinstance(schema, Mapping):
+            raise InvalidFlow(f'{self}: schema maps names to types, as in {{"id": pl.Int64}}.')
+        if isinstance(columns, list | tuple) and (not columns or len(set(map(str, columns))) < len(columns)):
+            raise InvalidFlow(f"{self}: columns lists one or more names, each once.")
+        self.path = [path_text(each) for each in path] if isinstance(path, list | tuple) else path_text(path)
+        self.conn_id = conn_id
+        self.schema = dict(schema or {})
+        self.columns = [columns] if isinstance(columns, str) and "{{" not in columns else columns
+        self._share = (0, 1)
+
+    @abc.abstractmethod
+    def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
+        """Yield the rows of `own`, which may be none, with columns and types that depend on `files` alone.
+
+        `files` is all that the path names, and is never empty. `own` is this source's share of them, in order.
+        """
+
+    def read(self, context: RunContext) -> Iterable[Output]:
+        several = isinstance(self.path, Sequence) and not isinstance(self.path, str)
+        patterns = [locate(path, self.conn_id, context) for path in (self.path if several else [self.path])]
+        files = list(dict.fromkeys(file for pattern in patterns for file in find_files(pattern)))
+        if not files:
+            raise DataflowError("its list of paths is empty. Give it a file to read.")
+        index, count = self._share
+        own = files[len(files) * index // count : len(files) * (index + 1) // count]
+        return self.read_files(files, _reported(own, context), context)
+
+    def share(self, index: int, count: int) -> Self:
+        shared = copy.copy(self)
+        shared._share = (index, count)
+        return shared
+
+    def check_columns(self, file: Location, names: Collection[str], first: Location, expected: Collection[str]) -> None:
+        """Refuse a file that lacks one of the `expected` columns of the first, or has one that would be lost."""
+        found, wanted = set(names), set(expected)
+        if missing := [name for name in expected if name not in found]:
+            raise DataflowError(
+                f"{file} has no column {missing[0]!r}, which {first} has. "
+                "Name the columns that all files have in columns=, or read the files with separate sources."
+            )
+        if self.columns is None and (extra := [name for name in names if name not in wanted]):
+            raise DataflowError(
+                f"{file} has a column {extra[0]!r}, which {first} lacks. "
+                "Name the columns to read in columns=, or read the files with separate sources."
+            )
+
+
+def _reported(files: Iterable[Location], context: RunContext) -> Iterator[Location]:
+    for file in files:
+        context.check()
+        context.environment.asset_used(file.uri, written=False)
+        yield file

@@ -1,0 +1,7 @@
+"""Files on local disks and in object stores: finding them, reading them, and replacing them in one step."""
+
+from airflow_dataflow_provider.storage.globs import find_files
+from airflow_dataflow_provider.storage.location import Location, PathLike, locate, path_text
+from airflow_dataflow_provider.storage.staging import StagedFile, stage
+
+__all__ = ["Location", "PathLike", "StagedFile", "find_files", "locate", "path_text", "stage"]

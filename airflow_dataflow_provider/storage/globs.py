@@ -1,0 +1,58 @@
+"""The files that a path names."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.storage.location import Location
+from airflow_dataflow_provider.storage.staging import STAGED_SUFFIX
+
+# Hidden files, the lock of an open workbook, and the marker that Spark and Hadoop leave.
+_NOT_DATA = (".", "~$", "_SUCCESS")
+
+
+def find_files(pattern: Location) -> list[Location]:
+    """The file itself, or else all that `*`, `?` and `**` match, by name. Finding none is an error."""
+    system = os.path if pattern.is_local else pattern.fs
+    if not pattern.is_local:
+        pattern.fs.invalidate_cache()  # Others write to the store too.
+    if system.isfile(pattern.path):
+        return [pattern]
+    if "*" in pattern.path or "?" in pattern.path:
+        if paths := sorted(path for path in _matches(pattern) if _is_data(os.path.basename(path), pattern.name)):
+            return [pattern.at(path) for path in paths]
+        problem = f"no file matches {pattern}."
+    elif system.isdir(pattern.path):
+        raise DataflowError(f"{pattern} is a folder. Name a file, or a glob such as {pattern / '*'}.")
+    else:
+        if not pattern.is_local:
+            _check_access(pattern)
+        problem = f"the file {pattern} does not exist."
+    brackets = " Only * and ? are wildcards: brackets stand for themselves." if "[" in pattern.path else ""
+    raise DataflowError(f"{problem} Check the path, or use wait_for= if it is still to be written.{brackets}")
+
+
+def _matches(pattern: Location) -> set[str]:
+    escaped = pattern.path.replace("[", "[[]")
+    if pattern.is_local:
+        return set(filter(os.path.isfile, glob.iglob(escaped, recursive=True)))
+    found = pattern.fs.glob(escaped, detail=True)
+    return {
+        path
+        for path, info in found.items()
+        if info["type"] == "file" and not path.endswith("/") and path.count("/.") <= escaped.count("/.")
+    }
+
+
+def _is_data(name: str, pattern_name: str) -> bool:
+    return not name.endswith(STAGED_SUFFIX) and (not name.startswith(_NOT_DATA) or pattern_name.startswith(_NOT_DATA))
+
+
+def _check_access(file: Location) -> None:
+    """Raise what `isfile` hides: a store that refuses us, or cannot be reached."""
+    try:
+        file.fs.info(file.path)
+    except FileNotFoundError:
+        return
