@@ -33,7 +33,7 @@ from airflow_dataflow_provider.engine.memory import size_of
 from airflow_dataflow_provider.engine.rejects import ERROR_COLUMNS, Rejected
 from airflow_dataflow_provider.engine.result import ComponentResult, FlowResult
 from airflow_dataflow_provider.engine.run import Run
-from airflow_dataflow_provider.engine.schemas import require_columns
+from airflow_dataflow_provider.engine.schemas import describe_difference, require_columns
 from airflow_dataflow_provider.engine.spool import Page, Spool
 from airflow_dataflow_provider.engine.units import Duration, format_bytes, to_seconds
 
@@ -78,6 +78,7 @@ __all__ = [
     "WaitTimeout",
     "Writer",
     "awaited_list",
+    "describe_difference",
     "format_bytes",
     "require_columns",
     "size_of",

@@ -1,0 +1,24 @@
+"""Key columns: naming, comparing, ordering and joining on them."""
+
+from airflow_dataflow_provider.keys.cursor import Cursor
+from airflow_dataflow_provider.keys.joining import JoinLayout, key_types, widen
+from airflow_dataflow_provider.keys.names import NamePairs, Names, columns_of, name_list, name_pairs
+from airflow_dataflow_provider.keys.order import Flags, SortOrder
+from airflow_dataflow_provider.keys.two_inputs import LEFT, RIGHT, TwoInputs
+
+__all__ = [
+    "LEFT",
+    "RIGHT",
+    "Cursor",
+    "Flags",
+    "JoinLayout",
+    "NamePairs",
+    "Names",
+    "SortOrder",
+    "TwoInputs",
+    "columns_of",
+    "key_types",
+    "name_list",
+    "name_pairs",
+    "widen",
+]

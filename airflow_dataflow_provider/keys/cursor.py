@@ -1,0 +1,45 @@
+"""Reading a sorted input a few rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from airflow_dataflow_provider.keys.order import SortOrder
+
+
+class Cursor:
+    """`rows` is what is left of the current batch. The next is pulled only when `fill` finds it empty."""
+
+    def __init__(self, batches: Iterator[pl.DataFrame], order: SortOrder) -> None:
+        self._batches = batches
+        self._order = order
+        self.rows = next(batches)
+
+    def fill(self) -> bool:
+        """Whether there are rows left."""
+        while not self.rows.height and (batch := next(self._batches, None)) is not None:
+            self.rows = batch
+        return self.rows.height > 0
+
+    @property
+    def last_key(self) -> pl.DataFrame:
+        return self._order.key_at(self.rows, -1)
+
+    def is_at(self, key: pl.DataFrame) -> bool:
+        """Whether the next row has this key, given that none is before it."""
+        return self._order.span(self.rows.head(1), key)[1] > 0
+
+    def take(self, count: int) -> pl.DataFrame:
+        taken, self.rows = self.rows.head(count), self.rows.slice(count)
+        return taken
+
+    def take_group(self, key: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """The rows up to and with this key, through however many batches."""
+        while self.fill() and (count := self._order.span(self.rows, key)[1]):
+            yield self.take(count)
+
+    def take_rest(self) -> Iterator[pl.DataFrame]:
+        while self.fill():
+            yield self.take(self.rows.height)

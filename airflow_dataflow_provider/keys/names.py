@@ -1,0 +1,34 @@
+"""The `on=` and `by=` arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import InvalidFlow
+
+Names = str | Sequence[str]
+NamePairs = Names | Mapping[str, str]
+
+
+def name_list(names: Names, argument: str) -> list[str]:
+    """One or more distinct column names."""
+    listed = list(names) if isinstance(names, list | tuple) else [names]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise InvalidFlow(f"{argument}= is a column name or a list of them. Compute others first, with DerivedColumn.")
+    if len(set(listed)) < len(listed):
+        raise InvalidFlow(f"{argument}= names a column twice: {listed}.")
+    return listed
+
+
+def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
+    """A mapping from names to names, where a plain name stands for itself."""
+    if isinstance(names, Mapping):
+        return dict(zip(name_list(list(names), argument), name_list(list(names.values()), argument), strict=True))
+    return {name: name for name in name_list(names, argument)}
+
+
+def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """These columns, without a query and without reading any name as a pattern."""
+    return pl.DataFrame([batch.get_column(name) for name in names])

@@ -1,0 +1,172 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    Blocking,
+    ColumnError,
+    DataflowError,
+    Inputs,
+    InvalidFlow,
+    Options,
+    Output,
+    Port,
+    Routed,
+    RunContext,
+    Stream,
+    require_columns,
+    size_of,
+)
+from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, widen
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.keys.index import KeyIndex
+
+_REFERENCE = "reference"
+_NO_MATCH = "no_match"
+_NO_DEFAULT: Any = object()
+_INDEX_BYTES_PER_ROW = 40
+
+
+class Lookup(Stream):
+    """Adds columns from the reference row that has the same key.
+
+    It reads and indexes the whole reference first, in memory. For one that does not fit `memory_limit`, use Join.
+    A null key matches nothing.
+
+    Args:
+        on: The key: a name, a list, or `{input name: reference name}`.
+        columns: The reference's columns to add, as a list or `{old: new}`. By default, all but its key.
+        default: What a row without a match gets, instead of leaving by `no_match`: one value (`None` too) for every
+            added column, or `{new name: value}`, where those left out are null.
+        duplicates: Which of the reference rows that share a key to use, "first" or "last". By default it is an error.
+
+    Ports:
+        reference: The input to look rows up in.
+        no_match: The rows without a match, unchanged. If it is not linked, such a row fails the run.
+
+    Example:
+        >>> orders = MemorySource([{"order": 1, "customer": "A"}, {"order": 2, "customer": "Z"}])
+        >>> lookup = Lookup(on="customer", columns=["region"], default="unknown")
+        >>> _ = MemorySource([{"customer": "A", "region": "north"}]) >> lookup.reference
+        >>> out = orders >> lookup >> MemoryDestination()
+        >>> _ = Dataflow(out).run()
+        >>> show(out)
+        | order | customer | region  |
+        |-------|----------|---------|
+        | 1     | A        | north   |
+        | 2     | Z        | unknown |
+    """
+
+    blocking = Blocking.NON
+    inputs = (INPUT, _REFERENCE)
+    optional_outputs = (_NO_MATCH,)
+
+    def __init__(
+        self,
+        on: NamePairs,
+        columns: NamePairs | None = None,
+        *,
+        default: Any = _NO_DEFAULT,
+        duplicates: Literal["error", "first", "last"] = "error",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        if duplicates not in ("error", "first", "last"):
+            raise InvalidFlow(f'{self}: duplicates is "error", "first" or "last", not {duplicates!r}.')
+        self.on = name_pairs(on, "on")
+        self.columns = None if columns is None else name_pairs(columns, "columns") if columns else {}
+        self.default = default
+        self.duplicates = duplicates
+
+    @property
+    def reference(self) -> Port:
+        return self.input_port(_REFERENCE)
+
+    @property
+    def no_match(self) -> Port:
+        return self.output_port(_NO_MATCH)
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
+        reference = self._read_reference(inputs[_REFERENCE], context)
+        added = self._added_names(reference.schema)
+        first = next(inputs[INPUT])
+        types = key_types(first.schema, reference.schema, self.on, ("main", _REFERENCE))
+        if clashes := [name for name in added.values() if name in first.schema]:
+            raise ColumnError(
+                f"its input already has a column {clashes[0]!r}. "
+                "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
+            )
+        index = self._index(_keys(reference, list(self.on.values()), types))
+        values = [self._with_default(reference[old].alias(new)) for old, new in added.items()]
+        del reference
+        for batch in itertools.chain([first], inputs[INPUT]):
+            rows = index.find(_keys(batch, list(self.on), types))
+            if self.default is _NO_DEFAULT and (missed := rows < 0).any():
+                yield Routed(_NO_MATCH, batch.filter(pl.Series(missed)))
+                batch, rows = batch.filter(pl.Series(~missed)), rows[~missed]
+            elif batch is first:
+                yield Routed(_NO_MATCH, batch.clear())
+            # A miss is -1, which is the default at the end.
+            yield batch.hstack(pl.DataFrame(values)[rows]) if values else batch
+
+    def _added_names(self, reference: pl.Schema) -> dict[str, str]:
+        if self.columns is None:
+            added = {name: name for name in reference if name not in self.on.values()}
+        else:
+            added = self.columns
+        if isinstance(self.default, Mapping):
+            require_columns(pl.Schema(dict.fromkeys(added.values(), pl.Null)), self.default, "what it adds (default=)")
+        return added
+
+    def _read_reference(self, batches: Iterator[pl.DataFrame], context: RunContext) -> pl.DataFrame:
+        keys, kept = list(self.on.values()), []
+        for batch in batches:
+            names = list(dict.fromkeys([*keys, *(batch.columns if self.columns is None else self.columns)]))
+            require_columns(batch.schema, names, "its reference input")
+            batch = columns_of(batch, names)
+            for key in keys:
+                batch = batch.filter(batch[key].is_not_null()) if batch[key].has_nulls() else batch
+            if not context.reserve(size_of(batch) + batch.height * _INDEX_BYTES_PER_ROW):
+                raise DataflowError(
+                    "its reference does not fit memory_limit. Use Join, which spills to disk; "
+                    "or take fewer columns=, or raise memory_limit=."
+                )
+            kept.append(batch)
+        reference = pl.concat(kept, rechunk=True)
+        return reference.reverse() if self.duplicates == "last" else reference
+
+    def _index(self, keys: pl.DataFrame) -> KeyIndex:
+        from airflow_dataflow_provider.keys.index import KeyIndex  # NumPy would slow every DAG parse.
+
+        index = KeyIndex(keys)
+        if self.duplicates == "error" and len(index.repeated):
+            raise DataflowError(
+                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
+                f"The key: {keys.row(int(index.repeated[0]), named=True)}",
+            )
+        return index
+
+    def _with_default(self, column: pl.Series) -> pl.Series:
+        if self.default is _NO_DEFAULT:
+            return column
+        value = self.default.get(column.name) if isinstance(self.default, Mapping) else self.default
+        fill = pl.Series([value])
+        if column.dtype == pl.Null:
+            column = column.cast(fill.dtype)
+        fill = fill.cast(column.dtype, strict=False)
+        if fill[0] != value and not (fill.dtype.is_numeric() and str(fill.cast(pl.Float64)[0]) == str(value)):
+            raise DataflowError(
+                f"the default {value!r} does not fit the column {column.name!r}, which is {column.dtype}. "
+                "Give each column its own, with default={name: value}."
+            )
+        return pl.concat([column, fill], rechunk=True)
+
+
+def _keys(batch: pl.DataFrame, names: list[str], types: list[pl.DataType]) -> pl.DataFrame:
+    return pl.DataFrame([widen(batch[name], dtype) for name, dtype in zip(names, types, strict=True)])
