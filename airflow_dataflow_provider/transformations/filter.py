@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from typing import Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform
+from airflow_dataflow_provider.expressions import bind_condition, row_expression
+
+
+class Filter(Map):
+    """Keeps the rows for which a condition is true. A null condition is false.
+
+    To keep the other rows too, use `ConditionalSplit` or `Validate`.
+
+    Args:
+        condition: A Polars expression on one row.
+
+    Example:
+        >>> orders = MemorySource({"id": [1, 2, 3], "quantity": [5, 0, None]})
+        >>> kept = orders >> Filter(pl.col("quantity") > 0) >> MemoryDestination()
+        >>> _ = Dataflow(orders).run()
+        >>> show(kept)
+        | id | quantity |
+        |----|----------|
+        | 1  | 5        |
+    """
+
+    def __init__(self, condition: pl.Expr, **options: Unpack[Options]) -> None:
+        super().__init__(**options)
+        self.condition = row_expression(condition, f"{self}: the condition")
+
+    def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
+        condition = bind_condition(self.condition, schema)
+        return lambda batch: batch.filter(condition)
