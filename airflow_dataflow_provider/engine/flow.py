@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -19,6 +20,7 @@ from airflow_dataflow_provider.engine.units import to_bytes
 from airflow_dataflow_provider.engine.validation import refuse_other_flows, validate
 
 _DEFAULT_BATCH_ROWS = 250_000
+_QUIET_SECONDS = 1.0
 
 
 class Dataflow:
@@ -80,6 +82,10 @@ class Dataflow:
         """Run to the end and return each component's counts."""
         run = self.start()
         try:
+            if sys.stderr and sys.stderr.isatty() and not run.wait(_QUIET_SECONDS):
+                from airflow_dataflow_provider.ui.progress import show_progress
+
+                show_progress(run)
             return run.result()
         except BaseException:  # Ctrl-C must not leave the flow running on to publish.
             run.cancel()
@@ -92,6 +98,11 @@ class Dataflow:
 
     def __repr__(self) -> str:
         return f"Dataflow({', '.join(step.name for step in Graph(self._roots, self._substitutes))})"
+
+    def _repr_html_(self) -> str:
+        from airflow_dataflow_provider.ui.notebook import draw
+
+        return draw(self.graph())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

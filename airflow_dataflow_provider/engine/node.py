@@ -72,6 +72,12 @@ class Node(abc.ABC):
     def guessing(self) -> bool:
         return any(channel.guessed for channel in self.channels.values())
 
+    @property
+    def seconds(self) -> float:
+        """Its time at work, with that of the call that it is in now."""
+        since = self._working_since if self.counts.state == "running" else None
+        return self.counts.seconds + (0 if since is None else perf_counter() - since)
+
     def main(self) -> None:
         with self.reporting():
             try:

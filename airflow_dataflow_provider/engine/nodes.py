@@ -139,6 +139,7 @@ class DestinationNode(Node):
             except BaseException:
                 self._unsettled.append(writer)
                 raise
+            self.counts.published = True
             self.counts.seconds += perf_counter() - started
 
     def abort(self) -> None:

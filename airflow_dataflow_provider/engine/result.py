@@ -23,6 +23,7 @@ class ComponentResult:
     seconds: float = 0.0
     """Time at work: not that spent waiting for rows, room or signals."""
     spilled_bytes: int = 0
+    published: bool = False
     waiting_for: list[str] = field(default_factory=list)
     signals: dict[str, Any] = field(default_factory=dict)
 

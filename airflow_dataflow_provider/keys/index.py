@@ -28,7 +28,8 @@ class KeyIndex:
         self._keys = keys
         physical = keys.to_series().to_physical().dtype
         self._is_hashed = keys.width > 1 or not physical.is_integer() or physical in (pl.Int128, pl.UInt128)
-        for self._seed in itertools.count():  # noqa: B020
+        for seed in itertools.count():
+            self._seed = seed
             self._codes = self._encode(keys)
             self._build()
             rows = self._probe(self._codes) if self._size < keys.height else np.arange(0, dtype=np.int32)
