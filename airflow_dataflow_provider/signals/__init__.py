@@ -1,0 +1,1 @@
+"""What a flow can wait for in Airflow."""
