@@ -20,6 +20,8 @@ class FileDestination(Destination):
     """Writes one file, which appears whole or not at all, on a local disk or in an object store. Define `encode`."""
 
     template_fields: Sequence[str] = ("path", "conn_id")
+    is_text = True
+    """Whether a path that ends in .gz is compressed."""
 
     def __init__(self, path: PathLike, *, conn_id: str | None = None, **options: Unpack[DestinationOptions]) -> None:
         super().__init__(**options)
@@ -33,6 +35,8 @@ class FileDestination(Destination):
     def open(self, schema: pl.Schema, context: RunContext) -> Writer:
         staged = stage(locate(self.path, self.conn_id, context), context)
         try:
+            if self.is_text and staged.target.is_gzip:
+                staged.compress()
             return _FileWriter(self.encode(staged.stream, schema, context), staged, context)
         except BaseException:
             staged.discard()

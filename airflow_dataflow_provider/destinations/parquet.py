@@ -30,6 +30,8 @@ class ParquetDestination(FileDestination):
         | 2  | Lima |
     """
 
+    is_text = False
+
     def __init__(
         self, path: PathLike, *, compression: Compression = "snappy", **options: Unpack[FileDestinationOptions]
     ) -> None:

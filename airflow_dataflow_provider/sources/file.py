@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import copy
+import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -57,7 +59,7 @@ class FileSource(Source):
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
         index, count = self._share
-        own = files[len(files) * index // count : len(files) * (index + 1) // count]
+        own = files if count == 1 else [file for file in files if _ticket(file) % count == index]
         return self.read_files(files, _reported(own, context), context)
 
     def share(self, index: int, count: int) -> Self:
@@ -78,6 +80,16 @@ class FileSource(Source):
                 f"{file} has a column {extra[0]!r}, which {first} lacks. "
                 "Name the columns to read in columns=, or read the files with separate sources."
             )
+
+
+def _ticket(file: Location) -> int:
+    """A number from the path alone, so that a file keeps its share when others arrive.
+
+    Unlike a hash, it deals numbered files out evenly. Base 11 does so for numbers that go up in tens, too.
+    """
+    return sum(
+        int(part, 11) if part.isdigit() else sum(part) for part in re.findall(rb"\d+|\D+", os.fsencode(file.path))
+    )
 
 
 def _reported(files: Iterable[Location], context: RunContext) -> Iterator[Location]:

@@ -61,10 +61,16 @@ class Location:
     def is_gzip(self) -> bool:
         return self.path.lower().endswith(".gz")
 
+    def open_stored(self) -> IO[bytes]:
+        """The file's bytes as they are stored."""
+        if self.is_local:
+            return open(self.path, "rb")
+        return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD_BYTES))
+
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unpacked if its name ends in .gz."""
-        with open(self.path, "rb") if self.is_local else self._open_remote() as stored:
+        with self.open_stored() as stored:
             if not self.is_gzip:
                 yield stored
                 return
@@ -77,9 +83,6 @@ class Location:
                 raise DataflowError(
                     f"{self} is damaged, or is not gzip. Get the file again, or drop .gz from its name.", str(error)
                 ) from error
-
-    def _open_remote(self) -> IO[bytes]:
-        return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD_BYTES))
 
 
 def path_text(path: PathLike) -> Any:

@@ -23,14 +23,16 @@ _UPLOAD_PART_BYTES = 32 * 2**20
 
 
 class StagedFile(abc.ABC):
-    """Write to `stream`, then `finish` and `publish`; or `discard` at any point. A .gz target is compressed."""
+    """Write to `stream`, then `finish` and `publish`; or `discard` at any point."""
 
     def __init__(self, target: Location, stored: IO[bytes]) -> None:
         self.target = target
         self._stored = stored
         self.stream = stored
-        if target.is_gzip:
-            self.stream = cast(IO[bytes], gzip.GzipFile("", "wb", _GZIP_LEVEL, stored, mtime=0))
+
+    def compress(self) -> None:
+        """Pass all that is written to `stream` through gzip."""
+        self.stream = cast(IO[bytes], gzip.GzipFile("", "wb", _GZIP_LEVEL, self._stored, mtime=0))
 
     def finish(self) -> None:
         """Get every byte to the disk or the store."""

@@ -1,0 +1,126 @@
+"""Parquet files as Polars scans, wherever they are stored."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from typing import IO, Any
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.storage import Location
+
+_MAGIC = b"PAR1"
+_WHOLE_FILE_BYTES = 8 * 2**20
+_WINDOW_BYTES = 128 * 2**20
+_REQUEST_BYTES = 32 * 2**20
+
+
+def read_parquet(files: Iterable[Location], context: RunContext) -> Iterator[pl.DataFrame]:
+    """All rows of each file in turn, after an empty batch with its columns."""
+    for file in files:
+        with naming(file):
+            for rows in scans(file, None, context):
+                yield pl.DataFrame(schema=rows.collect_schema())
+                yield from rows.collect_batches()
+
+
+def read_schema(file: Location) -> pl.Schema:
+    with naming(file):
+        if file.is_local:
+            return scan(file.path).collect_schema()
+        with _open_remote(file) as stored:
+            return scan(_MAGIC + _footer(stored)).collect_schema()
+
+
+def scan(source: Any, **options: Any) -> pl.LazyFrame:
+    return pl.scan_parquet(source, glob=False, hive_partitioning=False, _expand_paths=False, **options)
+
+
+def scans(file: Location, columns: Collection[str] | None, context: RunContext) -> Iterator[pl.LazyFrame]:
+    """Scans that together hold the file's rows, in `columns` at least. Each is good until the next is asked for."""
+    if file.is_local:
+        yield scan(file.path)
+        return
+    with _open_remote(file) as stored:
+        if stored.size <= _WHOLE_FILE_BYTES:
+            yield scan(stored.read())
+        else:
+            yield from _windows(stored, columns, context)
+
+
+@contextlib.contextmanager
+def naming(file: Location) -> Iterator[None]:
+    """Polars does not say which file it could not decode."""
+    try:
+        yield
+    except pl.exceptions.ComputeError as error:
+        if "parquet" not in str(error).lower():
+            raise
+        raise DataflowError(f"{file} is not a Parquet file, or is damaged. Get the file again.", str(error)) from error
+
+
+def _open_remote(file: Location) -> Any:
+    return file.fs.open(file.path, "rb", cache_type="none")
+
+
+def _footer(stored: Any) -> bytes:
+    stored.seek(max(stored.size - 8, 0))
+    ending: bytes = stored.read()
+    if not ending.endswith(_MAGIC):
+        return ending
+    stored.seek(max(stored.size - 8 - int.from_bytes(ending[:4], "little"), 0))
+    return bytes(stored.read())
+
+
+def _windows(stored: Any, columns: Collection[str] | None, context: RunContext) -> Iterator[pl.LazyFrame]:
+    """Polars cannot read through fsspec. So copy a few row groups at a time into a file that is otherwise a hole."""
+    footer = _footer(stored)
+    scan(_MAGIC + footer).collect_schema()
+    if context.spill_dir:
+        os.makedirs(context.spill_dir, exist_ok=True)
+    first_row = 0
+    for row_count, spans in _plan(footer, columns):
+        with tempfile.TemporaryFile(dir=context.spill_dir) as sparse:
+            for start, end in spans:
+                _copy(stored, sparse, start, end, context)
+            sparse.seek(stored.size - len(footer))
+            sparse.write(footer)
+            sparse.flush()
+            yield scan(f"/dev/fd/{sparse.fileno()}").slice(first_row, row_count)
+        first_row += row_count
+
+
+def _plan(footer: bytes, columns: Collection[str] | None) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """Each window's number of rows, and the byte ranges that hold its columns."""
+    import pyarrow.parquet
+
+    metadata = pyarrow.parquet.read_metadata(io.BytesIO(_MAGIC + footer))
+    prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
+    rows, size, spans = 0, 0, list[tuple[int, int]]()
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if size >= _WINDOW_BYTES:
+            yield rows, spans
+            rows, size, spans = 0, 0, []
+        rows += group.num_rows
+        for chunk in map(group.column, range(group.num_columns)):
+            if f"{chunk.path_in_schema}.".startswith(prefixes):
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                end = start + chunk.total_compressed_size
+                size += end - start
+                if spans and 0 <= start - spans[-1][1] < 2**16:  # A small gap costs less than a request.
+                    start = spans.pop()[0]
+                spans.append((start, end))
+    yield rows, spans
+
+
+def _copy(source: IO[bytes], target: IO[bytes], start: int, end: int, context: RunContext) -> None:
+    source.seek(start)
+    target.seek(start)
+    for position in range(start, end, _REQUEST_BYTES):
+        context.check()
+        target.write(source.read(min(_REQUEST_BYTES, end - position)))
