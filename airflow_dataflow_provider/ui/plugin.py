@@ -1,0 +1,31 @@
+"""Adds the Dataflow tab to Airflow's UI. Every Airflow process loads this, so it imports no web framework."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+URL_PREFIX = "/dataflow"
+
+
+class _LazyApp:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from airflow_dataflow_provider.ui.routes import app
+
+        await app(scope, receive, send)
+
+
+class DataflowPlugin(AirflowPlugin):
+    name = "dataflow"
+    fastapi_apps = [{"name": "Dataflow", "app": _LazyApp(), "url_prefix": URL_PREFIX}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Dataflow",
+            "destination": "task_instance",
+            "url_route": "dataflow",
+            # Relative, to follow an Airflow that is served under a path.
+            "href": f".{URL_PREFIX}/dags/{{DAG_ID}}/runs/{{RUN_ID}}/tasks/{{TASK_ID}}/{{MAP_INDEX}}",
+            "applies_to": {"task.template_fields": ["flow"]},
+        }
+    ]
