@@ -1,0 +1,27 @@
+"""Type inference and conversion that never truncate or round: a value fits exactly, or is reported."""
+
+from airflow_dataflow_provider.conversion.columns import (
+    Conversion,
+    Converted,
+    ConvertedRows,
+    as_dtype,
+    convert,
+    convert_columns,
+)
+from airflow_dataflow_provider.conversion.headers import column_names, find_header, match_names
+from airflow_dataflow_provider.conversion.inference import plan_conversion
+from airflow_dataflow_provider.conversion.spelling import Spelling
+
+__all__ = [
+    "Conversion",
+    "Converted",
+    "ConvertedRows",
+    "Spelling",
+    "as_dtype",
+    "column_names",
+    "convert",
+    "convert_columns",
+    "find_header",
+    "match_names",
+    "plan_conversion",
+]

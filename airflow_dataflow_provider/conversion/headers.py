@@ -1,0 +1,77 @@
+"""Finds a table's header among its first rows, and matches the user's names to it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from airflow_dataflow_provider.engine import ColumnError, DataflowError
+
+Row = Sequence[str | None]
+
+_VALUE = re.compile(r"[-+]?[0-9][0-9.,:/ T-]*")
+_MAX_LISTED = 30
+
+
+def find_header(rows: Sequence[Row]) -> int | None:
+    """The index of the header among a table's first rows (50 will do), or None if all are blank.
+
+    Titles come before it: rows that fill one cell, or at most half as many as the table's rows do.
+    """
+    filled = [(index, count) for index, row in enumerate(rows) if (count := len(_cells(row)))]
+    if not filled:
+        return None
+    last = Counter(len(rows[index]) for index, _ in filled[len(filled) // 2 :])
+    width = max(last, key=lambda each: (last[each], each))
+    fullest = max(count for index, count in filled if len(rows[index]) == width)
+    for index, count in filled:
+        set_apart = index + 1 < len(rows) and not _cells(rows[index + 1]) and len(rows[index]) != width
+        if count * 2 > fullest and not set_apart:
+            # What holds a number or a date under a row of words is no header, but that row's data.
+            words_only = not any(_VALUE.fullmatch(cell) for cell in _cells(rows[index]))
+            after_gap = index > 0 and not _cells(rows[index - 1])
+            return index if words_only or after_gap or count == width > 2 * filled[0][1] else filled[0][0]
+    return filled[0][0]
+
+
+def column_names(header: Row) -> list[str]:
+    """A header's names without outer spaces. One that is blank becomes `column_N`, by position from 1."""
+    names = [(cell or "").strip() or f"column_{position}" for position, cell in enumerate(header, 1)]
+    taken, seen = set(names), Counter[str]()
+    for position, name in enumerate(names):
+        seen[name] += 1
+        if seen[name] > 1:
+            while f"{name}_{seen[name]}" in taken:
+                seen[name] += 1
+            names[position] = f"{name}_{seen[name]}"
+            taken.add(names[position])
+    return names
+
+
+def match_names(wanted: Iterable[str], names: Sequence[str], where: str = "the file") -> dict[str, str]:
+    """Map each wanted name to the one of `names` that equals it, or else does so despite case and outer spaces."""
+    exact, similar = set(names), dict[str, list[str]]()
+    for name in names:
+        similar.setdefault(_folded(name), []).append(name)
+    matches: dict[str, str] = {}
+    for name in wanted:
+        found = [name] if name in exact else similar.get(_folded(name), [])
+        if not found:
+            listed = ", ".join(map(repr, names[:_MAX_LISTED])) + (", ..." if len(names) > _MAX_LISTED else "")
+            raise ColumnError(f"{where} has no column {name!r}. Its columns are: {listed or 'none'}.")
+        if len(found) > 1:
+            raise DataflowError(f"{name!r} matches both {found[0]!r} and {found[1]!r} in {where}. Spell it exactly.")
+        matches[name] = found[0]
+    for found_name, count in Counter(matches.values()).items():
+        if count > 1:
+            raise DataflowError(f"two names match column {found_name!r} in {where}. Keep one.")
+    return matches
+
+
+def _cells(row: Row) -> list[str]:
+    return [text for cell in row if cell and (text := cell.strip())]
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()

@@ -1,0 +1,156 @@
+"""Chooses a column's type, and settles its spelling, from a sample of its text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.conversion.columns import Conversion, as_dtype
+from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
+from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
+from airflow_dataflow_provider.conversion.spelling import Spelling
+from airflow_dataflow_provider.engine import DataflowError
+
+_MAX_DECIMAL_DIGITS = 38
+_NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
+_TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
+
+
+def plan_conversion(sample: pl.Series, dtype: Any = None, spelling: Spelling | None = None) -> Conversion:
+    """The conversion for a column of text, to the declared `dtype` or else to the type that loses nothing.
+
+    Raises DataflowError, naming the option to set, if the sample has two readings as the declared type.
+    """
+    spelling = spelling or Spelling()
+    text = Conversion(pl.Int64(), spelling).present(sample.alias("").cast(pl.String)).drop_nulls()
+    if dtype is None:
+        return _infer(text, spelling)
+    dtype = as_dtype(dtype)
+    if dtype.is_numeric():
+        return _settle_number(sample.name, text, dtype, spelling)
+    if isinstance(dtype, pl.Date | pl.Datetime) and not spelling.date_formats:
+        return _settle_date(sample.name, text, dtype, spelling)
+    return Conversion(dtype, spelling)
+
+
+def _infer(text: pl.Series, spelling: Spelling) -> Conversion:
+    for dtype, reading in _candidates(text, spelling) if len(text) else ():
+        conversion = Conversion(dtype, reading, inferred=True)
+        if conversion.apply(text).misfits is None:
+            return conversion
+    return Conversion(pl.String(), spelling, inferred=True)
+
+
+def _candidates(text: pl.Series, spelling: Spelling) -> Iterator[tuple[pl.DataType, Spelling]]:
+    """The types worth trying, narrowest first. The first value rules out most."""
+    first = text[0]
+    if first.lower() in ("true", "false"):
+        yield pl.Boolean(), spelling
+    if any(pl.Series([first]).str.to_datetime(each, strict=False).count() for each in spelling.date_formats):
+        yield from ((dtype, spelling) for dtype in _formatted_types(first, spelling))
+    elif re.match(ISO_DATETIME + UTC, first):
+        yield from ((pl.Datetime(unit, "UTC"), spelling) for unit in ("us", "ns"))
+    elif re.match(f"{ISO_DATE}|{ISO_DATETIME}$", first):
+        yield from ((dtype, spelling) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
+    if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, spelling)):
+        yield from ((dtype, reading) for dtype in _number_types(standard_form(text, reading)))
+
+
+def _formatted_types(first: str, spelling: Spelling) -> Iterator[pl.DataType]:
+    for date_format in spelling.date_formats:
+        value = pl.Series([first]).str.to_datetime(date_format, time_unit="us", strict=False)
+        if value.count():
+            if not re.search("%-?[HIklTRXcs+]", date_format):
+                yield pl.Date()
+            yield value.dtype
+
+
+def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
+    if text.str.contains(WHOLE).all():
+        yield from (pl.Int64(), pl.Decimal(_MAX_DECIMAL_DIGITS, 0))
+    elif text.str.contains("[0-9]").any():
+        yield pl.Float64()
+        scale = text.str.extract(r"\.([0-9]+)").str.len_bytes().max()
+        if isinstance(scale, int) and scale <= _MAX_DECIMAL_DIGITS:
+            yield pl.Decimal(_MAX_DECIMAL_DIGITS, scale)
+
+
+def _readings(spelling: Spelling) -> list[Spelling]:
+    """The ways to read a number that the options leave open, the likeliest first."""
+    commas = [spelling.comma_is_likely, not spelling.comma_is_likely]
+    if spelling.decimal_comma is not None:
+        commas = [spelling.decimal_comma]
+    plain = [replace(spelling, decimal_comma=comma) for comma in commas]
+    if spelling.thousands:
+        return plain
+    return plain + [
+        replace(each, thousands=mark) for each in plain for mark in (",."[bool(each.decimal_comma)], " ", "'")
+    ]
+
+
+def _best_readings(text: pl.Series, spelling: Spelling, pattern: str) -> list[Spelling]:
+    """Of the readings that make numbers of the most values, the likeliest, and any that gives other numbers."""
+    readings = _readings(spelling)
+    if not text.str.contains("[., '\u00a0\u202f]").any():
+        return readings[:1]
+    if not spelling.comma_is_likely and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
+        return readings[:1]
+    forms = [standard_form(text, reading) for reading in readings]
+    counts = [int(form.str.contains(pattern).sum()) for form in forms]
+    best = counts.index(max(counts))
+    numbers = forms[best].str.contains(pattern)
+    rivals = [
+        reading
+        for reading, form, count in zip(readings, forms, counts, strict=True)
+        if count == counts[best] and not form.filter(numbers).equals(forms[best].filter(numbers))
+    ]
+    if best == 0 and not spelling.comma_is_likely and not readings[0].decimal_comma:
+        rivals = []
+    return [readings[best], *rivals]
+
+
+def _only_reading(text: pl.Series, spelling: Spelling) -> Spelling | None:
+    """Marks that no option gave need strong signs, for "1,2" may be a list and 10.100.200.250 an address."""
+    reading, *rivals = _best_readings(text, spelling, PLAIN)
+    if rivals:
+        return None
+    if reading.thousands != spelling.thousands:
+        mark = "," if reading.decimal_comma else "."
+        return reading if text.str.contains(mark, literal=True).any() else None
+    return reading if spelling.comma_is_likely or bool(reading.decimal_comma) == bool(spelling.decimal_comma) else None
+
+
+def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
+    reading, *rivals = _best_readings(text, spelling, r"^[+-]?[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?$")
+    if rivals:
+        raise DataflowError(
+            f"the numbers in column {name!r} can be read in two ways. "
+            'Say which with decimal_comma=True or False, and thousands="." or ",".',
+            f"One is {text.filter(text.str.contains('[.,]'))[0]!r}.",
+        )
+    return Conversion(dtype, reading)
+
+
+def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
+    """Day or month first is settled by a value such as 13/02/2026, unless another shows the opposite."""
+    unsettled = Conversion(dtype, spelling)
+    doubtful = text.filter(~text.str.contains("^[0-9]{4}")).unique(maintain_order=True)
+    if doubtful.is_empty():
+        return unsettled
+    orders = [Conversion(dtype, replace(spelling, day_first=first)) for first in (True, False)]
+    dmy, mdy = (order.apply(doubtful).values for order in orders)
+    only_dmy, only_mdy = (dmy.is_not_null() & mdy.is_null()).any(), (mdy.is_not_null() & dmy.is_null()).any()
+    if only_dmy != only_mdy:
+        return orders[only_mdy]
+    ambiguous = doubtful.filter((dmy != mdy) | doubtful.str.contains(_TWO_DIGIT_YEAR))
+    if len(ambiguous):
+        raise DataflowError(
+            f"the dates in column {name!r} can be read in more than one way. "
+            "Give their spelling with date_format=, such as '%d/%m/%Y' or '%m/%d/%y'.",
+            f"One is {ambiguous[0]!r}.",
+        )
+    return unsettled

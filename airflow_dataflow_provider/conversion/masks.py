@@ -1,0 +1,22 @@
+"""The two moves of a guarded conversion, in which null stands for a value that does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import polars as pl
+
+
+def only(values: pl.Series, fits: pl.Series) -> pl.Series:
+    """`values`, with null wherever `fits` is not true."""
+    if not fits.has_nulls() and fits.all():
+        return values
+    return values.zip_with(fits.fill_null(False), values.clear(1))
+
+
+def retry(values: pl.Series, text: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Fill the gaps that a quick parse left in `values` with a slower one, which sees only the text of those."""
+    if values.null_count() == text.null_count():
+        return values
+    gaps = values.is_null() & text.is_not_null()
+    return values.zip_with(~gaps, parse(text.filter(gaps)).gather(only(gaps.cum_sum(), gaps) - 1))

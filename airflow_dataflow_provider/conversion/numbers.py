@@ -1,0 +1,66 @@
+"""Numbers from text. What does not fit exactly comes back as null."""
+
+from __future__ import annotations
+
+import re
+
+import polars as pl
+
+from airflow_dataflow_provider.conversion.masks import only, retry
+from airflow_dataflow_provider.conversion.spelling import Spelling
+
+WHOLE = r"^-?(?:0|[1-9][0-9]*)$"
+# An exponent needs a point or a sign, since 1E5 is more often a code than a number.
+PLAIN = (
+    r"^(?:-?(?:(?:0|[1-9][0-9]*)(?:[eE][+-][0-9]+)?|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?|inf|Infinity)|NaN)$"
+)
+FLOAT_DIGITS = 15
+"""A Float64 keeps any number of this many digits."""
+
+_WHOLE_FLOATS = 2.0**53
+_SPACES = " \u00a0\u202f"
+
+
+def standard_form(text: pl.Series, spelling: Spelling) -> pl.Series:
+    """The text with a decimal point and no thousands marks, or null where a mark is out of place."""
+    if spelling.thousands:
+        group = f"[{_SPACES}]" if spelling.thousands in _SPACES else re.escape(spelling.thousands)
+        mark = "," if spelling.decimal_comma else r"\."
+        grouped = text.str.contains(
+            rf"^[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}(?:{mark}[0-9]*)?$"
+        )
+        text = text.str.replace_all(group, "").zip_with(grouped.fill_null(False), text)
+    if spelling.decimal_comma:
+        text = only(text, ~text.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
+    return text
+
+
+def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.Series:
+    """Parse text in standard form. For an `inferred` type the spelling counts too: 007 and +1 are no numbers."""
+    if inferred:
+        text = only(text, text.str.contains(WHOLE if dtype.is_integer() else PLAIN))
+    values = text.cast(dtype, strict=False)
+    if dtype.is_integer():
+        return retry(values, text, lambda rest: _parse_whole(rest, dtype))
+    if isinstance(dtype, pl.Decimal):
+        sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
+        return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, dtype))
+    size = values.abs()
+    sure = (size > 0) & (size < _WHOLE_FLOATS)
+    if inferred:
+        sure &= (text.str.len_bytes() <= FLOAT_DIGITS) & (size > 1e-300)
+    return retry(only(values, sure | (text == "0")), text, lambda rest: _keeping_digits(rest, dtype))
+
+
+def _parse_whole(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Whole numbers that are written as 2.0 or 1e3."""
+    return _keeping_digits(text, pl.Decimal(38, 0)).cast(dtype, strict=False)
+
+
+def _keeping_digits(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    values = text.cast(dtype, strict=False)
+    return only(values, _significant(text) == _significant(values.cast(pl.String)))
+
+
+def _significant(text: pl.Series) -> pl.Series:
+    return text.str.replace_all(r"[eE].*|[^0-9]", "").str.strip_chars("0")
