@@ -160,7 +160,7 @@ class Run:
     def _start_nodes(self) -> None:
         self._notice_cancel_event()
         for node in self.nodes.values():
-            if not node.step.inline_depth and self.error is None:
+            if not node.step.inline_depth and not self._cancelled:
                 with contextlib.suppress(Halt), node.reporting():
                     self.spawn(node.step.name, node.main)
 
