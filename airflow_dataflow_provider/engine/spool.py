@@ -11,6 +11,7 @@ from typing import IO, NamedTuple, Self
 import polars as pl
 
 from airflow_dataflow_provider.engine.errors import DataflowError
+from airflow_dataflow_provider.engine.memory import size_of
 
 
 class Page(NamedTuple):
@@ -38,15 +39,14 @@ class Spool:
         self._end = 0
 
     def append(self, batch: pl.DataFrame) -> Page:
-        buffer = io.BytesIO()
-        batch.write_ipc_stream(buffer, compat_level=pl.CompatLevel.newest())
-        page = Page(self._end, buffer.tell(), batch.height)
-        if page.offset + page.size <= self._memory:
-            self._held[page.offset] = buffer.getvalue()
+        if self._file is None and self._end + size_of(batch) < self._memory:
+            buffer = io.BytesIO()
+            size = _write(batch, buffer)
+            self._held[self._end] = buffer.getvalue()
         else:
-            self._spill(buffer.getbuffer())
-        self._end += page.size
-        return page
+            size = self._spill(batch)
+        self._end += size
+        return Page(self._end - size, size, batch.height)
 
     def read(self, page: Page) -> pl.DataFrame:
         data = self._held.get(page.offset)
@@ -61,25 +61,30 @@ class Spool:
             self._file.close()
         self._held, self._file, self._end = {}, None, 0
 
-    def _spill(self, data: memoryview) -> None:
-        size = len(data)
+    def _spill(self, batch: pl.DataFrame) -> int:
         try:
             if self._file is None:
                 if self._directory:
                     os.makedirs(self._directory, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
                 self._file_start = self._end
-            while data:
-                data = data[self._file.write(data) :]
+            size = _write(batch, self._file)
         except OSError as error:
             raise DataflowError(
-                f"Cannot spill rows to {self._directory or tempfile.gettempdir()}: {error.strerror}. "
+                f"Cannot spill rows to {self._directory or tempfile.gettempdir()}: {error.strerror or error}. "
                 "Free space there, set spill_dir= to a disk with room, or raise memory_limit=."
             ) from error
         self._on_spill(size)
+        return size
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def _write(batch: pl.DataFrame, file: IO[bytes]) -> int:
+    start = file.tell()
+    batch.write_ipc_stream(file, compat_level=pl.CompatLevel.newest())
+    return file.tell() - start

@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import RunContext, size_of
+
+# Spilled rows are read back in chunks of at least this, or a tiny limit would cut them up without end.
+LEAST_REREAD_BYTES = 2**20
+_LEAST_PAGES = 4
+_LEAST_PAGE_BYTES = 2**18
+_LEAST_COLUMN_BYTES = 2**13
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much a component may hold, and how many times the rows at hand have been spilled."""
+
+    context: RunContext
+    depth: int = 0
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The rows to work on at once. The rest of the budget is for a kernel's copy of them, and its result."""
+        return max(self.context.memory_budget // 3, LEAST_REREAD_BYTES if self.depth else 1)
+
+    def deeper(self) -> Room:
+        return replace(self, depth=self.depth + 1)
+
+    def batch_rows(self, *frames: pl.DataFrame) -> int:
+        """How many rows like these make a batch."""
+        return min(self.context.batch_rows, rows_in(max(self.context.batch_bytes, LEAST_REREAD_BYTES), *frames))
+
+    def pages_in_a_chunk(self, columns: int, most: int) -> int:
+        """Into how many pages a chunk can be cut before they get too small to be worth a write each."""
+        affordable = self.chunk_bytes // max(_LEAST_PAGE_BYTES, columns * _LEAST_COLUMN_BYTES)
+        return max(_LEAST_PAGES, min(affordable, most))
+
+
+def rows_in(size: int, *frames: pl.DataFrame) -> int:
+    """How many rows fit in `size` bytes, where each is a row of every one of `frames`. At least one."""
+    row_bytes = sum(size_of(frame) // max(frame.height, 1) for frame in frames)
+    return max(1, size // max(row_bytes, 1))

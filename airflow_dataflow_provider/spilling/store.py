@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import Page, RunContext, Spool
+from airflow_dataflow_provider.spilling.feed import Feed
+from airflow_dataflow_provider.spilling.room import Room
+
+_PAGE_BYTES = 8 * 2**20
+
+
+class Pages:
+    """Rows on a spool, which can be read any number of times in the order of writing."""
+
+    def __init__(self, spool: Spool, empty: pl.DataFrame, context: RunContext) -> None:
+        self.empty = empty
+        self.pages: list[Page] = []
+        self._spool = spool
+        self._context = context
+
+    @property
+    def size(self) -> int:
+        return sum(page.size for page in self.pages)
+
+    def append(self, batch: pl.DataFrame) -> None:
+        self._context.check()
+        if batch.height:
+            self.pages.append(self._spool.append(batch))
+
+    def read(self, page: Page) -> pl.DataFrame:
+        self._context.check()
+        return self._spool.read(page)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """At least one batch, like any stream."""
+        return map(self.read, self.pages) if self.pages else iter([self.empty])
+
+
+@contextlib.contextmanager
+def store(batches: Iterable[pl.DataFrame], room: Room) -> Iterator[Pages]:
+    """Put a stream on disk for the length of the block."""
+    feed = Feed(batches)
+    with room.context.spool() as spool:
+        pages = Pages(spool, feed.empty, room.context)
+        for chunk in feed.chunks(min(room.chunk_bytes, _PAGE_BYTES)):
+            pages.append(chunk)
+        yield pages

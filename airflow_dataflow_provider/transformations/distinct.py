@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import INPUT, Inputs, Options, RunContext, Stream, require_columns, size_of
+from airflow_dataflow_provider.keys import Names, columns_of, name_list
+from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, compact
+
+_PROMPT_KEYS = 2**16
+_GROWTH = 3
+_FEW_COLUMNS = 2
+
+
+class Distinct(Stream):
+    """Keeps the first row of each key. Null equals null here, and NaN equals NaN.
+
+    New rows leave with their batch until there are 65,536 keys, and then in growing steps. Once the keys outgrow
+    memory, the remaining rows leave when the input ends, in no particular order.
+
+    Args:
+        on: The key column, or a list of them. By default, the whole row.
+
+    Example:
+        >>> visits = MemorySource({"user": ["ann", "bo", "ann"], "page": ["home", "cart", "help"]})
+        >>> first_visits = visits >> Distinct(on="user") >> MemoryDestination()
+        >>> _ = Dataflow(visits).run()
+        >>> show(first_visits)
+        | user | page |
+        |------|------|
+        | ann  | home |
+        | bo   | cart |
+    """
+
+    holds_rows = True
+
+    def __init__(self, on: Names | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(**options)
+        self.on = None if on is None else name_list(on, "on")
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        feed = Feed(inputs[INPUT])
+        keys = self.on or feed.empty.columns
+        require_columns(feed.empty.schema, keys)
+        yield feed.empty
+        if keys:
+            yield from _unseen(feed, [columns_of(feed.empty, keys)], Room(context))
+
+
+def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], room: Room) -> Iterator[pl.DataFrame]:
+    """The first row of each key that is not among `seen_keys`."""
+    feed, known = Feed(batches), Feed(seen_keys)
+    keys = known.empty.columns
+    seen = known.take(room.chunk_bytes)
+    # Each step looks at every key so far, so the steps grow with them. Spilled rows have no reason to hurry.
+    while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes:
+        step = _GROWTH * max(seen.height - _PROMPT_KEYS, 0) if room.depth == 0 else float("inf")
+        rows = feed.take(room.chunk_bytes, step)
+        is_new = _is_first(pl.concat([seen, columns_of(rows, keys)], rechunk=False)).slice(seen.height)
+        rows = rows if is_new.all() else rows.filter(is_new)
+        yield rows
+        if rows.height and not feed.ended:
+            seen = pl.concat([seen, compact(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
+        del rows
+    if feed.ended:
+        return
+    with Partitioner(room, batches) as partitioner:
+        *seen_parts, seen_hot = partitioner.deal(itertools.chain([seen], known), keys)
+        del seen
+        *parts, hot = partitioner.deal(itertools.chain([feed.empty], feed), keys)
+        for part, seen_part in zip(parts, seen_parts, strict=True):
+            if part.pages:
+                yield from _unseen(part, seen_part, room.deeper())
+        if not seen_hot.pages:
+            yield next(iter(hot)).head(1)
+
+
+def _is_first(keys: pl.DataFrame) -> pl.Series:
+    """Whether each row is the first with its values."""
+    if keys.width <= _FEW_COLUMNS:
+        return _is_first_by_value(keys)
+    # Comparing many columns is slow, and needless for a row whose hash no other has.
+    hashes = keys.hash_rows()
+    is_first = hashes.is_first_distinct()
+    if is_first.all():
+        return is_first
+    suspects = hashes.is_in(hashes.filter(~is_first).implode())
+    return is_first.scatter(suspects.arg_true(), _is_first_by_value(keys.filter(suspects)))
+
+
+def _is_first_by_value(keys: pl.DataFrame) -> pl.Series:
+    is_plain = keys.width == 1 and not keys.dtypes[0].is_nested()
+    return (keys.to_series() if is_plain else keys.to_struct()).is_first_distinct()
