@@ -2,24 +2,71 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.bases.decorator import determine_kwargs
+from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
-from airflow_dataflow_provider.engine import Dataflow, FlowResult, InvalidFlow, Run
+from airflow_dataflow_provider.engine import (
+    Component,
+    Dataflow,
+    DataflowError,
+    FlowCancelled,
+    FlowResult,
+    InvalidFlow,
+    Run,
+)
+from airflow_dataflow_provider.operators import lineage, load_id, reports
+from airflow_dataflow_provider.operators.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.operators.environment import TaskEnvironment
 from airflow_dataflow_provider.operators.templating import TemplatedFlow, render_built_flow
+from airflow_dataflow_provider.signals.base import AirflowSignal
+from airflow_dataflow_provider.signals.plans import signals_of_flow
+from airflow_dataflow_provider.signals.waiter import Waiter
+from airflow_dataflow_provider.ui.recorder import Recorder
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+T = TypeVar("T")
+
+_KILL_CHECK_SECONDS = 0.2
+_STOP_SECONDS = 1.4
+_OBSERVE_SECONDS = 2
+_PROGRESS_SECONDS = 5
+_LAST_CALLS_SECONDS = 10
+
 
 class DataflowOperator(BaseOperator):
-    """Runs a flow in one task."""
+    """Runs a flow in one task. Its XCom holds each component's counts, by name.
+
+    Args:
+        flow: A `Dataflow`, whose paths, SQL, parameters and data are templated. Or a function that builds one when
+            the task runs, from the context and `op_kwargs`, as `@task` does.
+        op_args: Positional arguments for that function, templated.
+        op_kwargs: Keyword arguments for it, templated. Expand them for one mapped task per file.
+        emits: XCom keys, each with a component or its name. The XCom is pushed, with the component's counts, when
+            that completes: another task can wait for it with an `XComSignal` while this one still runs.
+        deferrable: Wait for Airflow's signals without a worker, and only then start the flow.
+        kwargs: Any operator's.
+
+    Example:
+        >>> flow = Dataflow(CsvSource("in/{{ ds }}.csv") >> ParquetDestination("out/{{ ds }}.parquet"))
+        >>> DataflowOperator(task_id="convert", flow=flow).flow
+        Dataflow(csv_source, parquet_destination)
+    """
 
     template_fields: Sequence[str] = ("flow", "op_args", "op_kwargs")
+    template_fields_renderers = {"flow": "json", "op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
+    shallow_copy_attrs: Sequence[str] = ("python_callable",)
+    ui_color = "#cfe8f3"
+    _resumed = False
+    _killed = False
+    _run: Run | None = None
 
     def __init__(
         self,
@@ -27,6 +74,8 @@ class DataflowOperator(BaseOperator):
         flow: Dataflow | Callable[..., Dataflow],
         op_args: Sequence[Any] | None = None,
         op_kwargs: Mapping[str, Any] | None = None,
+        emits: Mapping[str, Component | str] | None = None,
+        deferrable: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -34,6 +83,12 @@ class DataflowOperator(BaseOperator):
         self.python_callable = None if isinstance(flow, Dataflow) else flow
         self.op_args = op_args or ()
         self.op_kwargs = op_kwargs or {}
+        self.emits = dict(emits or {})
+        self.deferrable = deferrable
+        if self.flow is not None:
+            self._check(self.flow)
+        elif not callable(flow):
+            raise InvalidFlow(f"flow= takes Dataflow(source), or a function that returns one; got a {_kind(flow)}.")
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -42,27 +97,126 @@ class DataflowOperator(BaseOperator):
         return super().partial(**kwargs)
 
     def build_flow(self, context: Context) -> Dataflow:
-        """The rendered flow to run. It is called on the thread that may call Airflow, as are the next two."""
+        """The rendered flow to run. This and the next two are for subclasses, and may call Airflow."""
         if self.flow is not None or self.python_callable is None:
             return self.flow  # type: ignore[return-value]
         arguments = determine_kwargs(self.python_callable, self.op_args, {**context, **self.op_kwargs})
         flow = self.python_callable(*self.op_args, **arguments)
         if not isinstance(flow, Dataflow):
-            raise InvalidFlow(f"The function of {self.task_id} gave a {type(flow).__name__}. Return a Dataflow(...).")
+            raise InvalidFlow(f"The function of {self.task_id} returned a {_kind(flow)}. Return Dataflow(source).")
         return render_built_flow(flow, self, context, (self.op_args, self.op_kwargs, context.get("params")))
 
     def observe(self, run: Run, context: Context) -> None:
         """Called when the run starts, every few seconds, and when it has ended, well or not."""
+        self._recorder.record()
 
     def summarize(self, result: FlowResult, context: Context) -> Any:
         """The task's XCom, once the flow has published."""
-        return {name: {"rows_in": each.rows_in, "rows_out": each.rows_out} for name, each in result.items()}
+        return reports.summary_of(result)
 
     def execute(self, context: Context) -> Any:
         environment = TaskEnvironment(context)
+        last_calls: float = _LAST_CALLS_SECONDS
         try:
-            flow = environment.submit(lambda: self.build_flow(context)).result()
-            result = flow.start(environment=environment).result()
-            return environment.submit(lambda: self.summarize(result, context)).result()
+            flow, emitters = self._await(environment.submit(lambda: self._prepare(environment)))
+            self.log.info("Running the flow:\n%s", flow.explain())
+            run = self._run = environment.start(flow, emitters)
+            result = self._follow(run, environment)
+            lineage.count_rows_on_outlets(self.outlets, context, run)
+            return self._await(environment.submit(lambda: self.summarize(result, context)))
+        except BaseException as error:
+            if self._killed or not isinstance(error, Exception):
+                last_calls = _KILL_CHECK_SECONDS
+            raise
         finally:
-            environment.close(1)
+            environment.close(last_calls)
+
+    def resume(self, context: Context, event: object = None) -> Any:
+        self._resumed = True
+        return self.execute(context)
+
+    def on_kill(self) -> None:
+        self._killed = True
+        if self._run is not None:
+            self._run.cancel()
+
+    def _check(self, flow: Dataflow) -> dict[str, str]:
+        graph = flow.graph()
+        emitters = name_emitters(graph, self.emits)
+        if self.deferrable:
+            check_deferrable(graph, emitters)
+        return emitters
+
+    def _prepare(self, environment: TaskEnvironment) -> tuple[Dataflow, dict[str, str]]:
+        """All that comes before the first row. It may reschedule or defer the task."""
+        context = environment.context
+        waiter = environment.waiter = Waiter(context, resumed=self._resumed)
+        if waiter.is_first_start:
+            load_id.forget_deleted_run(context)
+        flow = self.build_flow(context)
+        emitters, graph = self._check(flow), flow.graph()
+        waits = [
+            (awaited, step.component.wait_timeout)
+            for step in graph
+            for awaited in step.awaited
+            if isinstance(awaited, AirflowSignal)
+        ]
+        if waits:
+            waiter.watch(waits, signals_of_flow(graph, emitters))
+            if not self.deferrable:
+                waiter.make_way()
+            elif not waiter.all_fired():
+                waiter.defer()
+        return flow, emitters
+
+    def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
+        def observe() -> concurrent.futures.Future[None]:
+            return environment.submit(lambda: self.observe(run, environment.context))
+
+        try:
+            self._recorder = Recorder(run, environment.context)
+            observing, observed_at, progress, logged_at = observe(), monotonic(), "", monotonic()
+            while not run.wait(_KILL_CHECK_SECONDS):
+                self._raise_if_killed()
+                if monotonic() - observed_at >= _OBSERVE_SECONDS and observing.done():
+                    observing, observed_at = observe(), monotonic()
+                if monotonic() - logged_at >= _PROGRESS_SECONDS and progress != reports.progress_of(run.counts):
+                    progress, logged_at = reports.progress_of(run.counts), monotonic()
+                    self.log.info("Rows so far: %s", progress)
+            self._raise_if_killed()
+            return run.result()
+        except DataflowError as error:
+            raise _airflow_verdict(error) or error  # noqa: B904 - Its own cause stays.
+        finally:
+            if not run.wait(0):
+                run.cancel()
+                run.wait(_STOP_SECONDS)
+            observe()
+            self.log.info("Rows:\n%s", run.counts)
+
+    def _await(self, future: concurrent.futures.Future[T]) -> T:
+        """The main thread only ever waits, so that a kill or a timeout gets through wherever the rest is stuck."""
+        while not concurrent.futures.wait([future], _KILL_CHECK_SECONDS).done:
+            self._raise_if_killed()
+        self._raise_if_killed()
+        return future.result()
+
+    def _raise_if_killed(self) -> None:
+        # After SIGTERM, Airflow would mark a task that returns as a success.
+        if self._killed:
+            raise FlowCancelled("The task was told to stop.")
+
+
+def _airflow_verdict(error: DataflowError) -> BaseException | None:
+    """A skip, or a failure with no retry, that was raised inside the flow: again, with the component's name."""
+    cause = error.__cause__
+    while cause is not None:
+        for kind in (AirflowSkipException, AirflowFailException, AirflowSensorTimeout):
+            if isinstance(cause, kind):
+                return kind(str(cause) if kind is AirflowSkipException else str(error))
+        cause = cause.__cause__
+    return None
+
+
+def _kind(value: object) -> str:
+    return type(value).__name__

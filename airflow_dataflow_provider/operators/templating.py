@@ -13,7 +13,7 @@ from airflow.sdk import ObjectStoragePath
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions.context import render_template_to_string
 
-from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step
+from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step, awaited_list
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
@@ -45,6 +45,22 @@ class TemplatedFlow(Dataflow, ResolveMixin):
     def serialize(self) -> dict[str, Any]:
         """The same on every parse, and without rows or the credentials in URLs."""
         return {step.name: _describe(step) for step in self.graph()}
+
+
+class TemplatedSignals(list[Any], ResolveMixin):
+    """Likewise, the signals of a sensor."""
+
+    def __init__(self, signals: Any) -> None:
+        super().__init__(awaited_list(signals))
+
+    def iter_references(self) -> Iterator[Any]:
+        for signal in self:
+            if isinstance(signal, Signal):
+                yield from references(signal)
+
+    def resolve(self, context: Context) -> list[Signal]:
+        render = renderer(context["task"], context)  # type: ignore[arg-type]
+        return [changed(signal, render) for signal in self]
 
 
 def render_flow(flow: Dataflow, task: BaseOperator, context: Context) -> Dataflow:

@@ -1,20 +1,23 @@
 """A real Airflow on loopback: scheduler, API server, DAG processor and triggerer, with SQLite and parallel tasks.
 
 Tests take the `airflow` fixture and carry `xdist_group("airflow")`. Elsewhere, use `with LiveAirflow(home) as airflow`.
-A run mostly waits, so trigger all of a module's runs in one fixture and let each test wait for its own.
+A run mostly waits, so let tests go `@side_by_side`, or trigger all of a module's runs in one fixture.
 """
 
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import os
 import secrets
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,6 +81,7 @@ class LiveAirflow:
             "core.dags_are_paused_at_creation": False,
             "core.dagbag_import_timeout": PATIENCE,
             "core.hostname_callable": "socket.gethostname",
+            "core.min_serialized_dag_update_interval": 0,
             "core.parallelism": 24,
             "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in ROLES.items()),
             "core.simple_auth_manager_passwords_file": self.home / "passwords.json",
@@ -130,9 +134,10 @@ class LiveAirflow:
             service.wait()
         self._client.close()
 
-    def cli(self, *arguments, check=True):
+    def cli(self, *arguments, check=True, env=None):
         """Run an `airflow` command to its end."""
-        done = subprocess.run(["airflow", *arguments], env=self.env, cwd=self.home, capture_output=True, text=True)
+        env = self.env | (env or {})
+        done = subprocess.run(["airflow", *arguments], env=env, cwd=self.home, capture_output=True, text=True)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -143,6 +148,11 @@ class LiveAirflow:
                 ["airflow", *arguments], env=self.env | (env or {}), cwd=self.home, stdout=log, stderr=log
             )
         return self._processes[name]
+
+    def copy_database(self, path):
+        """For `airflow dags test`, whose run the scheduler would otherwise take over. It saves a migration."""
+        with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
+            database.execute("VACUUM INTO ?", [str(path)])
 
     def token(self, user="admin"):
         if user not in self._tokens:
@@ -268,3 +278,26 @@ def airflow(tmp_path_factory):
     chosen = [Path(path).resolve() for path in os.environ.get("LIVE_DAGS", "").split(os.pathsep) if path]
     with LiveAirflow(tmp_path_factory.mktemp("airflow"), *([chosen] if chosen else [])) as live:
         yield live
+
+
+def side_by_side(test):
+    """Run this test along with the others so marked. It takes `airflow`, an empty `folder`, and no other fixture."""
+
+    def report(request, _side_by_side, **parameters):
+        _side_by_side[request.node.nodeid].result()
+
+    names = ["request", "_side_by_side", *list(inspect.signature(test).parameters)[2:]]
+    report.__signature__ = inspect.Signature([inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in names])
+    report.scenario = test
+    return pytest.mark.xdist_group("airflow")(report)
+
+
+@pytest.fixture(scope="session")
+def _side_by_side(request, airflow, tmp_path_factory):
+    pool, outcomes = ThreadPoolExecutor(8), {}
+    for item in request.session.items:
+        if scenario := getattr(getattr(item, "function", None), "scenario", None):
+            parameters = item.callspec.params if hasattr(item, "callspec") else {}
+            outcomes[item.nodeid] = pool.submit(scenario, airflow, tmp_path_factory.mktemp("live"), **parameters)
+    yield outcomes
+    pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+from typing import Any
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+
+from airflow_dataflow_provider.engine import InvalidFlow
+
+# Any of these makes Airflow run the task, and starting a task wipes its XComs.
+_WOULD_RUN = ("on_execute_callback", "on_success_callback", "inlets", "outlets")
+
+
+class SignalInbox(EmptyOperator):
+    """The task to which outside systems post a run's `ExternalSignal`s.
+
+    It succeeds without running, so what is posted stays until the inbox or the run is cleared. It needs no
+    dependencies, and takes no inlets, outlets, or execute and success callbacks: those in `default_args` pass it by.
+
+    Example:
+        >>> ExternalSignal(SignalInbox(task_id="approvals"), key="finance")
+        ExternalSignal(approvals, key=finance)
+    """
+
+    is_signal_inbox = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        defaults = kwargs.get("default_args") or {}
+        if given := [name for name in _WOULD_RUN if kwargs.get(name) and kwargs[name] is not defaults.get(name)]:
+            raise InvalidFlow(f"A SignalInbox takes no {given[0]}=: it would then run, and lose what it was sent.")
+        super().__init__(**kwargs | dict.fromkeys(_WOULD_RUN))

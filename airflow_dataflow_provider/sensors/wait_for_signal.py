@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseSensorOperator
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+
+from airflow_dataflow_provider.engine import DataflowError, Duration, InvalidFlow, WaitTimeout, to_seconds
+from airflow_dataflow_provider.operators.templating import TemplatedSignals
+from airflow_dataflow_provider.signals.base import AirflowSignal
+from airflow_dataflow_provider.signals.probe import pause_after
+from airflow_dataflow_provider.signals.waiter import Waiter
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_REMINDER_SECONDS = 60
+_RESCHEDULE_SECONDS = 60
+
+
+class WaitForSignalSensor(BaseSensorOperator):
+    """Waits for Airflow's signals as a task of its own. Its XCom holds their values, by name.
+
+    Args:
+        wait_for: An `XComSignal`, `TaskSignal`, `SensorSignal` or `ExternalSignal`, or a list of them.
+        deferrable: Wait in the triggerer. Otherwise `mode` is "poke" or "reschedule", as for any sensor.
+        timeout: A duration, counted from the try's first start; by default Airflow's `[sensors] default_timeout`.
+        poke_interval: The time between looks. By default it starts under a second and backs off, or is a minute
+            between reschedules.
+        kwargs: Any sensor's. `soft_fail` skips the task where a signal times out, is refused or can no longer fire.
+
+    Example:
+        >>> WaitForSignalSensor(task_id="closed", wait_for=XComSignal("close_books"), deferrable=True).wait_for
+        [XComSignal(close_books)]
+    """
+
+    template_fields: Sequence[str] = ("wait_for",)
+    _resumed = False
+
+    def __init__(
+        self,
+        *,
+        wait_for: AirflowSignal | Sequence[AirflowSignal],
+        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        timeout: Duration | None = None,
+        poke_interval: Duration | None = None,
+        **kwargs: Any,
+    ) -> None:
+        durations = {"timeout": timeout, "poke_interval": poke_interval}
+        super().__init__(**{name: to_seconds(each) for name, each in durations.items() if each is not None}, **kwargs)
+        self.wait_for = TemplatedSignals(wait_for)
+        self.deferrable = deferrable
+        self._interval = None if poke_interval is None else self.poke_interval
+        if not self.wait_for or not all(isinstance(signal, AirflowSignal) for signal in self.wait_for):
+            raise InvalidFlow(
+                f"{self.task_id} waits for one or more of XComSignal, TaskSignal, SensorSignal and ExternalSignal. "
+                "For a component, have its task emit it (emits=) and wait for that XComSignal."
+            )
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        if "wait_for" in kwargs:
+            kwargs["wait_for"] = TemplatedSignals(kwargs["wait_for"])
+        return super().partial(**kwargs)
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        waiter = Waiter(context, resumed=self._resumed)
+        signals = list(self.wait_for)
+        waiter.watch([(signal, self.timeout) for signal in signals], {"return_value": signals})
+        try:
+            self._wait(waiter)
+        except Exception as error:
+            if self.never_fail or (self.soft_fail and isinstance(error, DataflowError | AirflowFailException)):
+                raise AirflowSkipException(str(error)) from error
+            if isinstance(error, WaitTimeout):
+                raise AirflowSensorTimeout(str(error)) from error
+            raise
+        return waiter.values
+
+    def resume(self, context: Context, event: object = None) -> dict[str, Any]:
+        self._resumed = True
+        return self.execute(context)
+
+    def _wait(self, waiter: Waiter) -> None:
+        reminded = time.monotonic()
+        if not self.deferrable and not self.reschedule:
+            waiter.make_way()
+        while not self._all_fired(waiter):
+            if self.deferrable:
+                waiter.defer(self._interval)
+            if self.reschedule:
+                waiter.reschedule(self._pause(waiter, _RESCHEDULE_SECONDS))
+            if time.monotonic() - reminded >= _REMINDER_SECONDS:
+                self.log.info("Still waiting for %s", waiter.lacking())
+                reminded = time.monotonic()
+            time.sleep(min(self._pause(waiter, pause_after(waiter.seconds_waited)), waiter.seconds_left()))
+
+    def _all_fired(self, waiter: Waiter) -> bool:
+        try:
+            return waiter.all_fired()
+        except (DataflowError, AirflowFailException, AirflowSkipException):
+            raise
+        except Exception:
+            if not self.silent_fail or not waiter.seconds_left():
+                raise
+            self.log.exception("A look at the signals failed")
+            return False
+
+    def _pause(self, waiter: Waiter, default: float) -> float:
+        pause = self._interval or default
+        if self.exponential_backoff:
+            pause = max(pause, waiter.seconds_waited)
+        return min(pause, self.max_wait.total_seconds()) if self.max_wait else pause
