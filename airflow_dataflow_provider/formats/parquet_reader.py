@@ -11,10 +11,12 @@ from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 from airflow_dataflow_provider.storage import Location
 
 _MAGIC = b"PAR1"
+_BATCH_BYTES = 2**20
+_MAX_JOINED = 256
 _WHOLE_FILE_BYTES = 8 * 2**20
 _WINDOW_BYTES = 128 * 2**20
 _REQUEST_BYTES = 32 * 2**20
@@ -51,6 +53,23 @@ def scans(file: Location, columns: Collection[str] | None, context: RunContext) 
             yield scan(stored.read())
         else:
             yield from _windows(stored, columns, context)
+
+
+def coalesced(outputs: Iterable[Output]) -> Iterator[Output]:
+    """Join the tiny batches that small files and narrow filters give, since each step pays for every batch."""
+    held: list[pl.DataFrame] = []
+    size = 0.0
+    for output in outputs:
+        if not isinstance(output, pl.DataFrame):
+            yield output
+            continue
+        held.append(output)
+        size += output.estimated_size()
+        if size >= _BATCH_BYTES or len(held) >= _MAX_JOINED:
+            yield pl.concat(held)
+            held, size = [], 0
+    if held:
+        yield pl.concat(held)
 
 
 @contextlib.contextmanager
@@ -99,7 +118,8 @@ def _plan(footer: bytes, columns: Collection[str] | None) -> Iterator[tuple[int,
     """Each window's number of rows, and the byte ranges that hold its columns."""
     import pyarrow.parquet
 
-    metadata = pyarrow.parquet.read_metadata(io.BytesIO(_MAGIC + footer))
+    # Hide Polars' own types, some of which pyarrow refuses: only offsets are needed.
+    metadata = pyarrow.parquet.read_metadata(io.BytesIO(_MAGIC + footer.replace(b"ARROW:schema", b"ARROW:hidden")))
     prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
     rows, size, spans = 0, 0, list[tuple[int, int]]()
     for group in map(metadata.row_group, range(metadata.num_row_groups)):

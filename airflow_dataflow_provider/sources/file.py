@@ -7,8 +7,11 @@ import copy
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
+import polars as pl
+
+from airflow_dataflow_provider.conversion import as_dtype, match_names
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike, find_files, locate, path_text
 
@@ -17,6 +20,11 @@ class FileSourceOptions(SourceOptions, total=False):
     conn_id: str | None
     schema: Mapping[str, Any] | None
     columns: Sequence[str] | None
+
+
+class Column(NamedTuple):
+    name_in_file: str
+    declared: pl.DataType | None
 
 
 class FileSource(Source):
@@ -37,12 +45,14 @@ class FileSource(Source):
         super().__init__(**options)
         if schema is not None and not isinstance(schema, Mapping):
             raise InvalidFlow(f'{self}: schema maps names to types, as in {{"id": pl.Int64}}.')
+        if isinstance(columns, str) and "{{" not in columns:
+            columns = [columns]
         if isinstance(columns, list | tuple) and (not columns or len(set(map(str, columns))) < len(columns)):
             raise InvalidFlow(f"{self}: columns lists one or more names, each once.")
         self.path = [path_text(each) for each in path] if isinstance(path, list | tuple) else path_text(path)
         self.conn_id = conn_id
         self.schema = dict(schema or {})
-        self.columns = [columns] if isinstance(columns, str) and "{{" not in columns else columns
+        self.columns = columns
         self._share = (0, 1)
 
     @abc.abstractmethod
@@ -66,6 +76,19 @@ class FileSource(Source):
         shared = copy.copy(self)
         shared._share = (index, count)
         return shared
+
+    def choose_columns(self, names: Sequence[str], file: object, wanted: Any = None) -> dict[str, Column]:
+        """The `wanted` columns of a file, by default the output's. One that the user named keeps that spelling."""
+        wanted = self.columns if wanted is None else wanted
+        declared = {found: name for name, found in match_names(self.schema, names, str(file)).items()}
+        if wanted is None:
+            chosen = {declared.get(name, name): name for name in names}
+        else:
+            chosen = match_names([wanted] if isinstance(wanted, str) else wanted, names, str(file))
+        return {
+            name: Column(found, as_dtype(self.schema[declared[found]]) if found in declared else None)
+            for name, found in chosen.items()
+        }
 
     def check_columns(self, file: Location, names: Collection[str], first: Location, expected: Collection[str]) -> None:
         """Refuse a file that lacks one of the `expected` columns of the first, or has one that would be lost."""

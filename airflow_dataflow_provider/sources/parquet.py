@@ -1,23 +1,135 @@
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Unpack
+
 import polars as pl
 
-from airflow_dataflow_provider.sources.file import FileSource
+from airflow_dataflow_provider.conversion import Conversion, convert_columns
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, RunContext
+from airflow_dataflow_provider.expressions import bind_condition, row_expression
+from airflow_dataflow_provider.formats.parquet_reader import coalesced, naming, read_schema, scan, scans
+from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
+from airflow_dataflow_provider.storage import Location, PathLike
 
 
 class ParquetSource(FileSource):
-    """Reads Parquet files."""
+    """Reads Parquet files, and decodes only the columns and row groups that are needed.
 
-    def __init__(self, path, *, filter=None, **options):
+    The first file gives the columns and types. Other files are matched to it by name, and converted exactly.
+
+    Args:
+        path: A local path or a URL, perhaps a glob, or a list of them. Templated.
+        filter: A condition that rows must meet. It may use columns that `columns` leaves out.
+        conn_id: The Airflow connection of the object store. Templated.
+        schema: Types for some columns or all, in place of those stored.
+        columns: The columns to read, in this order. Templated.
+
+    Ports:
+        errors: Records with a value that does not fit its column's type exactly.
+
+    Example:
+        >>> pl.DataFrame({"id": [1, 2, 3], "city": ["Oslo", "Lima", "Pune"]}).write_parquet("cities.parquet")
+        >>> cities = MemoryDestination()
+        >>> _ = Dataflow(ParquetSource("cities.parquet", columns=["city"], filter=pl.col("id") > 1) >> cities).run()
+        >>> show(cities)
+        | city |
+        |------|
+        | Lima |
+        | Pune |
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        *,
+        filter: pl.Expr | None = None,
+        **options: Unpack[FileSourceOptions],
+    ) -> None:
         super().__init__(path, **options)
-        self.filter = filter
+        self.filter = None if filter is None else row_expression(filter, f"{self}: filter")
 
-    def read_files(self, files, own, context):
-        def scan(part):
-            rows = pl.scan_parquet([f.path if f.is_local else f.fs.cat_file(f.path) for f in part], glob=False)
-            rows = rows if self.filter is None else rows.filter(self.filter)
-            return rows if self.columns is None else rows.select(pl.selectors.by_name(self.columns))
+    def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
+        reading = _Reading(self, files[0], context)
+        yield pl.DataFrame(schema=reading.output)
+        yield from coalesced(reading.rows(list(own)))
 
-        yield pl.DataFrame(schema=scan(files[:1]).collect_schema())
-        if own := list(own):
-            yield from scan(own).collect_batches()
+
+class _Reading:
+    """One run's plan: the stored columns to read, their names and types from there on, and the condition."""
+
+    def __init__(self, source: ParquetSource, first: Location, context: RunContext) -> None:
+        self._source, self._first, self._context = source, first, context
+        self._stored = read_schema(first)
+        names = self._stored.names()
+        chosen = source.choose_columns(names, first)
+        self._columns = dict(chosen)
+        if source.filter is not None and source.columns is not None:
+            others = [name for name in dict.fromkeys(source.filter.meta.root_names()) if name not in chosen]
+            self._columns |= source.choose_columns(names, first, others)
+        self._types = {name: declared or self._stored[stored] for name, (stored, declared) in self._columns.items()}
+        self.output = pl.Schema({name: self._types[name] for name in chosen})
+        self._condition = None if source.filter is None else bind_condition(source.filter, pl.Schema(self._types))
+
+    def rows(self, files: list[Location]) -> Iterator[Output]:
+        done = 0
+        unchanged = all(self._stored[stored] == self._types[name] for name, (stored, _) in self._columns.items())
+        if unchanged and len(files) > 1 and all(file.is_local for file in files):
+            extra = "raise" if self._source.columns is None else "ignore"
+            together = scan([file.path for file in files], schema=self._stored, extra_columns=extra)
+            try:
+                for batch in self._chosen(self._renamed(together, self._stored)).collect_batches():
+                    done += batch.height
+                    yield batch
+                return
+            except pl.exceptions.PolarsError:
+                pass  # A file differs from the first. Find it, and go on from the same row, a file at a time.
+        for file in files:
+            with naming(file):
+                for output in self._rows_of(file):
+                    if done and isinstance(output, pl.DataFrame):
+                        output, done = output.slice(done), max(done - output.height, 0)
+                    yield output
+
+    def _rows_of(self, file: Location) -> Iterator[Output]:
+        needed = [stored for stored, _ in self._columns.values()]
+        before = 0
+        for rows in scans(file, None if self._source.columns is None else needed, self._context):
+            stored = rows.collect_schema()
+            self._source.check_columns(file, stored.names(), self._first, needed)
+            conversions = {
+                name: Conversion(self._types[name], inferred=declared is None)
+                for name, (found, declared) in self._columns.items()
+                if stored[found] != self._types[name]
+            }
+            rows = self._renamed(rows, stored)
+            if not conversions:
+                yield from self._chosen(rows).collect_batches()
+                continue
+            for batch in rows.collect_batches():
+                yield from self._converted(batch, conversions, file, before)
+                before += batch.height
+
+    def _converted(
+        self, batch: pl.DataFrame, conversions: dict[str, Conversion], file: Location, before: int
+    ) -> Iterator[Output]:
+        try:
+            rows, misfits, column, message = convert_columns(batch, conversions)
+        except ColumnError as error:
+            raise DataflowError(f"in {file}, {error} Or declare a type that fits all files with schema=.") from None
+        yield self._chosen(rows.lazy()).collect()
+        if misfits is not None:
+            raw = pl.Series([repr(row) for row in batch.filter(misfits).iter_rows(named=True)])
+            record = misfits.arg_true().cast(pl.Int64) + before + 1
+            yield Rejected(message, column=column, file=str(file), record=record, raw=raw)
+
+    def _renamed(self, rows: pl.LazyFrame, stored: pl.Schema) -> pl.LazyFrame:
+        places = {name: place for place, name in enumerate(stored)}
+        if list(places) == list(self._columns):
+            return rows
+        return rows.select(pl.nth(places[found]).alias(name) for name, (found, _) in self._columns.items())
+
+    def _chosen(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self._condition is not None:
+            rows = rows.filter(self._condition)
+        return rows if len(self.output) == len(self._columns) else rows.select(pl.nth(range(len(self.output))))

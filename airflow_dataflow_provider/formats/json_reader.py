@@ -1,0 +1,105 @@
+"""JSON files into batches, with several blocks parsed at once."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import IO, NamedTuple, cast
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
+from airflow_dataflow_provider.formats.json_blocks import BLOCK_BYTES, record_blocks
+from airflow_dataflow_provider.formats.json_parser import JsonParser, Parsed
+from airflow_dataflow_provider.storage import Location
+
+_SMALL_FILE_BYTES = BLOCK_BYTES // 8
+_MAX_THREADS = 8
+
+
+class _Block(NamedTuple):
+    file: Location
+    data: bytes
+
+
+def read_sample(files: Iterable[Location], encoding: str, context: RunContext) -> bytes:
+    """The first records, up to about a block of them."""
+    sample = bytearray()
+    for file in files:
+        context.check()
+        for block in _blocks(file, encoding):
+            sample += block + b"\n"
+            if len(sample) >= BLOCK_BYTES * 0.9:
+                return bytes(sample)
+    return bytes(sample)
+
+
+def read_rows(
+    files: Iterable[Location], encoding: str, parser: JsonParser, context: RunContext
+) -> Iterator[pl.DataFrame | Rejected]:
+    current, before = None, 0
+    for file, parsed in _parse_ahead(_units(files, encoding), parser, context):
+        if file is not current:
+            current, before = file, 0
+        yield parsed.rows
+        if parsed.faults:
+            record, column, message, raw = map(pl.Series, zip(*parsed.faults, strict=True))
+            yield Rejected(message, column=column, file=str(file), record=record + before, raw=raw)
+        before += parsed.records
+
+
+def _blocks(file: Location, encoding: str) -> Iterator[bytes]:
+    with file.open() as stream:
+        is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
+        try:
+            yield from record_blocks(
+                stream if is_utf8 else cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", encoding)), file
+            )
+        except UnicodeError as error:
+            raise DataflowError(f"{file} is not {encoding} text. Give its encoding=.") from error
+
+
+def _units(files: Iterable[Location], encoding: str) -> Iterator[list[_Block]]:
+    """The work for one thread: a block of a large file, or many small files whole."""
+    small: list[_Block] = []
+    small_bytes = 0
+    for file in files:
+        blocks = _blocks(file, encoding)
+        head = list(itertools.islice(blocks, 3))
+        is_small = len(head) < 3 and sum(map(len, head)) < _SMALL_FILE_BYTES
+        if is_small:
+            small.append(_Block(file, b"".join(head)))
+            small_bytes += len(small[-1].data)
+        if small and (not is_small or small_bytes >= BLOCK_BYTES):
+            yield small
+            small, small_bytes = [], 0
+        if not is_small:
+            yield from ([_Block(file, block)] for block in itertools.chain(head, blocks))
+    if small:
+        yield small
+
+
+def _parse_ahead(
+    units: Iterable[list[_Block]], parser: JsonParser, context: RunContext
+) -> Iterator[tuple[Location, Parsed]]:
+    running: deque[Future[list[tuple[Location, Parsed]]]] = deque()
+    for unit in units:
+        running.append(context.spawn(functools.partial(_parse_unit, unit, parser)))
+        if len(running) > min(pl.thread_pool_size(), _MAX_THREADS):
+            yield from context.result(running.popleft())
+    while running:
+        yield from context.result(running.popleft())
+
+
+def _parse_unit(unit: list[_Block], parser: JsonParser) -> list[tuple[Location, Parsed]]:
+    if len(unit) == 1:
+        return [(unit[0].file, parser.parse(unit[0].data))]
+    rows = parser.parse_fast(b"\n".join(block.data for block in unit))
+    if rows is not None:
+        return [(unit[0].file, Parsed(rows, []))]
+    half = len(unit) // 2
+    return _parse_unit(unit[:half], parser) + _parse_unit(unit[half:], parser)

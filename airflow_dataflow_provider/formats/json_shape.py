@@ -1,0 +1,134 @@
+"""The types of JSON records, inferred from a sample so that no value in it is changed."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.formats.json_blocks import pieces, records
+from airflow_dataflow_provider.formats.json_fast import parse_if_exact
+from airflow_dataflow_provider.formats.json_records import (
+    DOUBLE_DIGITS,
+    SURE_DIGITS,
+    BadRecord,
+    Number,
+    decode,
+    is_float,
+    significant_digits,
+)
+
+MAX_COLUMNS = 10_000
+MAX_FIELDS = 1_000
+"""A nested object with more keys than this is a map from data to data, and is kept as JSON text."""
+
+_DECIMAL_DIGITS = 38
+_PIECE_BYTES = 64 * 2**10
+_KEPT_TEXTS = 1_000
+
+
+class Shape:
+    """What has been seen at one place in the records."""
+
+    def __init__(self) -> None:
+        self.kinds: set[type] = set()
+        self.fields: dict[str, Shape] = {}
+        self.item: Shape | None = None
+        self.texts: list[str] = []
+        self._whole = self._small = self._floats = self._plain = True
+        self._digits = self._scale = 0
+        self._doubles = False
+
+    def observe(self, value: Any) -> None:
+        if value is None:
+            return
+        kind = type(value)
+        self.kinds.add(kind)
+        if kind is Number:
+            self._observe_number(value)
+        elif kind is str and len(self.texts) < _KEPT_TEXTS:
+            self.texts.append(value)
+        elif kind is list:
+            self.item = self.item or Shape()
+            for each in value:
+                self.item.observe(each)
+        elif kind is dict and len(self.fields) <= MAX_FIELDS:
+            self.observe_fields(value)
+
+    def observe_fields(self, record: dict[str, Any]) -> None:
+        for key, value in record.items():
+            if key not in self.fields:
+                self.fields[key] = Shape()
+            self.fields[key].observe(value)
+
+    def dtype(self, unseen: Any = pl.String) -> pl.DataType:
+        """Where kinds are mixed, or nothing else keeps every digit, it is text."""
+        if not self.kinds:
+            return unseen()  # type: ignore[no-any-return]
+        if self.kinds == {dict} and 0 < len(self.fields) <= MAX_FIELDS:
+            return pl.Struct({key: field.dtype(unseen) for key, field in self.fields.items()})
+        if self.kinds == {list} and self.item:
+            return pl.List(self.item.dtype(unseen))
+        if self.kinds == {bool}:
+            return pl.Boolean()
+        if self.kinds == {Number}:
+            if self._whole and self._small:
+                return pl.Int64()
+            if self._floats and not self._whole:
+                return pl.Float64()
+            if self._plain and self._digits + self._scale <= _DECIMAL_DIGITS:
+                return pl.Decimal(_DECIMAL_DIGITS, self._scale)
+        return pl.String()
+
+    @property
+    def float_digits(self) -> int:
+        """The digits that a fraction may have and still be taken for a float, unchecked."""
+        return DOUBLE_DIGITS if any(each._doubles for each in self._all()) else SURE_DIGITS
+
+    @property
+    def has_long_numbers(self) -> bool:
+        """Whether a type depends on the digits of each number."""
+        return any(each.kinds == {Number} and each.dtype() not in (pl.Int64, pl.Float64) for each in self._all())
+
+    def _all(self) -> list[Shape]:
+        inner = [*self.fields.values(), *([self.item] if self.item else [])]
+        return [self, *(shape for each in inner for shape in each._all())]
+
+    def _observe_number(self, number: str) -> None:
+        whole, point, fraction = number.lstrip("-").partition(".")
+        plain = (whole + fraction).isdigit()
+        self._plain &= plain
+        self._whole &= plain and not point
+        self._digits, self._scale = max(self._digits, len(whole)), max(self._scale, len(fraction))
+        if len(number) > SURE_DIGITS or not plain:
+            fits = is_float(number)
+            self._floats &= fits
+            self._doubles |= fits and bool(point) and significant_digits(number) > SURE_DIGITS
+            self._small &= not self._whole or (len(whole) < 20 and -(2**63) <= int(number) < 2**63)
+
+
+def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
+    """The shape of a block's sound records. Python looks only at the pieces that do not fit what it has seen."""
+    shape = Shape()
+    pending, passed = list(pieces(sample, _PIECE_BYTES))[::-1], list[bytes]()
+    schema, long_numbers, digits = pl.Schema(), False, SURE_DIGITS
+    while pending:
+        piece = pending.pop()
+        if schema and not long_numbers and parse_if_exact(piece, schema, digits) is not None:
+            passed.append(piece)
+            continue
+        for line in records(piece):
+            with contextlib.suppress(BadRecord):
+                record = decode(line)
+                shape.observe_fields({k: None if v in null_values else v for k, v in record.items()})
+        if len(shape.fields) > MAX_COLUMNS:
+            raise DataflowError(
+                f"its records have more than {MAX_COLUMNS:,} different keys. Write each row as an object of its own."
+            )
+        widened = pl.Schema({key: field.dtype(pl.Null) for key, field in shape.fields.items()})
+        if any(widened[key] != dtype for key, dtype in schema.items()):
+            pending, passed = passed + pending, []
+        schema, long_numbers, digits = widened, shape.has_long_numbers, shape.float_digits
+    return shape
