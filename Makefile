@@ -1,0 +1,71 @@
+# Each target sets up what it needs in .venv, at the versions in requirements/constraints.txt.
+
+PYTHON ?= python3
+PORT ?= 8080
+BIN := $(CURDIR)/.venv/bin
+PINS := requirements/constraints.txt
+
+.PHONY: demo airflow test lint bench soak
+.DELETE_ON_ERROR:
+
+demo airflow: export PATH := $(BIN):$(PATH)
+demo airflow: export AIRFLOW_HOME := $(CURDIR)/.airflow
+demo airflow: export AIRFLOW__CORE__DAGS_FOLDER := $(CURDIR)/dags
+demo airflow: export AIRFLOW__CORE__LOAD_EXAMPLES := False
+demo airflow: export AIRFLOW_CONN_EXAMPLES_DB := {"conn_type": "sqlite", "host": "$(CURDIR)/.airflow/examples.db"}
+
+demo: .airflow/airflow.db
+	@echo "Running the DAG flights. Its log is .airflow/demo.log."
+	@airflow dags test flights > .airflow/demo.log 2>&1 || { tail -n 40 .airflow/demo.log; exit 1; }
+	@cat .airflow/examples/flights/report.txt
+
+# Not `airflow standalone`, whose log servers listen on every interface.
+airflow: export AIRFLOW__API__BASE_URL := http://127.0.0.1:$(PORT)
+airflow: export AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION := False
+airflow: export AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE := $(CURDIR)/.airflow/passwords.json
+airflow: .airflow/airflow.db .airflow/passwords.json
+	@echo "Starting Airflow. Its log is .airflow/airflow.log, and Ctrl-C stops it."
+	@exec 3>&1 > .airflow/airflow.log 2>&1; trap 'kill $$pids; wait' EXIT; trap exit INT TERM; \
+	airflow api-server --host 127.0.0.1 --port $(PORT) & pids=$$!; server=$$!; \
+	airflow dag-processor & pids="$$pids $$!"; \
+	airflow scheduler --skip-serve-logs & pids="$$pids $$!"; \
+	airflow triggerer --skip-serve-logs & pids="$$pids $$!"; \
+	until python -c 'import socket; socket.create_connection(("127.0.0.1", $(PORT)))' 2> /dev/null; do \
+		kill -0 $$server || break; sleep 1; \
+	done; \
+	echo "Open $$AIRFLOW__API__BASE_URL and log in with $$(cat .airflow/passwords.json)" >&3; \
+	python -m webbrowser "$$AIRFLOW__API__BASE_URL" < /dev/null & \
+	wait $$server || { tail -n 20 .airflow/airflow.log >&3; exit 1; }
+
+test: .venv/test.installed
+	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
+
+lint: .venv/lint.installed
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+bench: .venv/bench.installed
+	"$(BIN)/python" -m benchmarks $(ARGS)
+
+soak: .venv/test.installed
+	"$(BIN)/python" -m tests.faults.campaign $(ARGS)
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint $(PINS) uv
+
+.venv/%.installed: pyproject.toml $(wildcard requirements/*.txt) | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv --constraints $(PINS) --build-constraints $(PINS) \
+		--excludes requirements/excluded.txt --editable . --group $*
+	@touch $@
+
+.airflow/airflow.db: .venv/demo.installed
+	@echo "Setting up Airflow in .airflow."
+	@mkdir -p .airflow
+	@airflow db migrate > .airflow/migrate.log 2>&1 || { tail -n 40 .airflow/migrate.log; exit 1; }
+	@touch $@
+
+.airflow/passwords.json: | .airflow/airflow.db
+	@umask 077; python -c 'import json, secrets; print(json.dumps({"admin": secrets.token_hex(8)}))' > $@
