@@ -17,14 +17,19 @@ _PUBLISHES = {
 
 
 def explain(graph: Graph) -> str:
+    """A line for each component, in columns, and under it a line for each of its links."""
+    name_width = max(len(step.name) for step in graph)
+    type_width = max(len(type(step.component).__name__) for step in graph)
     lines = []
     for step in graph:
-        lines.append(f"{step.name} ({type(step.component).__name__}): {'; '.join(_traits(step, graph))}")
-        for edge in step.edges_out:
-            output = "" if edge.output == OUTPUT else f"{edge.output} "
+        traits = "; ".join(_traits(step, graph))
+        lines.append(f"{step.name:<{name_width}}  {type(step.component).__name__:<{type_width}}  {traits}")
+        for place, edge in enumerate(step.edges_out, 1):
+            branch = "└" if place == len(step.edges_out) else "├"
+            output = "" if edge.output == OUTPUT else f" {edge.output} ─"
             target = edge.target.name + ("" if edge.input == INPUT else f".{edge.input}")
             spills = " (may spill)" if edge.input in edge.target.spilling_inputs else ""
-            lines.append(f"    {output}-> {target}{spills}")
+            lines.append(f"  {branch}─{output}> {target}{spills}")
     return "\n".join(lines)
 
 

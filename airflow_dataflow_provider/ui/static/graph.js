@@ -11,10 +11,10 @@ function card(component) {
     element("div", "name", name),
     element("div", "kind", type, element("span", kind.replace(" ", "-"), kind)),
     state && element("div", "figures", stateBadge(state), formatSeconds(component.seconds)),
-    share && note("bottleneck", `Bottleneck, ${share}%`),
+    share && note("bottleneck", "Bottleneck"),
     rejected && note("rejected", `${formatCount(rejected)} rejected`),
     spilled && note("spilled", `${formatBytes(spilled)} spilled`),
-    lacks && note("lacks", `Lacks ${lacks.join(", ")}`),
+    lacks && note("lacks", `${state === "waiting" ? "Waiting for" : "Never got"} ${lacks.join(", ")}`),
     error && note("error", error),
     component.showPublished && note("plain", published ? "Published" : "Not published"),
   );
@@ -35,7 +35,11 @@ function label({ output, input, rows, isWait }) {
   );
 }
 
-const edgesOf = (snapshot) => [...snapshot.links, ...snapshot.waits.map((wait) => ({ ...wait, isWait: true }))];
+// The main way first, which puts it on top.
+function edgesOf({ links, waits }) {
+  const isDetour = ({ output }) => ["errors", "no_match"].includes(output);
+  return [...links.toSorted((a, b) => isDetour(a) - isDetour(b)), ...waits.map((wait) => ({ ...wait, isWait: true }))];
+}
 
 // Labels are measured in steps, so that the graph holds still while their counts grow.
 function sizeOf(node, step = 1) {
@@ -44,13 +48,16 @@ function sizeOf(node, step = 1) {
 
 function layOut(edges, across) {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ rankdir: across ? "LR" : "TB", nodesep: 16, edgesep: 12, ranksep: 26, marginx: 16, marginy: 16 });
-  [...byId("cards").children].forEach((node, place) => graph.setNode(`${place}`, sizeOf(node)));
-  edges.forEach((edge, place) => {
-    const size = sizeOf(byId("labels").children[place], 24);
+  graph.setGraph({ rankdir: across ? "LR" : "TB", nodesep: 16, edgesep: 12, ranksep: 44, marginx: 16, marginy: 16 });
+  // In reverse, since dagre puts what it gets last on top.
+  for (const [place, node] of [...byId("cards").childNodes.entries()].reverse()) {
+    graph.setNode(`${place}`, sizeOf(node));
+  }
+  for (const [place, edge] of [...edges.entries()].reverse()) {
+    const size = sizeOf(byId("labels").children[place], 16);
     const isMain = edge.output === "output" && edge.input === "input";
     graph.setEdge(`${edge.from}`, `${edge.to}`, { ...size, labelpos: "c", weight: isMain ? 3 : 1 }, `${place}`);
-  });
+  }
   dagre.layout(graph);
   return graph;
 }
@@ -60,25 +67,30 @@ function moveTo(node, { x, y }) {
   node.style.top = `${Math.round(y - node.offsetHeight / 2)}px`;
 }
 
-// A curve that leaves and enters the cards square on, through the bends that dagre chose.
-function route(from, to, bends, across) {
+// Lines run straight through each rank of cards or labels, and bend only in the gaps, where they cross no text.
+function router(graph, across) {
   const [along, aside, length, breadth] = across ? ["x", "y", "width", "height"] : ["y", "x", "height", "width"];
-  const side = (box, sign, towards) => {
-    const reach = box[breadth] / 2 - 12;
-    const offset = Math.max(-reach, Math.min(reach, (towards[aside] - box[aside]) / 5));
-    return { [along]: box[along] + (sign * box[length]) / 2, [aside]: box[aside] + offset };
-  };
   const at = (forward, sideways) => (across ? `${forward} ${sideways}` : `${sideways} ${forward}`);
-  const tip = side(to, -1, bends.at(-1));
-  const base = tip[along] - ARROW;
-  const points = [side(from, 1, bends[0]), ...bends, { ...tip, [along]: base }];
-  const curves = points.slice(1).map((point, place) => {
-    const middle = (points[place][along] + point[along]) / 2;
-    return `C ${at(middle, points[place][aside])} ${at(middle, point[aside])} ${point.x} ${point.y}`;
-  });
-  return {
-    line: `M ${points[0].x} ${points[0].y} ${curves.join(" ")}`,
-    head: `M ${tip.x} ${tip.y} L ${at(base, tip[aside] - 4)} L ${at(base, tip[aside] + 4)} Z`,
+  const boxes = [...graph.nodes().map((key) => graph.node(key)), ...graph.edges().map((key) => graph.edge(key))];
+  const depths = new Map();
+  for (const box of boxes) depths.set(box[along], Math.max(box[length], depths.get(box[along]) ?? 0));
+  const rankEdge = (point, sign) => point[along] + (sign * (depths.get(point[along]) ?? 0)) / 2;
+  const port = (box, towards) => {
+    const reach = box[breadth] / 2 - 12;
+    return { ...box, [aside]: box[aside] + Math.max(-reach, Math.min(reach, (towards[aside] - box[aside]) / 5)) };
+  };
+  return (from, to, bends) => {
+    const points = [port(from, bends[0]), ...bends, port(to, bends.at(-1))];
+    const [tip, lane] = [to[along] - to[length] / 2, points.at(-1)[aside]];
+    const curves = points.slice(1).map((point, place) => {
+      const [start, end] = [rankEdge(points[place], 1), Math.min(rankEdge(point, -1), tip - ARROW)];
+      const [before, after, middle] = [points[place][aside], point[aside], (start + end) / 2];
+      return `L ${at(start, before)} C ${at(middle, before)} ${at(middle, after)} ${at(end, after)}`;
+    });
+    return {
+      line: `M ${at(from[along], points[0][aside])} ${curves.join(" ")} L ${at(tip - ARROW, lane)}`,
+      head: `M ${at(tip, lane)} L ${at(tip - ARROW, lane - 4)} L ${at(tip - ARROW, lane + 4)} Z`,
+    };
   };
 }
 
@@ -102,11 +114,12 @@ function drawGraph(snapshot, across) {
   byId("labels").replaceChildren(...edges.map(label));
   const graph = layOut(edges, across);
   [...byId("cards").children].forEach((node, place) => moveTo(node, graph.node(`${place}`)));
+  const route = router(graph, across);
   const paths = edges.flatMap((edge, place) => {
     const laid = graph.edge(`${edge.from}`, `${edge.to}`, `${place}`);
     const bends = laid.points.slice(1, -1);
     moveTo(byId("labels").children[place], laid.x === undefined ? bends[0] : laid);
-    const { line, head } = route(graph.node(`${edge.from}`), graph.node(`${edge.to}`), bends, across);
+    const { line, head } = route(graph.node(`${edge.from}`), graph.node(`${edge.to}`), bends);
     const style = lineStyle(edge, snapshot.components[edge.from]);
     return [svgPath(`line ${style}`, line), svgPath(`head ${style}`, head)];
   });

@@ -59,7 +59,7 @@ function* notices(snapshot, task) {
   }
   for (const [place, each] of components.entries()) {
     if (each.state === "waiting") yield notice("lacks", `${each.name} is waiting for ${each.lacks?.join(", ")}`, place);
-    if (each.share) yield notice("bottleneck", `Bottleneck: ${each.name}, ${formatSeconds(each.seconds)}`, place);
+    if (each.share) yield notice("bottleneck", `Bottleneck: ${each.name}, with ${each.share}% of the work`, place);
   }
 }
 
