@@ -15,6 +15,7 @@ from airflow_dataflow_provider.engine import DataflowError, format_bytes
 BLOCK_BYTES = 4 * 2**20
 MAX_RECORD_BYTES = 64 * 2**20
 
+_PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 
 
@@ -125,11 +126,9 @@ def _cutter_for(head: bytes) -> _Lines:
 
 def _stands_alone(line: bytes, head: bytes) -> bool:
     """Whether the first line is one record, good or bad, rather than part of one or several."""
-    if line.endswith(b"}") and not re.search(rb"}\s*,?\s*{", line):
-        return line.count(b"{") <= line.count(b"}")
     try:
         text = head.decode(errors="replace").strip()
-        _, end = json.JSONDecoder(parse_int=str).raw_decode(text)
+        _, end = _PROBE.raw_decode(text)
     except (ValueError, RecursionError):
-        return line != b"{" and b"\n" in head
+        return not line.endswith((b"{", b"[")) and b"\n" in head
     return end == len(line.decode(errors="replace"))

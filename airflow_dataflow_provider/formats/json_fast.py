@@ -18,6 +18,7 @@ from airflow_dataflow_provider.formats.json_records import FLOAT_CEILING
 
 _QUOTE, _SPACE, _DOT, _ZERO = b'" .0'
 _LONG_RUN = 16
+_TINY_EXPONENT = re.compile(rb"\d[eE]-\d{3,}[\s,\]}]")
 _HALF_CHARACTER = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
 
 
@@ -38,6 +39,7 @@ def parse_if_exact(block: bytes, schema: pl.Schema, float_digits: int) -> pl.Dat
         and np.count_nonzero(text == _QUOTE) == 2 * (keys + found["strings"])
         and not found["huge floats"]
         and not (found["floats"] and _has_long_fraction(text, float_digits))
+        and not (found["tiny floats"] and _may_underflow(text))
         and not (b"\\" in block and _HALF_CHARACTER.search(block))
     )
     return frame if exact else None
@@ -55,7 +57,9 @@ def _tally(columns: Iterable[pl.Series], found: Counter[str], *, keyed: bool) ->
             found["strings"] += count
         elif dtype is pl.Float64:
             found["floats"] += count
-            found["huge floats"] += max(column.max(), -column.min()) >= FLOAT_CEILING  # type: ignore[operator,type-var]
+            sizes = np.abs(column.drop_nulls().to_numpy())
+            found["huge floats"] += sizes.max() >= FLOAT_CEILING
+            found["tiny floats"] += sizes.min() < 1e-300
         elif dtype is pl.Struct:
             _tally(column.alias("").struct.unnest(), found, keyed=True)
         elif dtype is pl.List:
@@ -74,6 +78,13 @@ def _count_keys(text: Any) -> tuple[int, int]:
     if (spaced := after == _SPACE).any():
         after = np.where(spaced, text[colons + 2], after)
     return np.count_nonzero(is_key), np.count_nonzero(is_key & (after == ord("n")))
+
+
+def _may_underflow(text: Any) -> bool:
+    """Whether a number ends in an exponent from e-100 down."""
+    minus = np.flatnonzero(text[:-4] == ord("-"))
+    minus = minus[text[minus - 1] | 0x20 == ord("e")]
+    return any(_TINY_EXPONENT.match(text[at - 2 : at + 24].tobytes()) for at in minus[text[minus + 3] - _ZERO < 10])
 
 
 def _has_long_fraction(text: Any, most: int) -> bool:

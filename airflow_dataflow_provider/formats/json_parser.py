@@ -73,7 +73,7 @@ class JsonParser:
         if rows is not None:
             return Parsed(rows, [])
         parts = list(pieces(block, max(len(block) // 8, _SMALLEST_PIECE_BYTES)))
-        if len(parts) == 1:
+        if len(parts) <= 1:
             return self._parse_slowly(block)
         frames, faults, before = [], [], 0
         for parsed in map(self.parse, parts):

@@ -90,6 +90,16 @@ class FileSource(Source):
             for name, found in chosen.items()
         }
 
+    def match_columns(
+        self, file: Location, names: Sequence[str], first: Location, expected: Sequence[str]
+    ) -> list[str]:
+        """Like `check_columns`, despite case and outer spaces. Returns this file's name for each expected column."""
+        exact = set(names)
+        spelled = {name.strip().casefold(): name for name in sorted(exact.difference(expected))}
+        found = [name if name in exact else spelled.pop(name.strip().casefold(), name) for name in expected]
+        self.check_columns(file, names, first, found)
+        return found
+
     def check_columns(self, file: Location, names: Collection[str], first: Location, expected: Collection[str]) -> None:
         """Refuse a file that lacks one of the `expected` columns of the first, or has one that would be lost."""
         found, wanted = set(names), set(expected)

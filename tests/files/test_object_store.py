@@ -1,0 +1,119 @@
+import io
+import random
+import sys
+
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import (
+    ComponentFailed,
+    Dataflow,
+    InvalidFlow,
+    JsonDestination,
+    JsonSource,
+    MemorySource,
+    ParquetDestination,
+    ParquetSource,
+)
+from airflow_dataflow_provider.formats import parquet_reader
+from tests.files.helpers import Lineage, read, write
+from tests.files.test_storage import FORMATS, ROWS
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.new_bucket()
+
+
+@FORMATS
+def test_round_trip(s3, bucket, name, source, destination):
+    write(ROWS, destination(f"s3://{bucket}/a [1] #?/{name}", conn_id=s3.conn_id))
+    assert s3.keys(bucket) == [f"a [1] #?/{name}"]
+    assert read(source(f"s3://{bucket}/a [1] #?/{name}", conn_id=s3.conn_id)).equals(ROWS)
+
+
+def test_globs_see_new_objects_and_lineage_has_no_connection(s3, bucket):
+    from airflow.sdk import ObjectStoragePath
+
+    pattern = ObjectStoragePath(f"s3://{bucket}/[in]/**/*.json", conn_id=s3.conn_id)
+    for count, key in enumerate(["[in]/a.json", "[in]/x/b.json"], 1):
+        for each in (key, "[in]/.tmp/c.json", "i/d.json"):
+            s3.client.put_object(Bucket=bucket, Key=each, Body=b'{"a": 1}')
+        assert read(JsonSource(pattern)).height == count
+    lineage = Lineage()
+    flow = Dataflow(JsonSource(pattern) >> JsonDestination(f"s3://{s3.conn_id}@{bucket}/out"))
+    flow.start(environment=lineage).result()
+    root = f"s3://{bucket}"
+    assert lineage.assets == [(f"{root}/[in]/a.json", False), (f"{root}/[in]/x/b.json", False), (f"{root}/out", True)]
+
+
+def test_a_failed_run_leaves_the_old_object(s3, bucket):
+    s3.client.put_object(Bucket=bucket, Key="t", Body=b"old")
+    failing = JsonDestination(f"s3://{bucket}/t", conn_id=s3.conn_id, on_completion=lambda: 1 / 0)
+    for rows, destination in (
+        (ROWS, failing),
+        ([{"a": float("nan")}], JsonDestination(failing.path, conn_id=s3.conn_id)),
+    ):
+        with pytest.raises(ComponentFailed):
+            write(rows, destination)
+        assert s3.keys(bucket) == ["t"]
+        assert s3.client.get_object(Bucket=bucket, Key="t")["Body"].read() == b"old"
+
+
+def test_the_retry_removes_what_a_killed_run_left(s3, bucket):
+    url, staged = f"s3://{bucket}/d/t.jsonl", []
+    write(ROWS, JsonDestination(url, conn_id=s3.conn_id, on_completion=lambda: staged.extend(s3.keys(bucket))))
+    s3.client.put_object(Bucket=bucket, Key=staged[0], Body=b'{"id": 9}')
+    s3.client.create_multipart_upload(Bucket=bucket, Key=staged[0])
+    assert read(JsonSource(f"s3://{bucket}/d/*", conn_id=s3.conn_id)).equals(ROWS)
+    write(ROWS, JsonDestination(url, conn_id=s3.conn_id))
+    assert s3.keys(bucket) == ["d/t.jsonl"]
+    assert not s3.client.list_multipart_uploads(Bucket=bucket).get("Uploads")
+
+
+def test_a_large_parquet_object_is_fetched_in_parts_and_by_column(s3, bucket, monkeypatch):
+    monkeypatch.setattr(parquet_reader, "_WHOLE_FILE_BYTES", 0)
+    monkeypatch.setattr(parquet_reader, "_WINDOW_BYTES", 1000)
+    noise = random.Random(1).randbytes
+    rows = pl.DataFrame({"id": pl.Series(range(500), dtype=pl.Int128), "blob": [noise(1000) for _ in range(500)]})
+    rows = rows.with_columns(inner=pl.struct(a=pl.concat_list(pl.col("id").cast(pl.Int32))))
+    stored = io.BytesIO()
+    rows.write_parquet(stored, row_group_size=100)
+    s3.client.put_object(Bucket=bucket, Key="t", Body=stored.getvalue())
+    assert read(ParquetSource(f"s3://{bucket}/t", conn_id=s3.conn_id)).equals(rows)
+
+    fetched, copy = [], parquet_reader._copy
+    monkeypatch.setattr(parquet_reader, "_copy", lambda *args: (fetched.append(args[3] - args[2]), copy(*args)))
+    source = ParquetSource(f"s3://{bucket}/t", conn_id=s3.conn_id, columns=["inner"], filter=pl.col("id") % 7 == 0)
+    assert read(source).equals(rows.gather_every(7).select("inner"))
+    assert 0 < sum(fetched) < 50_000
+
+
+def test_faults_are_named_before_anything_is_published(s3, bucket, tmp_path):
+    source = MemorySource(ROWS)
+    source >> [JsonDestination("local.jsonl"), ParquetDestination("s3://no-such-bucket/t", conn_id=s3.conn_id)]
+    with pytest.raises(ComponentFailed, match="bucket"):
+        Dataflow(source).run()
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(ComponentFailed, match=f"s3://{bucket}/gone does not exist"):
+        read(JsonSource(f"s3://{bucket}/gone", conn_id=s3.conn_id))
+    with pytest.raises(ComponentFailed, match="misspelt"):
+        read(JsonSource(f"s3://{bucket}/t", conn_id="misspelt"))
+
+
+def test_a_password_in_a_url_is_refused_and_not_repeated(s3):
+    with pytest.raises(InvalidFlow, match="conn_id=") as refusal:
+        read(JsonSource("s3://key:se/cret@bucket/t"))
+    assert "cret" not in str(refusal.value)
+
+
+def test_a_missing_extra_is_named(s3, monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.setenv("AIRFLOW_CONN_UNUSED_S3", s3.env[f"AIRFLOW_CONN_{s3.conn_id.upper()}"])
+    with pytest.raises(ComponentFailed, match=r"pip install .*\[s3\]"):
+        read(JsonSource("s3://bucket/t", conn_id="unused_s3"))
+    monkeypatch.setattr("airflow.sdk.io.has_fs", lambda scheme: False)
+    with pytest.raises(ComponentFailed, match=r"pip install .*\[gcs\]"):
+        read(JsonSource("gs://bucket/t"))
