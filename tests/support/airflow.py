@@ -100,6 +100,7 @@ class LiveAirflow:
             "AIRFLOW_HOME": str(self.home),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "NO_PROXY": "127.0.0.1",
+            "PYTHONDONTWRITEBYTECODE": "",  # Each service and task would compile its imports again.
             **(env or {}),
         }
 
