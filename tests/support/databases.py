@@ -121,6 +121,11 @@ class Postgres(Server):
 class MariaDb(Server):
     kind = "mysql"
     crash_signal = signal.SIGKILL
+    client = "mysql-connector-python"  # The hook's default, mysqlclient, needs a compiler to install.
+
+    @property
+    def connection(self):
+        return super().connection | {"extra": {"client": self.client}}
 
     def install(self):
         (self.path / "data").mkdir()
@@ -140,11 +145,11 @@ class MariaDb(Server):
         return [program("mariadbd"), *self.storage(), *network, *options]
 
     def connect(self):
-        import MySQLdb
+        import mysql.connector
 
         place = {"host": "127.0.0.1", "port": self.port, "database": "test"}
         ansi = "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')"
-        return MySQLdb.connect(user="tester", password=PASSWORD, autocommit=True, init_command=ansi, **place)
+        return mysql.connector.connect(user="tester", password=PASSWORD, autocommit=True, init_command=ansi, **place)
 
     def empty(self):
         self.run("DROP DATABASE test", "CREATE DATABASE test")

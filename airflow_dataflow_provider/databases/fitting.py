@@ -1,0 +1,100 @@
+"""Gives values their columns' types before they are sent, since a database would round or cut them in silence."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from airflow_dataflow_provider.conversion import Converted, convert
+from airflow_dataflow_provider.databases.table import Column
+from airflow_dataflow_provider.engine import ColumnError
+
+_FLOAT_DIGITS = 15
+_BEYOND_POLARS = r"^(?:[+-]?[Ii]nfinity|NaN|24:00:00|.* BC|[0-9]{5,}-[0-9]{2}-.*)$"
+
+
+def fit(values: pl.Series, column: Column) -> Converted:
+    """The values to send, and which of them the column would not keep exactly."""
+    name, values = values.name, values.alias("")  # Series methods take a name such as ^a$ for a pattern.
+    if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
+        values = values.cast(pl.String)
+    if column.element is not None:
+        return _fit_array(values.alias(name), column.element)
+    values = _reshaped(values, column)
+    try:
+        fitted, misfits = convert(values, column.dtype) if column.dtype is not None else (values, None)
+    except ColumnError:
+        raise ColumnError(
+            f"column {name!r} is {values.dtype}, but {column.declared} in the table. Convert it with a DerivedColumn."
+        ) from None
+    faults = [mask.fill_null(False) for mask in _further_faults(fitted, column)]
+    if misfits is not None and values.dtype == pl.String and column.holds_infinity:
+        special = misfits & values.str.contains(_BEYOND_POLARS)
+        fitted, misfits = values.zip_with(special, convert(fitted, pl.String).values), misfits & ~special
+    for mask in faults:
+        misfits = mask if misfits is None else misfits | mask
+    return Converted(fitted.alias(name), misfits if misfits is not None and misfits.any() else None)
+
+
+def _reshaped(values: pl.Series, column: Column) -> pl.Series:
+    """The two changes of form that lose nothing: nested values as JSON, and a zoned time as UTC."""
+    if values.dtype.is_nested():
+        text = values.to_frame("v").to_struct().struct.json_encode().str.slice(len('{"v":')).str.head(-1)
+        return text.set(values.is_null(), None)
+    if getattr(values.dtype, "time_zone", None) and column.dtype == pl.Date:
+        return values.dt.replace_time_zone(None)
+    if getattr(values.dtype, "time_zone", None) and column.dtype == pl.Datetime("us", None):
+        return values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return values
+
+
+def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
+    """What the column's Polars type holds, but the column does not."""
+    dtype, faults = values.dtype, []
+    if column.length is not None and values.str.len_bytes().gt(column.length).any():
+        faults.append(values.str.len_chars() > column.length)
+    if column.second_scale is not None and dtype.is_temporal() and dtype != pl.Date:
+        digits = {"ms": 3, "us": 6, "ns": 9}[getattr(dtype, "time_unit", "ns")]
+        if digits > column.second_scale:
+            faults.append(values.to_physical() % 10 ** (digits - column.second_scale) != 0)
+    elif column.second_scale is not None and dtype == pl.String:
+        faults.append(values.str.contains(rf"\.[0-9]{{{column.second_scale},}}[1-9]"))
+    if column.scale is not None and (column.dtype is None or dtype.is_float()):
+        faults.append(_has_digits_past(values, column.scale))
+    if dtype.is_float() and not column.holds_infinity:
+        faults.append(values.is_nan())
+    if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > _FLOAT_DIGITS):
+        faults.append(changed_by_float(values))
+    return faults
+
+
+def changed_by_float(values: pl.Series) -> pl.Series:
+    """True for each decimal, or number written as text, that a Float64 does not keep."""
+    text = values.cast(pl.String)
+    kept = text.cast(pl.Float64, strict=False).cast(pl.String)
+    given, kept = (each.str.replace_all(r"[eE].*|[^0-9]", "").str.strip_chars("0") for each in (text, kept))
+    return (given != kept).fill_null(False)
+
+
+def _has_digits_past(values: pl.Series, scale: int) -> pl.Series:
+    """For the numeric columns that no Polars type matches, such as numeric(50,2) and money."""
+    if values.dtype.is_float():
+        return (
+            (values.round(scale) - values).abs() > values.abs() * 2.0**-51 if scale >= 0 else values % 10**-scale != 0
+        )
+    parts = values.cast(pl.String).str.extract_groups(r"([0-9]*)\.?([0-9]*)(?:[eE]([+-]?[0-9]+))?[^0-9]*$").struct
+    whole, fraction, exponent = parts.unnest()
+    places = (whole + fraction).str.strip_chars_end("0").str.len_bytes().cast(pl.Int64)
+    return (places > 0) & (places - whole.str.len_bytes() - exponent.cast(pl.Int64, strict=False).fill_null(0) > scale)
+
+
+def _fit_array(values: pl.Series, element: Column) -> Converted:
+    """A list fits if its items do. Text is taken for an array literal."""
+    if not isinstance(values.dtype, pl.List | pl.Array):
+        return Converted(values, None)
+    items = values.to_frame("item").with_row_index("row")
+    while isinstance(items["item"].dtype, pl.List | pl.Array):
+        items = items.explode("item")
+    misfits = fit(items["item"].alias(values.name), element).misfits
+    if misfits is not None:
+        misfits = pl.repeat(False, len(values), eager=True).scatter(items["row"].filter(misfits).unique(), True)
+    return Converted(values, misfits)

@@ -1,0 +1,55 @@
+"""Any other database that has an Airflow `DbApiHook`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.databases.database import Database
+from airflow_dataflow_provider.databases.reading import Query, fetch_rows, infer_dtype, result_schema, rows_to_outputs
+from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, Column, Table, TableName
+from airflow_dataflow_provider.engine import Output, RunContext
+
+# Databases disagree on how wide these are.
+_WIDEST = {"real": pl.Float64(), "integer": pl.Int64(), "int": pl.Int64()}
+
+
+class Generic(Database):
+    has_savepoints = False
+
+    def take_back(self) -> None:
+        """Most databases undo the refused statement alone. This raises where it ended the whole transaction."""
+        self.run(self.hook._test_connection_sql)
+
+    def describe(self, name: TableName, context: RunContext) -> Table | None:
+        with self.apart(context) as other:
+            try:
+                other.run(f"SELECT * FROM {self.quote_table(name)} WHERE 1 = 0")
+            except Exception as error:
+                context.log.info("%s cannot read %s: %s", context.name, name, error)
+                return None
+            return Table(name, {entry[0]: _column(entry) for entry in other.cursor.description})
+
+    def read(self, query: Query, context: RunContext) -> Iterator[Output]:
+        self.cursor.execute(*self.bind(query.sql, query.parameters))
+        chunks = fetch_rows(self.cursor)
+        first = next(chunks)
+        columns = [
+            (entry[0], _column(entry).dtype or infer_dtype(row[place] for row in first))
+            for place, entry in enumerate(self.cursor.description)
+        ]
+        yield from rows_to_outputs(itertools.chain([first], chunks), result_schema(columns, query.wanted))
+
+
+def _column(entry: Sequence[Any]) -> Column:
+    """From a cursor's description, in which drivers give a type's name, a Python class or a code of their own."""
+    name, code, _, _, precision, scale = entry[:6]
+    if isinstance(code, type):
+        code = {"str": "text", "bytes": "blob", "bytearray": "blob"}.get(code.__name__, code.__name__)
+    column = Column.parse(name, str(code), _WIDEST)
+    if column.dtype is None and precision and 0 < (scale or 0) <= precision <= MAX_DECIMAL_DIGITS:
+        return Column.parse(name, f"decimal({precision},{scale})")
+    return Column(name) if column.element else column

@@ -1,0 +1,216 @@
+"""MySQL and MariaDB, with either of the hook's drivers."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import polars as pl
+
+from airflow_dataflow_provider.databases.database import Encoded
+from airflow_dataflow_provider.databases.mysql_values import COLUMN_TYPES, literal_rows, result_dtype
+from airflow_dataflow_provider.databases.reading import Query, fetch_rows, result_schema, rows_to_outputs
+from airflow_dataflow_provider.databases.server import Server
+from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
+
+_NO_SUCH_TABLE = {1049, 1146}
+# Null, repeated key, range, truncation, wrong value, no default, length, foreign key, SIGNAL, JSON and CHECK.
+_REFUSALS = {1048, 1062, 1263, 1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586}
+_REFUSALS |= {1644, 1690, 3140, 3819, 4025}
+_HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
+_REFERENCES = """
+    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE, REFERENCED_COLUMN_NAME
+    FROM information_schema.KEY_COLUMN_USAGE k
+    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
+    WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
+        AND (k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
+    ORDER BY 1, 2, ORDINAL_POSITION
+"""
+
+
+class MySql(Server):
+    default_port = 3306
+    needs_unique_stage = True
+    quotes = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|\#)[^\n]*|/\*.*?\*/"""
+    type_names: ClassVar = {
+        **Server.type_names,
+        **dict.fromkeys([pl.List, pl.Array, pl.Struct], "JSON"),
+        **dict.fromkeys([pl.Datetime, "zoned"], "DATETIME(6)"),
+        pl.UInt64: "BIGINT UNSIGNED",
+        pl.String: "LONGTEXT CHARACTER SET utf8mb4",
+        pl.Binary: "LONGBLOB",
+        pl.Time: "TIME(6)",
+    }
+    _lock_seconds = 3600
+
+    def asset_path(self, table: TableName) -> Sequence[str | None]:
+        return table.schema or self.settings.schema, table.name
+
+    @property
+    def _is_mysqlclient(self) -> bool:
+        return self.settings.extra_dejson.get("client", "mysqlclient") == "mysqlclient"
+
+    def open_connection(self, context: RunContext) -> Any:
+        self.connection = super().open_connection(context)
+        self.hook.set_autocommit(self.connection, False)
+        if self._is_mysqlclient:
+            self.connection.set_character_set("utf8mb4")
+        else:
+            self.connection.set_charset_collation("utf8mb4")
+        self.cursor = self.new_cursor()
+        # A flow may leave a connection waiting for as long as one of its waits takes.
+        self.run("SET time_zone = '+00:00', net_write_timeout = 604800, wait_timeout = 604800")
+        ((self._id,),) = self.run("SELECT CONNECTION_ID()")
+        return self.connection
+
+    def new_cursor(self, *, raw: bool = False) -> Any:
+        """A raw cursor streams, and gives values as the server's own text."""
+        if not self._is_mysqlclient:
+            return self.connection.cursor(raw=raw)
+        from MySQLdb import cursors
+
+        if raw:
+            self.connection.converter = {}
+        return self.connection.cursor(cursors.SSCursor if raw else cursors.Cursor)
+
+    def cancel(self) -> None:
+        with contextlib.suppress(Exception), contextlib.closing(self.hook.get_conn()) as other:
+            other.cursor().execute(f"KILL {self._id}")
+
+    def begin(self) -> None:
+        # Strict, or the server cuts what does not fit. Without gap locks, tasks that load other slices do not deadlock.
+        self.run("SET sql_mode = CONCAT(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), ',STRICT_ALL_TABLES')")
+        self.run("SET sql_mode = CONCAT(REPLACE(@@sql_mode, 'EMPTY_STRING_IS_NULL', ''), ',NO_AUTO_VALUE_ON_ZERO')")
+        self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.run("START TRANSACTION")
+
+    def begin_reading(self) -> None:
+        self.run("START TRANSACTION READ ONLY")
+
+    def lock(self, name: str) -> None:
+        query = "SELECT GET_LOCK(SHA1(CONCAT_WS(' ', DATABASE(), :name)), :seconds)"
+        if self.run(query, name=name, seconds=self._lock_seconds) != [(1,)]:
+            raise DataflowError(f"another load of the same rows has run for over {self._lock_seconds} s. Try later.")
+
+    def limit_lock_waits(self, seconds: int) -> None:
+        self._lock_seconds = seconds
+
+    def refusal(self, error: Exception) -> str | None:
+        return str(error.args[1]) if error.args and error.args[0] in _REFUSALS else None
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def bind(self, sql: str, parameters: Mapping[str, Any]) -> tuple[Any, ...]:
+        bound = super().bind(sql, parameters)
+        if self._is_mysqlclient or len(bound) == 1:
+            return bound
+        # The connector has no escape for a percent sign, but leaves all but %(name)s alone.
+        names = [f"dataflow_{place}" for place in range(len(bound[1]))]
+        return bound[0] % tuple(f"%({name})s" for name in names), dict(zip(names, bound[1], strict=True))
+
+    def describe(self, name: TableName, context: RunContext) -> Table | None:
+        try:
+            described = self._text_rows(f"SHOW COLUMNS FROM {self.quote_table(name)}")
+        except Exception as error:
+            if error.args and error.args[0] in _NO_SUCH_TABLE:
+                return None
+            raise
+        columns = {
+            column: replace(
+                Column.parse(column, declared.removesuffix(" zerofill"), COLUMN_TYPES),
+                default=None if extra.endswith(" GENERATED") else "DEFAULT",
+                **({"second_scale": 0} if declared in ("time", "datetime", "timestamp") else {}),  # type: ignore[arg-type]
+            )
+            for column, declared, _, _, _, extra in described
+        }
+        place = {"schema": name.schema, "table": name.name}
+        indexed = self._text_rows(
+            "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS "
+            f"WHERE {_HERE} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX",
+            **place,
+        )
+        keys = {index: [row[1] for row in rows] for index, rows in itertools.groupby(indexed, lambda row: row[0])}
+        references = [
+            Reference(child, [row[3] for row in rows], rule.startswith(("CASCADE", "SET")))
+            for (child, _, rule), rows in itertools.groupby(self._text_rows(_REFERENCES, **place), lambda row: row[:3])
+        ]
+        engines = "information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)"
+        transactional = not self.run(f"SELECT 1 FROM {engines} WHERE {_HERE} AND TRANSACTIONS = 'NO'", **place)
+        return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), references, transactional)
+
+    def _text_rows(self, sql: str, **parameters: Any) -> list[list[Any]]:
+        """Some servers give their catalog's text as bytes."""
+        rows = self.run(sql, **parameters)
+        return [[value.decode() if isinstance(value, bytes | bytearray) else value for value in row] for row in rows]
+
+    def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
+        if is_key and isinstance(dtype, pl.String | pl.Binary):
+            return "VARBINARY(255)" if dtype == pl.Binary else "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+        return super().type_name(dtype, is_key=is_key)
+
+    def select_list(self, table: Table) -> str:
+        """The server prints six digits of a FLOAT, but all of a DOUBLE."""
+        return ", ".join(
+            f"{self.quote(name)}{f' + 0e0 AS {self.quote(name)}' if column.dtype == pl.Float32 else ''}"
+            for name, column in table.columns.items()
+        )
+
+    def hash_of(self, column: str) -> str:
+        return f"CRC32({column})"
+
+    def read(self, query: Query, context: RunContext) -> Iterator[Output]:
+        def ask(function: str, name: str) -> Any:
+            return self._ask_of_null(function.format(f"q.{self.quote(name)}"), query, context)
+
+        self.cursor = cursor = self.new_cursor(raw=True)
+        with self.cancelled_if_cut_short():
+            cursor.execute(*self.bind(query.sql, query.parameters))
+            entries = cursor.description or ()
+            flags = cursor.description_flags if self._is_mysqlclient else [entry[7] for entry in entries]
+            columns = [(entry[0], result_dtype(entry, flags[place], ask)) for place, entry in enumerate(entries)]
+            yield from rows_to_outputs(fetch_rows(cursor), result_schema(columns, query.wanted))
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self.cursor.close()
+        super().close()
+
+    def _ask_of_null(self, expression: str, query: Query, context: RunContext) -> Any:
+        """Evaluate something on a row of nulls that has the query's types: the drivers leave out parts of those."""
+        with contextlib.suppress(Exception), self.apart(context) as other:
+            text, *values = other.bind(query.whole, query.parameters)
+            expression = expression.replace("%", "%%") if values and self._is_mysqlclient else expression
+            other.cursor.execute(f"SELECT {expression} FROM (SELECT 1) one LEFT JOIN ({text}\n) q ON FALSE", *values)
+            return other.cursor.fetchall()[0][0]
+        return None
+
+    def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
+        return Encoded(frame.columns, literal_rows(frame))
+
+    def insert(self, target: str, rows: Encoded) -> None:
+        for values in rows.data:
+            self.cursor.execute(f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES {values}")
+
+    def merge(
+        self, table: Table, stage: str, columns: Sequence[str], keys: Sequence[str], reset: Sequence[Column]
+    ) -> None:
+        """Not ON DUPLICATE KEY UPDATE, which would overwrite a row that only shares some other unique value."""
+        target, same_key = self.quote_table(table.name), self.listed(keys, "t.{0} = s.{0}", " AND ")
+        if changes := self.assignments([name for name in columns if name not in keys], "s.{0}", reset, alias="t."):
+            self.run(f"UPDATE {stage} s STRAIGHT_JOIN {target} t ON {same_key} SET {changes}")
+        self.run(f"DELETE s FROM {stage} s STRAIGHT_JOIN {target} t ON {same_key}")
+        if self.run(f"SELECT 1 FROM {stage} LIMIT 1"):
+            self.run(f"INSERT INTO {target} ({self.listed(columns)}) SELECT * FROM {stage}")
+
+    def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
+        self.drop_stage(stage)  # It outlives a rollback.
+        source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)} LIMIT 0"
+        self.run(f"CREATE TEMPORARY TABLE {stage} {f'(UNIQUE ({self.listed(unique)}))' if unique else ''} {source}")
+
+    def drop_stage(self, stage: str) -> None:
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {stage}")

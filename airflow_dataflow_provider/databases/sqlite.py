@@ -1,0 +1,257 @@
+"""SQLite, through the standard library's driver."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import sqlite3
+import time
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+from urllib.parse import quote, unquote, urlsplit
+
+import polars as pl
+
+from airflow_dataflow_provider.databases.database import Database, Encoded
+from airflow_dataflow_provider.databases.fitting import changed_by_float
+from airflow_dataflow_provider.databases.parameters import STANDARD_QUOTES, bind
+from airflow_dataflow_provider.databases.reading import (
+    Query,
+    Rows,
+    fetch_rows,
+    infer_dtype,
+    result_schema,
+    rows_to_outputs,
+)
+from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
+
+_LOCK_SECONDS = 600
+_COMMIT_SECONDS = 60
+_ROWS_IN_A_STATEMENT = 100
+_EXACT_DECIMAL = "DECIMAL_BLOB"
+"""BLOB in a type's name stops SQLite from turning text into floats, so that long decimals can be kept as text."""
+_SAMPLES = {"integer": 0, "real": 0.0, "text": "", "blob": b""}
+
+
+class Sqlite(Database):
+    exclusive = True
+    placeholder = "?"
+    quotes = rf"{STANDARD_QUOTES}|\[[^\]]*\]"
+    type_names: ClassVar = {
+        **Database.type_names,
+        **dict.fromkeys([pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32], "BIGINT"),
+        **dict.fromkeys([pl.UInt64, pl.Int128], f"{_EXACT_DECIMAL}(38,0)"),
+        **dict.fromkeys([pl.String, pl.List, pl.Array, pl.Struct, pl.Duration], "TEXT"),
+    }
+
+    def __init__(self, hook: Any) -> None:
+        super().__init__(hook)
+        self._uri = hook.get_uri().replace("sqlite:///", "file:")
+        self._path = os.path.realpath(unquote(urlsplit(self._uri).path))
+        self._cancelled = False
+
+    @property
+    def identity(self) -> Hashable:
+        return self._path
+
+    def asset_uri(self, table: TableName) -> str:
+        return f"sqlite://{quote(self._path)}/{quote(table.name, safe='')}"
+
+    def open_connection(self, context: RunContext) -> sqlite3.Connection:
+        # The hook's own connection is tied to one thread, and its wait for a lock cannot be interrupted.
+        connection = sqlite3.connect(self._uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.set_progress_handler(lambda: self._cancelled, 1_000_000)
+        return connection
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def begin(self) -> None:
+        self._when_unlocked("BEGIN IMMEDIATE", _LOCK_SECONDS)
+
+    def begin_reading(self) -> None:
+        self.run("BEGIN")
+        self._when_unlocked("SELECT count(*) FROM sqlite_master", _LOCK_SECONDS)
+
+    def commit(self) -> None:
+        self._when_unlocked("COMMIT", _COMMIT_SECONDS)
+
+    def _when_unlocked(self, sql: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                self.run(sql)
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or self._cancelled:
+                    raise
+                if time.monotonic() > deadline:
+                    raise DataflowError(f"another program has kept {self._path} locked for {seconds} s.") from error
+            time.sleep(0.02)
+
+    def bind(self, sql: str, parameters: Mapping[str, Any]) -> tuple[Any, ...]:
+        text, *values = super().bind(sql, parameters)
+        return text, *([self._stored(value) for value in each] for each in values)
+
+    def _stored(self, value: Any) -> Any:
+        """A parameter in the form in which such a value is loaded."""
+        if value is None or isinstance(value, int | float | str | bytes):
+            return value
+        series = pl.Series([value])
+        return str(value) if series.dtype == pl.Object else _storable(series)[0]
+
+    def describe(self, name: TableName, context: RunContext) -> Table | None:
+        place = {"table": name.name, "schema": name.schema or "main"}
+        described = self.run("SELECT * FROM pragma_table_xinfo(:table, :schema)", **place)
+        if not described:
+            return None
+        columns = {
+            column: replace(_column(column, declared), default=None if hidden else default or "NULL")
+            for _, column, declared, _, default, _, hidden in described
+        }
+        primary_key = [row[1] for row in sorted(described, key=lambda row: row[5]) if row[5]]
+        indexed = self.run(
+            "SELECT i.name, c.name FROM pragma_index_list(:table, :schema) i, pragma_index_info(i.name, :schema) c "
+            'WHERE i."unique" AND NOT i.partial',
+            **place,
+        )
+        unique = [[row[1] for row in rows] for _, rows in itertools.groupby(indexed, lambda row: row[0])]
+        foreign = self.run(
+            'SELECT t.name, k.id, k.on_delete, k."to" FROM sqlite_master t, pragma_foreign_key_list(t.name) k '
+            "WHERE t.type = 'table' AND k.\"table\" = :table COLLATE NOCASE AND t.name <> :table COLLATE NOCASE",
+            **place,
+        )
+        spelt = {column.lower(): column for column in columns}
+        references = [
+            Reference(child, [spelt[row[3].lower()] for row in rows if row[3]] or primary_key, action[0] in "CS")
+            for (child, _, action), rows in itertools.groupby(foreign, lambda row: row[:3])
+        ]
+        return Table(name, columns, primary_key, [primary_key, *unique], references)
+
+    def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
+        if isinstance(dtype, pl.Decimal) and dtype.precision > 15:
+            return f"{_EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
+        return super().type_name(dtype, is_key=is_key)
+
+    def create(self, table: TableName, definition: str, context: RunContext, *, at_once: bool = False) -> None:
+        self.run(definition)
+
+    def share_of(self, column: str, count: int) -> str:
+        self.connection.create_function("dataflow_crc", 1, _checksum, deterministic=True)
+        return f"abs(iif(typeof({column}) = 'integer', {column}, dataflow_crc({column})) % {count})"
+
+    def read(self, query: Query, context: RunContext) -> Iterator[Output]:
+        sql, parameters, wanted, whole = query
+        declared = self._declared_types(whole, parameters)
+        with contextlib.closing(self.connection.execute(*self.bind(sql, parameters))) as cursor:
+            chunks = fetch_rows(cursor)
+            head = list(itertools.islice(chunks, 2))
+            names = [entry[0] for entry in cursor.description]
+            dtypes = [wanted.get(name) or declared.get(place) for place, name in enumerate(names)]
+            is_known = all(dtypes) or (len(head) == 1 and sql == whole)
+            samples = head[0] if is_known else self._samples(whole, parameters, dtypes, head[0])
+            columns = [
+                (name, dtype or infer_dtype(row[place] for row in samples))
+                for place, (name, dtype) in enumerate(zip(names, dtypes, strict=True))
+            ]
+            yield from rows_to_outputs(itertools.chain(head, chunks), result_schema(columns, wanted))
+
+    def _declared_types(self, sql: str, parameters: Mapping[str, Any]) -> dict[int, pl.DataType | None]:
+        """The driver does not pass them on, but a view has them."""
+        try:
+            self.run(f"CREATE TEMPORARY VIEW dataflow_query AS {bind(sql, parameters, self.quotes, 'NULL')[0]}")
+            described = self.run("PRAGMA temp.table_info(dataflow_query)")
+        except sqlite3.OperationalError:
+            return {}
+        return {place: _column(name, declared).dtype for place, name, declared, *_ in described}
+
+    def _samples(self, sql: str, parameters: Mapping[str, Any], dtypes: Sequence[object], first: Rows) -> Rows:
+        """Rows with every kind of value that the undeclared columns hold, which takes a pass of its own."""
+        names = [f"c{place}" for place in range(len(dtypes))]
+        kinds = ["NULL" if dtype else f"typeof({name})" for name, dtype in zip(names, dtypes, strict=True)]
+        text, *values = self.bind(sql, parameters)
+        query = f"WITH dataflow_rows({', '.join(names)}) AS ({text}\n) SELECT DISTINCT {', '.join(kinds)} FROM dataflow_rows"
+        try:
+            return [[_SAMPLES.get(kind) for kind in row] for row in self.connection.execute(query, *values)]
+        except sqlite3.OperationalError:  # A PRAGMA cannot stand in a subquery.
+            return first
+
+    def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
+        width = frame.width
+        values: list[Any] = [None] * (frame.height * width)
+        for place, series in enumerate(frame):
+            exact = table.columns[series.name].declared.upper().startswith(_EXACT_DECIMAL)
+            values[place::width] = _exact_decimals(series.alias("")) if exact else _storable(series.alias(""))
+        return Encoded(frame.columns, values)
+
+    def parameter(self, value: pl.Series, table: Table) -> Any:
+        return self.encode(value.to_frame(), table).data[0]
+
+    def insert(self, target: str, rows: Encoded) -> None:
+        """Many rows to a statement, which takes SQLite half the time."""
+        width, values = len(rows.columns), rows.data
+        most = max(
+            1, min(_ROWS_IN_A_STATEMENT, self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+        )
+        step = most * width
+        whole = len(values) // step * step
+        start, row = f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES ", f"({', '.join('?' * width)})"
+        if whole:
+            groups = (values[first : first + step] for first in range(0, whole, step))
+            self.cursor.executemany(start + ", ".join([row] * most), groups)
+        self.cursor.executemany(start + row, _in_rows(values[whole:], width))
+
+    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
+        super().upsert(table, rows._replace(data=_in_rows(rows.data, len(rows.columns))), keys, reset)
+
+
+def _column(name: str, declared: str) -> Column:
+    """SQLite enforces no declared length, and goes by the words within a type's name."""
+    column = replace(Column.parse(name, declared.replace("[]", "")), length=None, through_float=False)
+    words = declared.upper()
+    if "INT" in words and not words.startswith(("INTERVAL", "POINT")):
+        return Column(name, declared, pl.Int64())
+    if words.startswith(("DECIMAL", "NUMERIC")):
+        return replace(column, through_float=not re.search("BLOB|TEXT", words))
+    if re.search("CHAR|CLOB|TEXT", words):
+        return Column(name, declared, pl.String())
+    if re.search("REAL|FLOA|DOUB", words):
+        return Column(name, declared, pl.Float64())
+    if "BLOB" in words:  # A view calls its untyped columns BLOB.
+        return Column(name, declared)
+    return replace(column, second_scale=None, through_float=bool(declared) and column.dtype is None)
+
+
+def _storable(values: pl.Series) -> list[Any]:
+    dtype = values.dtype
+    if isinstance(dtype, pl.Datetime):
+        zoned = values.dt.convert_time_zone("UTC") if dtype.time_zone else values
+        values = zoned.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("+00:00" if dtype.time_zone else ""))
+    elif dtype.is_temporal():
+        values = values.dt.to_string("iso")
+    elif dtype.is_decimal():
+        values = values.cast(pl.String)
+    return values.to_list()
+
+
+def _exact_decimals(values: pl.Series) -> list[Any]:
+    """Floats, which SQL can compare, but text for each value that a float would change."""
+    text = values.cast(pl.String)
+    return [
+        exact if changed else rounded
+        for exact, rounded, changed in zip(text, text.cast(pl.Float64), changed_by_float(text), strict=True)
+    ]
+
+
+def _in_rows(values: list[Any], width: int) -> Iterator[tuple[Any, ...]]:
+    return zip(*[iter(values)] * width, strict=True)
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(repr(value).encode())

@@ -1,0 +1,156 @@
+from datetime import date
+
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import ComponentFailed, DbDestination, InvalidFlow, MemorySource, VoidDestination
+from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
+
+pytestmark = on_servers
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"mode": "overwrite"},
+        {"mode": "upsert"},
+        {"mode": "append", "keys": "id"},
+        {"mode": "append", "where": {"a": 1}},
+        {"mode": "replace", "where": "a = 1"},
+    ],
+)
+def test_bad_arguments(arguments):
+    with pytest.raises(InvalidFlow):
+        DbDestination(conn_id="any", table="t", **arguments)
+
+
+def test_columns_match_by_name_and_a_lacking_one_takes_its_default(db):
+    db.run("CREATE TABLE t (id INT, note VARCHAR(9) DEFAULT 'none', name TEXT)")
+    load(db, {"name": ["a"], "id": [1]})
+    assert rows_of(db) == [(1, "none", "a")]
+    with pytest.raises(ComponentFailed, match="has no column 'extra'"):
+        load(db, {"id": [2], "extra": [1]})
+    with pytest.raises(ComponentFailed, match=r"no table absent.*create=True"):
+        load(db, {"id": [2]}, "absent")
+
+
+def test_a_dot_separates_the_schema(db):
+    schema = {"sqlite": "main", "postgres": "public", "mysql": "test"}[db.kind]
+    load(db, {"id": [1]}, f'{schema}."a.b"', create=True)
+    assert rows_of(db, '"a.b"') == [(1,)]
+
+
+def test_no_rows(db):
+    load(db, pl.DataFrame(schema={"id": pl.Int64}), create=True)
+    db.run("INSERT INTO t VALUES (1)")
+    run(MemorySource([]) >> into(db, mode="replace"))
+    assert rows_of(db) == []
+
+
+@pytest.mark.parametrize("batch_rows", [700, None])
+def test_refused_rows_go_to_errors_alone(db, batch_rows):
+    db.run("CREATE TABLE parent (id INT PRIMARY KEY)", "INSERT INTO parent VALUES (1)")
+    db.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL CHECK (n > 0), p INT, FOREIGN KEY (p) REFERENCES parent (id))"
+    )
+    rows = [(n, 1.0, 1) for n in range(3000)]
+    rows[0], rows[1500], rows[1501], rows[2000], rows[2999] = (
+        (0, None, 1),
+        (7, 1, 1),
+        (1501, 0.5, 1),
+        (2000, 0, 1),
+        (2999, 1, 9),
+    )
+    rejects = load(
+        db, pl.DataFrame(rows, schema={"id": int, "n": float, "p": int}, orient="row"), batch_rows=batch_rows
+    )
+    assert rejects.select("id", "_error_record").rows() == [(0, 1), (7, 1501), (1501, 1502), (2000, 2001), (2999, 3000)]
+    reasons = ["null", "unique|duplicate", "does not fit", "check|constraint", "foreign key"]
+    assert rejects["_error_message"].str.to_lowercase().str.contains(pl.Series(reasons)).all()
+    assert db.run("SELECT count(*) FROM t") == [(2995,)]
+
+
+def test_a_refused_row_fails_the_run_unless_errors_is_linked(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    with pytest.raises(ComponentFailed, match=r"rejected a row \(record 3\)"):
+        run(Rows({"id": [1, 2, 1, 3]}) >> into(db))
+    limited = into(db, max_errors=1)
+    limited.errors >> VoidDestination()
+    with pytest.raises(ComponentFailed, match="max_errors=1"):
+        run(Rows({"id": [1, 1, 1, 1, 2]}) >> limited)
+    assert rows_of(db) == []
+
+
+@pytest.mark.parametrize("batch_rows", [1, None])
+def test_upsert_lets_the_last_accepted_row_of_a_key_win(db, batch_rows):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n > 0), note VARCHAR(9) DEFAULT 'new')")
+    db.run("INSERT INTO t VALUES (1, 1, 'old'), (9, 9, 'old')")
+    rows = {"id": [1, 2, 1, 2, None, 3, 3], "n": [10, 20, 11, 21, 5, 30, -1]}
+    rejects = load(db, rows, mode="upsert", keys="id", batch_rows=batch_rows)
+    assert rejects["_error_record"].to_list() == [5, 7]
+    assert rows_of(db) == [(1, 11, "old"), (2, 21, "new"), (3, 30, "new"), (9, 9, "old")]
+
+
+def test_upsert_updates_a_few_columns_of_a_table_that_requires_more(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT, name TEXT NOT NULL)", "INSERT INTO t VALUES (1, 1, 'a')")
+    assert load(db, {"id": [1, 2], "n": [5, 6]}, mode="upsert", keys="id")["id"].to_list() == [2]
+    assert rows_of(db) == [(1, 5, "a")]
+
+
+def test_upsert_overwrites_no_row_that_only_shares_another_unique_value(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, mail VARCHAR(9) UNIQUE, n INT)", "INSERT INTO t VALUES (1, 'a', 1)")
+    assert load(db, {"id": [2], "mail": ["a"], "n": [2]}, mode="upsert", keys="id").height == 1
+    assert rows_of(db) == [(1, "a", 1)]
+
+
+def test_upsert_with_keys_that_only_the_database_finds_equal(db):
+    declared = {"sqlite": "TEXT COLLATE NOCASE", "mysql": "VARCHAR(9)", "postgres": "numeric"}[db.kind]
+    db.run(f"CREATE TABLE t (k {declared} PRIMARY KEY, n INT)")
+    keys = ["1.0", "1.00"] if db.kind == "postgres" else ["a", "A"]
+    assert load(db, {"k": keys, "n": [1, 2]}, mode="upsert", keys="k").is_empty()
+    assert db.run("SELECT n FROM t") == [(2,)]
+
+
+def test_upsert_creates_its_key_and_needs_one(db):
+    for _ in range(2):
+        load(db, {"a": ["x", "X"], "b": [1, 1]}, mode="upsert", keys=["a", "b"], create=True)
+    assert len(rows_of(db)) == 2
+    with pytest.raises(ComponentFailed, match="no primary key or unique index on exactly b"):
+        load(db, {"a": ["x"], "b": [1]}, mode="upsert", keys="b")
+
+
+def test_replace_keeps_indexes_and_views_and_is_never_seen_half_loaded(db):
+    db.run("CREATE TABLE t (id INT)", "CREATE UNIQUE INDEX i ON t (id)", "CREATE VIEW v AS SELECT id FROM t")
+    db.run("INSERT INTO t VALUES (-1)")
+    seen = []
+    run(Rows({"id": [1]}, {"id": [2]}) >> into(db, mode="replace", on_completion=lambda: seen.extend(rows_of(db))))
+    assert seen == [(-1,)]
+    assert rows_of(db, "v") == [(1,), (2,)]
+    assert load(db, {"id": [1]}).height == 1
+
+
+def test_a_failed_replace_leaves_the_table_as_it_was(db):
+    db.run("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (-1)")
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(Rows(*[{"id": [n]} for n in range(12)], fail) >> into(db, mode="replace"))
+    assert rows_of(db) == [(-1,)]
+
+
+def test_replace_swaps_one_slice(db):
+    db.run("CREATE TABLE t (id INT, day DATE)", "INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-01-02'), (3, NULL)")
+    rows = {"id": [4, 5, 6], "day": [date(2024, 1, 2), date(2024, 1, 3), None]}
+    for _ in range(2):
+        assert load(db, rows, mode="replace", where={"day": "2024-01-02"})["id"].to_list() == [5, 6]
+    assert [row[0] for row in rows_of(db)] == [1, 3, 4]
+    load(db, {"id": [7]}, mode="replace", where={"day": date(2024, 1, 1)})
+    load(db, {"id": [8]}, mode="replace", where={"day": None})
+    assert [(n, str(day)) for n, day in rows_of(db)] == [(4, "2024-01-02"), (7, "2024-01-01"), (8, "None")]
+    with pytest.raises(ComponentFailed, match="where= gives 'day'"):
+        load(db, rows, mode="replace", where={"day": "{{ ds }}"})
+
+
+def test_a_table_that_cannot_roll_back_is_refused(mariadb):
+    mariadb.run("CREATE TABLE t (id INT) ENGINE=MyISAM")
+    with pytest.raises(ComponentFailed, match="InnoDB"):
+        load(mariadb, {"id": [1]})

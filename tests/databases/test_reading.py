@@ -1,0 +1,194 @@
+import threading
+import time
+from datetime import date
+from decimal import Decimal
+
+import pendulum
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import (
+    BatchTransformation,
+    ComponentFailed,
+    Dataflow,
+    DbSource,
+    FlowCancelled,
+    InvalidFlow,
+    Limit,
+    MemoryDestination,
+    VoidDestination,
+)
+from tests.databases.flows import Attempt, into, load, on_servers, read, read_with_rejects, run
+from tests.support.databases import PASSWORD
+
+pytestmark = on_servers
+
+ENDLESS = {
+    "postgres": "SELECT generate_series(1, 10000000000) AS n",
+    "mysql": "SELECT seq AS n FROM seq_1_to_10000000000",
+    "sqlite": "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c",
+}
+RUNNING = {
+    "postgres": "SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query LIKE '%1000000' || '0000%'",
+    "mysql": "SELECT id FROM information_schema.processlist WHERE info LIKE CONCAT('%1000000', '0000%')",
+}
+
+
+def until(probe):
+    deadline = time.monotonic() + 20
+    while not (found := probe()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def test_types_come_from_the_description_and_not_from_the_rows(db):
+    db.run("CREATE TABLE t (n BIGINT, price DECIMAL(10,2), day DATE, name VARCHAR(9))")
+    expected = {"n": pl.Int64, "price": pl.Decimal, "day": pl.Date, "name": pl.String}
+    for _ in ("empty", "all null"):
+        frame = read(db, "SELECT * FROM t")
+        assert frame.schema == expected
+        assert frame.schema["price"].scale == 2
+        db.run("INSERT INTO t VALUES (NULL, NULL, NULL, NULL)")
+
+
+def test_parameters_are_bound_and_other_colons_are_left_alone(db):
+    db.run("CREATE TABLE t (id INT, name TEXT, day DATE)")
+    name = "O'Hara\\ 100% :x %s ?'; DROP TABLE t; --"
+    load(db, {"id": [1, 2, 3], "name": [name, name, "other"], "day": [date(2024, 1, 31)] * 3})
+    sql = """
+        SELECT id, ':no %s 5% ?' AS text /* :nor */ FROM t -- don't :either
+        WHERE name = :name AND name LIKE 'O%' AND day = :day AND id IN :ids AND id >= :low AND :low = 2; -- end
+    """
+    parameters = {"name": name, "day": pendulum.date(2024, 1, 31), "ids": [2, 3], "low": 2}
+    assert read(db, sql, parameters=parameters).rows() == [(2, ":no %s 5% ?")]
+    assert read(db, "SELECT '5%' AS text;").rows() == [("5%",)]
+
+
+def test_postgres_casts_slices_and_dollar_quotes_are_not_parameters(postgres):
+    sql = r"SELECT :n::int AS n, (ARRAY[1,2,3])[1:two] AS a, $x$it's :b$x$ AS b, E'\':c' AS c FROM (SELECT 2 two) t"
+    assert read(postgres, sql, parameters={"n": "7"}).rows() == [(7, [1, 2], "it's :b", "':c")]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [("SELECT :absent", "uses :absent"), ("SELECT 1 AS a, 2 AS a", "two columns named 'a'"), ("SELEC 1", "(?i)syntax")],
+)
+def test_a_bad_query_is_explained(db, sql, message):
+    with pytest.raises(ComponentFailed, match=message):
+        read(db, sql)
+
+
+def test_a_source_changes_nothing(db):
+    db.run("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (1)")
+    with pytest.raises(ComponentFailed):
+        read(db, "DELETE FROM t")
+    assert db.run("SELECT * FROM t") == [(1,)]
+
+
+def test_sql_file(sqlite, tmp_path):
+    (tmp_path / "query.sql").write_text("SELECT :n AS n;\n")
+    assert read(sqlite, tmp_path / "query.sql", parameters={"n": 4}).rows() == [(4,)]
+
+
+@pytest.mark.parametrize("arguments", [{}, {"sql": "x", "table": "t"}, {"sql": "x", "parameters": [1]}])
+def test_bad_arguments(arguments):
+    with pytest.raises(InvalidFlow):
+        DbSource(conn_id="any", **arguments)
+
+
+def test_schema_overrides_a_type_exactly(db):
+    db.run("CREATE TABLE t (price DECIMAL(10,3))", "INSERT INTO t VALUES (1.25), (1.255)")
+    frame, rejects = read_with_rejects(db, table="t", schema={"price": pl.Decimal(6, 2)})
+    assert frame.rows() == [(Decimal("1.25"),)]
+    assert rejects.select("_error_column", "_error_record").rows() == [("price", 2)]
+
+
+def test_sqlite_types_an_expression_by_all_its_rows(sqlite):
+    sql = f"SELECT iif(n < 9000, NULL, n) AS late, iif(n < 9000, n, 0.5) AS mixed FROM ({ENDLESS['sqlite']} LIMIT 9000)"
+    frame = read(sqlite, sql)
+    assert frame.schema == {"late": pl.Int64, "mixed": pl.Float64}
+    assert frame.row(-1) == (9000, 0.5)
+
+
+def test_sqlite_rejects_a_value_that_belies_its_column(sqlite):
+    sqlite.run("CREATE TABLE t (n INTEGER, s TEXT)", "INSERT INTO t VALUES (1,'a'), (1.5,'b'), ('x','c'), (4,x'ff')")
+    frame, rejects = read_with_rejects(sqlite, table="t")
+    assert frame.rows() == [(1, "a")]
+    assert rejects["_error_column"].to_list() == ["n", "n", "s"]
+    assert rejects["_error_raw"][0] == '{"n": "1.5", "s": "b"}'
+
+
+def test_reads_stream_and_stop_early(db):
+    kept = MemoryDestination()
+    run(DbSource(conn_id=db.conn_id, sql=ENDLESS[db.kind], schema={"n": pl.Int64}) >> Limit(3) >> kept)
+    assert kept.frame["n"].to_list() == [1, 2, 3]
+    if db.kind in RUNNING:
+        until(lambda: not db.run(RUNNING[db.kind]))
+
+
+def test_cancelling_interrupts_a_running_query(db):
+    threads = threading.active_count()
+    sql = f"SELECT max(n % 7) AS n FROM ({ENDLESS[db.kind]}) endless"
+    started = Dataflow(DbSource(conn_id=db.conn_id, sql=sql) >> VoidDestination()).start()
+    time.sleep(0.2)
+    if db.kind in RUNNING:
+        until(lambda: db.run(RUNNING[db.kind]))
+    started.cancel()
+    with pytest.raises(FlowCancelled):
+        started.result(timeout=20)
+    until(lambda: threading.active_count() <= threads and not (db.kind in RUNNING and db.run(RUNNING[db.kind])))
+
+
+def test_a_connection_lost_in_mid_read_fails_the_run(server, sqlite):
+    def cut(batch):
+        for (session,) in server.run(RUNNING[server.kind])[:1] if batch["n"][0] == 1 else ():
+            server.run(f"KILL {session}" if server.kind == "mysql" else f"SELECT pg_terminate_backend({session})")
+        return batch
+
+    source = DbSource(conn_id=server.conn_id, sql=ENDLESS[server.kind])
+    with pytest.raises(ComponentFailed, match="db_source failed"):
+        run(source >> BatchTransformation(cut) >> into(sqlite, create=True))
+    assert sqlite.run("SELECT * FROM sqlite_master") == []
+
+
+def test_an_error_after_many_rows_is_no_short_success(postgres):
+    with pytest.raises(ComponentFailed, match="division by zero"):
+        read(postgres, "SELECT 1 / (50000 - n) FROM generate_series(1, 50000) n")
+
+
+def test_no_password_in_an_error(server, monkeypatch, caplog):
+    name, value = server.env.popitem()
+    monkeypatch.setenv(name, value.replace('"tester"', f'"{PASSWORD}"'))  # The server's answer names the user.
+    with pytest.raises(ComponentFailed, match="cannot connect") as raised:
+        read(server, "SELECT 1")
+    assert PASSWORD not in f"{raised.value} {raised.value.__cause__} {caplog.text}"
+    assert raised.value.__cause__.__suppress_context__
+
+
+@pytest.mark.parametrize(("key", "options"), [("PRIMARY KEY", {}), ("", {}), ("", {"partition_column": "name"})])
+def test_shares_hold_each_row_once_while_the_table_grows(db, key, options):
+    db.run(f"CREATE TABLE t (id INT {key}, name VARCHAR(9))")
+    load(db, {"id": range(-50, 50), "name": [None if n % 9 == 0 else f"n{n}" for n in range(100)]})
+    shares = []
+    for index in range(3):
+        kept = MemoryDestination()
+        run(DbSource(conn_id=db.conn_id, table="t", **options).share(index, 3) >> kept)
+        shares.append([n for n in kept.frame["id"] if n < 50])
+        db.run(f"INSERT INTO t VALUES ({1000 * (index + 1)}, 'late')")
+    assert sorted(n for share in shares for n in share) == list(range(-50, 50))
+    assert min(map(len, shares)) > 15
+
+
+def test_a_query_is_shared_out_only_by_a_named_column():
+    with pytest.raises(InvalidFlow, match="partition_column"):
+        DbSource(conn_id="any", sql="SELECT 1").share(0, 2)
+
+
+def test_tables_are_reported_as_assets(db):
+    db.run("CREATE TABLE t (id INT)")
+    attempt = Attempt()
+    run(DbSource(conn_id=db.conn_id, table="t") >> into(db, "copy", create=True), environment=attempt)
+    root = f"sqlite://{db.path}" if db.kind == "sqlite" else f"{db.kind}://127.0.0.1:{db.port}/test"
+    root += "/public" if db.kind == "postgres" else ""
+    assert attempt.assets == [(f"{root}/t", False), (f"{root}/copy", True)]

@@ -1,0 +1,186 @@
+"""Several components on one database: what commits together, and that nothing hangs."""
+
+import threading
+import time
+
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import (
+    ComponentFailed,
+    Dataflow,
+    DbSource,
+    DerivedColumn,
+    FlowCancelled,
+    Lookup,
+    MemoryDestination,
+    WaitTransformation,
+)
+from airflow_dataflow_provider.databases import sharing
+from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
+from tests.support.databases import Sqlite
+
+pytestmark = on_servers
+
+
+def family(db, rule=""):
+    db.run(
+        "CREATE TABLE parent (id INT PRIMARY KEY, name VARCHAR(9) DEFAULT 'none')",
+        f"CREATE TABLE child (id INT, parent INT, FOREIGN KEY (parent) REFERENCES parent (id) {rule})",
+    )
+
+
+def load_family(db, parents, children, mode):
+    first = Rows(lambda: time.sleep(0.05), {"id": parents}) >> into(db, "parent", mode)
+    then = Rows({"id": children, "parent": children}) >> WaitTransformation(first) >> into(db, "child", mode)
+    run(first, then)
+
+
+def test_destinations_on_one_connection_commit_together(db):
+    db.run("CREATE TABLE a (id INT)", "CREATE TABLE b (id INT CHECK (id < 5000))")
+    source = Rows({"id": range(5000)})
+    source >> [into(db, "a"), into(db, "b")]
+    run(source, batch_rows=100)
+    source.steps = [{"id": range(5001)}]
+    with pytest.raises(ComponentFailed):
+        run(source, batch_rows=2000)
+    assert len(rows_of(db, "a")) == len(rows_of(db, "b")) == 5000
+
+
+def test_a_refused_commit_publishes_no_table(postgres):
+    postgres.run("CREATE TABLE a (id INT)", "CREATE TABLE b (id INT UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+    with pytest.raises(ComponentFailed, match="duplicate key"):
+        run(Rows({"id": [1, 1]}) >> [into(postgres, "a"), into(postgres, "b")])
+    assert rows_of(postgres, "a") == []
+
+
+def test_parents_then_children_in_one_transaction(db):
+    family(db)
+    with pytest.raises(ComponentFailed, match=r"(?i)foreign key"):
+        load_family(db, [1, 2], [1, 3], "append")
+    assert rows_of(db, "parent") == []
+    load_family(db, [1, 2], [1, 2], "append")
+    assert rows_of(db, "child") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("rule", ["", "ON DELETE CASCADE"])
+def test_parents_and_children_can_be_replaced_again(db, rule):
+    family(db, rule)
+    load_family(db, [1, 2], [1, 2], "replace")
+    db.run("UPDATE parent SET name = 'old'")
+    load_family(db, [2, 3], [2, 3], "replace")
+    assert rows_of(db, "parent") == [(2, "none"), (3, "none")]
+    assert rows_of(db, "child") == [(2, 2), (3, 3)]
+
+
+def test_replacing_parents_does_not_cascade_to_the_children_of_those_that_stay(db):
+    family(db, "ON DELETE CASCADE")
+    load_family(db, [1, 2], [1, 2], "append")
+    assert load(db, {"id": [1, 2, 2], "name": ["a", "b", "c"]}, "parent", "replace")["name"].to_list() == ["c"]
+    assert len(rows_of(db, "child")) == 2
+    with pytest.raises(ComponentFailed, match="would also delete or change rows of child"):
+        load(db, {"name": ["a"]}, "parent", "replace")
+
+
+def test_replace_does_not_orphan_rows(db):
+    family(db)
+    load_family(db, [1, 2], [1], "append")
+    with pytest.raises(ComponentFailed, match="still refers"):
+        load(db, {"id": [2, 3]}, "parent", "replace")
+    assert [row[0] for row in rows_of(db, "parent")] == [1, 2]
+
+
+def test_publish_early_then_look_up_the_rows_just_loaded(db):
+    db.run("CREATE TABLE names (id BIGINT, name VARCHAR(9))", "CREATE TABLE facts (id BIGINT)")
+    load(db, {"id": [1] * 9000}, "facts")
+    early = Rows({"id": [1], "name": ["one"]}) >> into(db, "names", publish="early")
+    lookup = Lookup(on="id", columns=["name"])
+    DbSource(conn_id=db.conn_id, table="names", wait_for=[early]) >> lookup.reference
+    DbSource(conn_id=db.conn_id, table="facts") >> lookup >> into(db, "named", create=True)
+    run(early, lookup, batch_rows=200)
+    assert db.run("SELECT name, count(*) FROM named GROUP BY name") == [("one", 9000)]
+
+
+def test_reading_and_replacing_the_same_table(db):
+    load(db, {"n": range(20_000)}, create=True)
+    run(DbSource(conn_id=db.conn_id, table="t") >> DerivedColumn({"n": pl.col("n") + 1}) >> into(db, mode="replace"))
+    assert db.run("SELECT count(*), min(n), max(n) FROM t") == [(20_000, 1, 20_000)]
+
+
+@pytest.mark.parametrize("publish", ["end", "early", "always"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_rejects_go_to_a_table_of_the_same_database(db, publish, fails):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    load(db, load(db, pl.DataFrame(schema={"id": pl.Int64})), "rejects", create=True)
+    done = threading.Event()
+    target = Rows({"id": [1, 1, 2]}) >> into(db)
+    target.errors >> into(db, "rejects", publish=publish, on_completion=done.set)
+    if fails:
+        with pytest.raises(ComponentFailed, match="on purpose"):
+            run(target, Rows(done.wait, fail) >> MemoryDestination())
+    else:
+        run(target)
+    assert rows_of(db) == ([] if fails else [(1,), (2,)])
+    assert len(rows_of(db, "rejects")) == (not fails or publish != "end")
+
+
+def test_an_always_destination_that_fails_does_not_take_another_with_it(db):
+    db.run("CREATE TABLE a (id INT)", "CREATE TABLE b (id INT PRIMARY KEY)")
+    good = Rows({"id": [1, 1]}) >> into(db, "a", publish="always")
+    bad = Rows({"id": [1, 1]}) >> WaitTransformation(good) >> into(db, "b", publish="always")
+    with pytest.raises(ComponentFailed, match="rejected a row"):
+        run(good, bad)
+    assert (rows_of(db, "a"), rows_of(db, "b")) == ([(1,), (1,)], [])
+
+
+def test_two_connections_and_a_late_reader_on_one_sqlite_file(sqlite, monkeypatch):
+    twin = Sqlite(sqlite.path.parent / ".." / sqlite.path.parent.name / sqlite.path.name, "twin")
+    monkeypatch.setenv(*twin.env.popitem())
+    sqlite.run("CREATE TABLE t (text TEXT)", "INSERT INTO t VALUES ('old')")
+    loaded = threading.Event()
+    large = Rows({"text": ["x" * 1000] * 5000}) >> into(sqlite, mode="replace", on_completion=loaded.set)
+    late = DbSource(conn_id="twin", table="t", wait_for=loaded) >> into(twin, "copy", create=True)
+    run(large, late)
+    assert (len(rows_of(sqlite)), rows_of(sqlite, "copy")) == (5000, [("old",)])
+
+
+def test_a_replace_that_could_wipe_a_sibling_is_refused(db):
+    db.run("CREATE TABLE t (id INT)")
+    with pytest.raises(ComponentFailed, match="also loads"):
+        run(Rows({"id": [1]}) >> [into(db, mode="replace"), into(db)])
+    run([Rows({"id": [n]}) >> into(db, mode="replace", where={"id": n}) for n in (1, 2)])
+    assert rows_of(db) == [(1,), (2,)]
+
+
+def test_two_transactions_of_one_flow_that_want_one_row_fail_and_do_not_hang(postgres, monkeypatch):
+    monkeypatch.setattr(sharing, "_RIVAL_LOCK_SECONDS", 1)
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    held = threading.Event()
+    holder = Rows({"id": [1]}) >> into(postgres, on_completion=held.set)
+    with pytest.raises(ComponentFailed, match="lock timeout"):
+        run(holder, Rows({"id": [1]}, wait_for=held) >> into(postgres, publish="early"))
+
+
+@pytest.mark.parametrize("create", [False, True])
+def test_two_runs_that_replace_the_same_rows_leave_one_copy(db, create):
+    if not create:
+        db.run("CREATE TABLE t (id INT)")
+    targets = [into(db, mode="replace", create=create, on_completion=lambda: time.sleep(0.1)) for _ in range(2)]
+    for started in [Dataflow(Rows({"id": [1]}) >> target).start() for target in targets]:
+        started.result(timeout=60)
+    assert rows_of(db) == [(1,)]
+
+
+def test_cancelling_ends_a_wait_for_a_lock(db, caplog):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    holder = db.connect()
+    for statement in ("BEGIN", "INSERT INTO t VALUES (1)"):
+        holder.cursor().execute(statement)
+    started = Dataflow(Rows({"id": [1]}) >> into(db)).start()
+    assert not started.wait(0.3)
+    started.cancel()
+    with pytest.raises(FlowCancelled):
+        started.result(timeout=20)
+    holder.close()
+    assert "did not stop" not in caplog.text
+    assert load(db, {"id": [1]}).is_empty()

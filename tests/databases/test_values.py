@@ -1,0 +1,184 @@
+"""Values survive exactly, or are rejected."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from airflow_dataflow_provider import ComponentFailed, DbSource
+from tests.databases.flows import into, load, on_servers, read, read_with_rejects, run
+
+pytestmark = on_servers
+
+TEXTS = ["", None, "\\.", 'a,"b"\r\n\\N\t', "NULL", "\ufeffx^ 🦆 %s ' \\", " "]
+
+
+def test_a_created_table_gives_back_what_went_in(db):
+    frame = pl.DataFrame(
+        {
+            "id": range(3),
+            "big": [2**63 - 1, None, -(2**63)],
+            "price": pl.Series([Decimal("123456789012345678.91"), None, Decimal("-0.10")], dtype=pl.Decimal(20, 2)),
+            "ratio": [0.1 + 0.2, 1e-300, None],
+            "day": [date(1000, 1, 1), None, date(9999, 12, 31)],
+            "at": [datetime(2024, 2, 29, 23, 59, 59, 999999), None, datetime(1969, 1, 1)],
+            "clock": [time(23, 59, 59, 1), None, time()],
+            "bytes": [bytes(range(256)), b"", None],
+            '^odd "`%s :x?$': TEXTS[:3],
+            "*": TEXTS[3:6],
+        }
+    )
+    assert load(db, frame, 'Odd "table` %s', create=True).is_empty()
+    assert read(db, table='Odd "table` %s').to_dicts() == frame.to_dicts()
+
+
+def test_one_text_column(db):
+    load(db, {"text": TEXTS[::-1][1:] + TEXTS}, create=True)
+    assert [text for (text,) in db.run("SELECT * FROM t")] == TEXTS[::-1][1:] + TEXTS
+    assert read(db, table="t")["text"].to_list() == TEXTS[::-1][1:] + TEXTS
+
+
+def test_a_zoned_time_keeps_its_instant(db):
+    paris = pl.Series("at", [datetime(2024, 7, 1, 12)]).dt.replace_time_zone("Europe/Paris")
+    load(db, paris.to_frame(), create=True)
+    assert read(db, table="t").item().replace(tzinfo=UTC) == datetime(2024, 7, 1, 10, tzinfo=UTC)
+
+
+def test_postgres_to_postgres_is_exact(postgres):
+    values = {
+        "numeric": ["1.50", "NaN", "1e-40", "123456789012345678901234567890123456789012.5"],
+        "numeric(50,2)": ["1.5", "-123456789012345678901234567890123456789012.25"],
+        "real": ["0.1", "-Infinity", "NaN", "3.4e38", "1.2345678"],
+        "float8": ["5e-324", "Infinity", "-0", "0.30000000000000004"],
+        "timestamptz": ["2024-03-31 02:30:00.000001+05:45", "1890-01-01 00:00:00+00", "0001-01-02 00:00:00+00"],
+        "timetz": ["12:00:00+05:30"],
+        "interval": ["1 year 2 mons -3 days 04:05:06.000007"],
+        "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
+        "json": ['{"a":  1.10, "a": 2}', "null"],
+        "jsonb": ['{"n": 12345678901234567890123, "s": "\\u00e9\\n"}', '""'],
+        "int[]": ["{}", "{1,NULL,-3}"],
+        "int[][]": ["{{1,2},{3,4}}"],
+        "text[]": ['{"","NULL",NULL,"a,b","q\\"\\\\","{x}"," ","l1\nl2"}'],
+        "numeric(5,2)[]": ["{1.50,NULL}"],
+        "timestamptz[]": ['{"2024-01-01 00:00:00+02"}'],
+        "bytea[]": ['{"\\\\x00ff"}'],
+        "bool[]": ["{t,f}"],
+        "float8[]": ["{1,0.1,NaN,1e300,-Infinity}"],
+        "bytea": ["\\x", "\\x00ff5c"],
+        "bool": ["t", "f"],
+        "char(3)": ["a"],
+        "money": ["-1234.56"],
+        "inet": ["10.0.0.0/8"],
+        "int4range": ["[1,5)"],
+        "bit(3)": ["101"],
+        "mood": ["fine"],
+        "cents": ["1.25"],
+    }
+    columns = ", ".join(f"c{place} {declared}" for place, declared in enumerate(values))
+    postgres.run("CREATE TYPE mood AS ENUM ('fine')", "CREATE DOMAIN cents AS numeric(6,2)")
+    postgres.run(f"CREATE TABLE t (id int, {columns})", "CREATE TABLE copy (LIKE t)")
+    for row in range(6):
+        fields = [f"$v${each[row]}$v$" if row < len(each) else "NULL" for each in values.values()]
+        postgres.run(f"INSERT INTO t VALUES ({row}, {', '.join(fields)})")
+    odd = ["timezone = 'Europe/Amsterdam'", "datestyle = 'German'", "bytea_output = escape", "extra_float_digits = -3"]
+    postgres.run(*(f"ALTER DATABASE test SET {setting}" for setting in odd))
+    try:
+        run(DbSource(conn_id=postgres.conn_id, table="t") >> into(postgres, "copy"))
+    finally:
+        postgres.run("ALTER DATABASE test RESET ALL")
+    as_text = "SELECT x::text FROM {} x ORDER BY id"
+    assert postgres.run(as_text.format("copy")) == postgres.run(as_text.format("t"))
+
+
+def test_postgres_values_that_polars_lacks_are_rejected_or_copied_as_text(postgres):
+    postgres.run(
+        "CREATE TABLE t (day date, at timestamptz, n numeric(5,2), a int[])",
+        "INSERT INTO t (day) VALUES ('2024-01-01'), ('infinity'), ('0044-03-15 BC')",
+        "INSERT INTO t (at, n, a) VALUES ('-infinity', 1, '{}'), (NULL, 'NaN', '{}'), (NULL, 1, '{{1},{2}}')",
+        "CREATE TABLE copy (LIKE t)",
+    )
+    frame, rejects = read_with_rejects(postgres, table="t")
+    assert frame["day"].to_list() == [date(2024, 1, 1)]
+    assert rejects["_error_column"].to_list() == ["day", "day", "at", "n", "a"]
+    source = DbSource(conn_id=postgres.conn_id, table="t", schema=dict.fromkeys(frame.columns, pl.String))
+    run(source >> into(postgres, "copy"))
+    assert postgres.run("SELECT copy::text FROM copy") == postgres.run("SELECT t::text FROM t")
+
+
+def test_postgres_takes_nested_values_and_durations(postgres):
+    frame = pl.DataFrame({"tags": [["a", None, 'b"']], "spec": [{"w": 1.5, "in": [1]}], "took": [timedelta(1, 2, 3)]})
+    load(postgres, frame, create=True)
+    assert postgres.run("SELECT * FROM t") == frame.rows()
+
+
+def test_mysql_to_mysql_is_exact(mysql):
+    mysql.run(
+        "CREATE TABLE t (a BIGINT UNSIGNED, b VARBINARY(8), c VARCHAR(8) COLLATE utf8mb4_bin, d JSON, e BIT(3), "
+        "f FLOAT, g TIMESTAMP(3) NULL, h ENUM('x'), i YEAR, j DECIMAL(65,30), k BOOL, l UUID, m TINYINT UNSIGNED)",
+        "INSERT INTO t VALUES (18446744073709551615, x'00ff', 'é', '{\"a\": 1.10}', 5, 1.2345678, "
+        "'2024-01-01 00:00:00.123', 'x', 2024, 1.5, 2, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 255), ()".replace(
+            ", ()", ""
+        ),
+        "INSERT INTO t VALUES ()",
+        "CREATE TABLE copy LIKE t",
+    )
+    run(DbSource(conn_id=mysql.conn_id, table="t") >> into(mysql, "copy"))
+    assert mysql.run("SELECT *, f + 0e0 FROM copy") == mysql.run("SELECT *, f + 0e0 FROM t")
+    assert_frame_equal(read(mysql, "SELECT b, c FROM t LIMIT 1"), pl.DataFrame({"b": [b"\0\xff"], "c": ["é"]}))
+
+
+@pytest.mark.parametrize(
+    ("declared", "kept", "stored", "lossy"),
+    [
+        ("DECIMAL(10,2)", Decimal("1.500"), 1.5, Decimal("1.005")),
+        ("DECIMAL(10,2)", 0.1 + 0.2, 0.3, 0.301),
+        ("DECIMAL(10,2)", "1.50", 1.5, "1.005"),
+        ("DECIMAL(50,2)", "125e-2", 1.25, "1255e-3"),
+        ("INTEGER", 65.0, 65, 1.75),
+        ("INTEGER", "65", 65, "1.5"),
+        ("DOUBLE PRECISION", 65, 65, 2**53 + 1),
+        ("DATE", datetime(2024, 1, 31), "2024-01-31", datetime(2024, 1, 31, 12)),
+        ("DATE", "2024-01-31", "2024-01-31", "2024-01-31 12:00:00"),
+    ],
+)
+def test_a_value_that_its_column_would_round_is_rejected(db, declared, kept, stored, lossy):
+    db.run(f"CREATE TABLE t (v {declared})")
+    rejects = load(db, {"v": [kept, lossy]})
+    assert rejects.select("v", "_error_column", "_error_record").rows() == [(lossy, "v", 2)]
+    assert [type(stored)(value) for (value,) in db.run("SELECT v FROM t")] == [stored]
+
+
+@pytest.mark.parametrize(
+    ("declared", "kept", "lossy"),
+    [
+        ("VARCHAR(3)", "ééé", "abc "),
+        ("TIMESTAMP(3)", datetime(2024, 1, 1, microsecond=1000), datetime(2024, 1, 1, microsecond=1500)),
+        ("TIME(0)", time(1, 2, 3), time(1, 2, 3, 400)),
+        ("FLOAT(10)", 0.1, 0.123456789012),
+        ("SMALLINT", 32767, 32768),
+    ],
+)
+def test_a_value_that_a_server_would_cut_is_rejected(server, declared, kept, lossy):
+    server.run(f"CREATE TABLE t (v {declared})")
+    assert load(server, {"v": [kept, lossy]})["v"].to_list() == [lossy]
+    assert server.run("SELECT count(*) FROM t") == [(1,)]
+
+
+def test_an_array_item_that_would_be_rounded_is_rejected(postgres):
+    postgres.run("CREATE TABLE t (v numeric(5,2)[])")
+    assert load(postgres, {"v": [[1.5], [], None, [1.0, 1.005]]})["_error_record"].to_list() == [4]
+
+
+def test_sqlite_rejects_what_it_would_change(sqlite):
+    sqlite.run("CREATE TABLE t (price DECIMAL(20,2), ratio REAL)")
+    prices = [Decimal("1.10"), Decimal("123456789012345678.91"), None]
+    rejects = load(sqlite, {"price": prices, "ratio": [1.0, 1.0, float("nan")]})
+    assert rejects["_error_column"].to_list() == ["price", "ratio"]
+
+
+def test_a_column_of_the_wrong_type_is_an_error(db):
+    db.run("CREATE TABLE t (day DATE)")
+    with pytest.raises(ComponentFailed, match=r"(?i)'day' is Int64, but date in the table"):
+        load(db, {"day": [20240131]})
