@@ -9,7 +9,7 @@ from airflow_dataflow_provider.conversion.columns import (
     convert_columns,
 )
 from airflow_dataflow_provider.conversion.headers import column_names, find_header, match_names
-from airflow_dataflow_provider.conversion.inference import plan_conversion
+from airflow_dataflow_provider.conversion.inference import plan_conversion, plan_conversions
 from airflow_dataflow_provider.conversion.spelling import Spelling
 
 __all__ = [
@@ -24,4 +24,5 @@ __all__ = [
     "find_header",
     "match_names",
     "plan_conversion",
+    "plan_conversions",
 ]

@@ -53,8 +53,8 @@ class Conversion:
         name, values = values.name, values.alias("")  # Series methods take a name such as ^a$ for a pattern.
         if isinstance(values.dtype, pl.Categorical | pl.Enum):
             values = values.cast(pl.String)
-        if values.dtype == pl.String:
-            values = self.present(values)
+        if values.dtype == pl.String and self.spelling.null_values:
+            values = only(values, ~values.is_in(self.spelling.null_values))
         try:
             converted = self._convert(values)
         except NoConversion:
@@ -62,16 +62,12 @@ class Conversion:
                 f"column {name!r} is {values.dtype}, which has no exact conversion to {self.dtype}. "
                 "Compute it with a DerivedColumn."
             ) from None
+        if values.dtype == pl.String and converted.null_count() > values.null_count():
+            # Only what did not parse is trimmed, as that is seldom needed.
+            values = retry(only(values, converted.is_not_null()), values, lambda rest: trimmed(rest, self.spelling))
+            converted = retry(converted, values, self._parse)
         all_fit = converted.null_count() == values.null_count()
         return Converted(converted.alias(name), None if all_fit else converted.is_null() & values.is_not_null())
-
-    def present(self, text: pl.Series) -> pl.Series:
-        """The text with null for `null_values`. For a type other than text, also trimmed, with null for blanks."""
-        nulls = list(self.spelling.null_values)
-        if not isinstance(self.dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary):
-            text = text.str.strip_chars()
-            nulls = ["", *(each.strip() for each in nulls)]
-        return only(text, text != nulls[0] if len(nulls) == 1 else ~text.is_in(nulls)) if nulls else text
 
     def explain(self, misfits: pl.Series) -> pl.Series:
         """A message for each of these values, which do not fit."""
@@ -105,7 +101,9 @@ class Conversion:
         dtype = self.dtype
         if dtype.is_numeric():
             wide = pl.Float64() if dtype.is_float() else dtype
-            return cast_exactly(parse_number(standard_form(text, self.spelling), wide, inferred=self.inferred), dtype)
+            text = standard_form(text, self.spelling)
+            numbers = parse_number(text, wide, inferred=self.inferred, long_floats=self.spelling.long_floats)
+            return cast_exactly(numbers, dtype)
         if isinstance(dtype, pl.Date | pl.Datetime):
             return parse_moment(text, dtype, self.spelling, inferred=self.inferred)
         if dtype == pl.Time:
@@ -162,9 +160,11 @@ def convert(values: pl.Series, dtype: Any) -> Converted:
 
 def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> ConvertedRows:
     """Convert the named columns in place, and set aside the rows that have a misfit."""
-    results = {name: conversion.apply(frame[name]) for name, conversion in conversions.items()}
+    results = apply_all(frame, conversions)
+    if not results:
+        return ConvertedRows(frame)
     converted = pl.DataFrame([results[each.name].values if each.name in results else each for each in frame])
-    failed = {name: result.misfits for name, result in results.items() if result.misfits is not None}
+    failed = {name: mask for name in conversions if name in results and (mask := results[name].misfits) is not None}
     if not failed:
         return ConvertedRows(converted)
     misfits = pl.repeat(False, frame.height, eager=True)
@@ -176,6 +176,29 @@ def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) 
         misfits |= mask
     ordered = pl.concat(reasons).sort("row")
     return ConvertedRows(converted.filter(~misfits), misfits, ordered["column"], ordered["message"])
+
+
+def trimmed(text: pl.Series, spelling: Spelling) -> pl.Series:
+    """The text without outer spaces, and null where that leaves nothing or one of `null_values`."""
+    text = text.str.strip_chars()
+    return only(text, ~text.is_in(["", *(each.strip() for each in spelling.null_values)]))
+
+
+def apply_all(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> dict[str, Converted]:
+    """Columns that convert alike go end to end through one call, or a wide table would spend its time in Python."""
+    alike: dict[tuple[Conversion, pl.DataType], list[pl.Series]] = {}
+    for column in frame:
+        conversion = conversions.get(column.name)
+        if conversion and (column.dtype != conversion.dtype or conversion.spelling.null_values):
+            alike.setdefault((conversion, column.dtype), []).append(column)
+    results, height = {}, frame.height
+    for (conversion, _), columns in alike.items():
+        values, misfits = conversion.apply(pl.concat(columns, rechunk=False))
+        for index, column in enumerate(columns):
+            own = None if misfits is None else misfits.slice(index * height, height)
+            own_values = values.slice(index * height, height).alias(column.name)
+            results[column.name] = Converted(own_values, own if own is not None and own.any() else None)
+    return results
 
 
 def as_dtype(given: Any) -> pl.DataType:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from datetime import date
+from functools import partial
 
 import polars as pl
 
@@ -33,15 +35,15 @@ _DAY_SECONDS = 86_400
 
 def parse_moment(text: pl.Series, dtype: pl.DataType, spelling: Spelling, *, inferred: bool) -> pl.Series:
     """Parse a Date or Datetime: by the given formats, else as ISO 8601, else in any spelling with one reading."""
-    values = pl.Series(text.name, dtype=dtype).clear(len(text))
-    for date_format in spelling.date_formats:
-        values = retry(values, text, lambda rest, each=date_format: _by_format(rest, dtype, each))  # type: ignore[misc]
-    if inferred or spelling.date_formats:
-        text = only(text, values.is_not_null() | text.str.contains(_iso_pattern(dtype) if inferred else "^[0-9]{4}-"))
-        if any(re.search("%Y.*%d.*%m", each) for each in spelling.date_formats):
-            return values  # What looks like ISO 8601 is not.
-    values = retry(values, text, lambda rest: _usual_iso(rest, dtype))
-    return retry(values, text, lambda rest: _any_spelling(rest, dtype, spelling.day_first))
+    parsers = [partial(_by_format, dtype=dtype, date_format=each) for each in spelling.date_formats]
+    if not any(re.search("%Y.*%d.*%m", each) for each in spelling.date_formats):  # Or ISO 8601 would be misread.
+        allowed = _iso_pattern(dtype) if inferred else "^[0-9]{4}-" if spelling.date_formats else ""
+        parsers.append(partial(_usual_iso, dtype=dtype))
+        parsers.append(partial(_any_spelling, dtype=dtype, allowed=allowed, day_first=spelling.day_first))
+    values = parsers[0](text)
+    for parser in parsers[1:]:
+        values = retry(values, text, parser)
+    return values
 
 
 def parse_time(text: pl.Series) -> pl.Series:
@@ -69,7 +71,8 @@ def _by_format(text: pl.Series, dtype: pl.DataType, date_format: str) -> pl.Seri
 def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     """The quick way, for the forms that programs write."""
     if not isinstance(dtype, pl.Datetime):
-        return only(text, text.str.contains(ISO_DATE)).str.to_date("%Y-%m-%d", strict=False, cache=False)
+        days = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
+        return only(days, (text.str.len_bytes() == 10) & (days >= date(1000, 1, 1)) & (days <= date.max))
     fraction = rf"(?:\.[0-9]{{1,{_DIGITS[dtype.time_unit]}}})?"
     zone = UTC if dtype.time_zone else "$"
     usual = text.str.contains(rf"^(?:19|20)[0-9-]{{8}}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9]{fraction}{zone}")
@@ -81,7 +84,10 @@ def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     return values.to_physical().cast(dtype)
 
 
-def _any_spelling(text: pl.Series, dtype: pl.DataType, day_first: bool | None) -> pl.Series:
+def _any_spelling(text: pl.Series, dtype: pl.DataType, allowed: str, day_first: bool | None) -> pl.Series:
+    text = only(text, text.str.contains(allowed))
+    if not text.count():
+        return pl.Series(dtype=dtype).clear(len(text))
     parts = text.str.to_lowercase().str.extract_groups(_MOMENT).struct.unnest()
     days = _parse_day(parts["date"], day_first).cast(pl.Int64)
     unit = dtype.time_unit if isinstance(dtype, pl.Datetime) else "us"

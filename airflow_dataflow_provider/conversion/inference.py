@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion.columns import Conversion, as_dtype
+from airflow_dataflow_provider.conversion.columns import Conversion, apply_all, as_dtype, trimmed
 from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
-from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
+from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS, PLAIN, WHOLE, standard_form
 from airflow_dataflow_provider.conversion.spelling import Spelling
 from airflow_dataflow_provider.engine import DataflowError
 
 _MAX_DECIMAL_DIGITS = 38
 _NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
+_LONG_FRACTION = r"[.,][0-9]{11,}[1-9]"
 _TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
 
 
@@ -26,7 +27,7 @@ def plan_conversion(sample: pl.Series, dtype: Any = None, spelling: Spelling | N
     Raises DataflowError, naming the option to set, if the sample has two readings as the declared type.
     """
     spelling = spelling or Spelling()
-    text = Conversion(pl.Int64(), spelling).present(sample.alias("").cast(pl.String)).drop_nulls()
+    text = trimmed(sample.alias("").cast(pl.String), spelling).drop_nulls()
     if dtype is None:
         return _infer(text, spelling)
     dtype = as_dtype(dtype)
@@ -37,11 +38,54 @@ def plan_conversion(sample: pl.Series, dtype: Any = None, spelling: Spelling | N
     return Conversion(dtype, spelling)
 
 
+def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: Spelling) -> dict[str, Conversion]:
+    """`plan_conversion` for each column, with its type in `dtypes` or else inferred, and quick for a wide table."""
+    plans: dict[str, Conversion] = {}
+    hunches: dict[pl.DataType, list[pl.Series]] = {}
+    for column in sample:
+        if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), spelling)):
+            hunches.setdefault(dtype, []).append(column)
+    for dtype, columns in hunches.items():
+        if dtype == pl.Float64:
+            columns = _plain_numbers(columns)
+        hunch = {column.name: Conversion(dtype, spelling, inferred=True) for column in columns}
+        results = apply_all(pl.DataFrame(columns), hunch)
+        plans |= {name: plan for name, plan in hunch.items() if name not in results or results[name].misfits is None}
+    return {
+        column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), spelling)
+        for column in sample
+    }
+
+
+def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
+    """The type that the first value suggests, if that is sure to be the answer when all the values fit it."""
+    first = text[0] if len(text) else None
+    first = next(iter(text.drop_nulls().head(1)), None) if first is None else first
+    if first is None:
+        return pl.String()
+    if spelling.date_formats or first in spelling.null_values or first != first.strip() or not first:
+        return None
+    if re.match(ISO_DATE, first):
+        return pl.Date()
+    if not (_NUMBER_LIKE.fullmatch(first) or re.match(f"{ISO_DATETIME}|(?i:true$|false$)", first)):
+        return pl.String()
+    if spelling.comma_is_likely or spelling.decimal_comma or spelling.thousands:
+        return None
+    return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
+
+
+def _plain_numbers(columns: list[pl.Series]) -> list[pl.Series]:
+    text, height = pl.concat(columns, rechunk=False).alias(""), len(columns[0])
+    plain = text.str.contains(PLAIN) & (text.str.len_bytes() <= FLOAT_DIGITS)
+    return [column for index, column in enumerate(columns) if plain.slice(index * height, height).all()]
+
+
 def _infer(text: pl.Series, spelling: Spelling) -> Conversion:
     for dtype, reading in _candidates(text, spelling) if len(text) else ():
         conversion = Conversion(dtype, reading, inferred=True)
         if conversion.apply(text).misfits is None:
-            return conversion
+            long_floats = dtype == pl.Float64 and text.str.contains(_LONG_FRACTION).any()
+            return replace(conversion, spelling=replace(reading, long_floats=True)) if long_floats else conversion
     return Conversion(pl.String(), spelling, inferred=True)
 
 
@@ -72,7 +116,7 @@ def _formatted_types(first: str, spelling: Spelling) -> Iterator[pl.DataType]:
 def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
     if text.str.contains(WHOLE).all():
         yield from (pl.Int64(), pl.Decimal(_MAX_DECIMAL_DIGITS, 0))
-    elif text.str.contains("[0-9]").any():
+    elif text.str.contains(PLAIN).all() and text.str.contains("[0-9]").any():
         yield pl.Float64()
         scale = text.str.extract(r"\.([0-9]+)").str.len_bytes().max()
         if isinstance(scale, int) and scale <= _MAX_DECIMAL_DIGITS:

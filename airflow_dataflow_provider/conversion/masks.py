@@ -9,7 +9,7 @@ import polars as pl
 
 def only(values: pl.Series, fits: pl.Series) -> pl.Series:
     """`values`, with null wherever `fits` is not true."""
-    if not fits.has_nulls() and fits.all():
+    if fits.all() and (not fits.has_nulls() or (fits | values.is_null()).all(ignore_nulls=False)):
         return values
     return values.zip_with(fits.fill_null(False), values.clear(1))
 

@@ -14,9 +14,11 @@ WHOLE = r"^-?(?:0|[1-9][0-9]*)$"
 PLAIN = (
     r"^(?:-?(?:(?:0|[1-9][0-9]*)(?:[eE][+-][0-9]+)?|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?|inf|Infinity)|NaN)$"
 )
+
 FLOAT_DIGITS = 15
 """A Float64 keeps any number of this many digits."""
-
+_LONG_FLOAT_DIGITS = 17
+"""A program needs this many to write any Float64."""
 _WHOLE_FLOATS = 2.0**53
 _SPACES = " \u00a0\u202f"
 
@@ -35,21 +37,38 @@ def standard_form(text: pl.Series, spelling: Spelling) -> pl.Series:
     return text
 
 
-def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.Series:
+def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_floats: bool = False) -> pl.Series:
     """Parse text in standard form. For an `inferred` type the spelling counts too: 007 and +1 are no numbers."""
-    if inferred:
-        text = only(text, text.str.contains(WHOLE if dtype.is_integer() else PLAIN))
     values = text.cast(dtype, strict=False)
+    if inferred:
+        plain = ~_is_padded(text, values)
+        text, values = only(text, plain), only(values, plain)
     if dtype.is_integer():
-        return retry(values, text, lambda rest: _parse_whole(rest, dtype))
+        return values if inferred else retry(values, text, lambda rest: _parse_whole(rest, dtype))
     if isinstance(dtype, pl.Decimal):
         sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
         return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, dtype))
-    size = values.abs()
-    sure = (size > 0) & (size < _WHOLE_FLOATS)
-    if inferred:
-        sure &= (text.str.len_bytes() <= FLOAT_DIGITS) & (size > 1e-300)
-    return retry(only(values, sure | (text == "0")), text, lambda rest: _keeping_digits(rest, dtype))
+    size, length = values.abs(), text.str.len_bytes()
+    sure = length <= FLOAT_DIGITS
+    if not inferred:
+        sure |= size < _WHOLE_FLOATS
+    elif long_floats:
+        zeros = sum((size < 10.0**-power).cast(pl.UInt32) for power in range(5))
+        sure |= (length <= _LONG_FLOAT_DIGITS + 1 + (values < 0).cast(pl.UInt32) + zeros) & (size < 1e9)
+    in_range = ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
+    return retry(only(values, sure & in_range), text, _parse_float)
+
+
+def _is_padded(text: pl.Series, values: pl.Series) -> pl.Series:
+    """Whether a number starts with a plus or a needless zero. Comparisons are far quicker than a pattern."""
+    padded = (text < ",") | ((text >= "00") & (text < "0:"))
+    return padded | ((text >= "-00") & (text < "-0:")) if (values <= 0).any() and (text < ".").any() else padded
+
+
+def _parse_float(text: pl.Series) -> pl.Series:
+    values = text.cast(pl.Float64, strict=False)
+    sure = (values.cast(pl.String) == text) | text.str.contains(r"^-?0\.0*$")
+    return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, pl.Float64()))
 
 
 def _parse_whole(text: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -4,7 +4,14 @@ from datetime import date
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.conversion import Spelling, column_names, find_header, match_names, plan_conversion
+from airflow_dataflow_provider.conversion import (
+    Spelling,
+    column_names,
+    find_header,
+    match_names,
+    plan_conversion,
+    plan_conversions,
+)
 from airflow_dataflow_provider.engine import ColumnError, DataflowError
 
 SEMICOLONS = Spelling(comma_is_likely=True)
@@ -12,7 +19,11 @@ SEMICOLONS = Spelling(comma_is_likely=True)
 
 def read(texts, dtype=None, spelling=None):
     text = pl.Series("^c*$", texts, dtype=pl.String)
-    return plan_conversion(text, dtype, spelling).apply(text).values
+    conversion = plan_conversion(text, dtype, spelling)
+    values = conversion.apply(text).values
+    together = plan_conversions(text.to_frame(), {text.name: dtype}, spelling or Spelling())[text.name]
+    assert together.apply(text).values.alias("").equals(values.alias(""), check_dtypes=True)
+    return values
 
 
 @pytest.mark.parametrize(
@@ -48,7 +59,16 @@ def test_all_else_stays_text_as_typed(text):
 
 @pytest.mark.parametrize(
     ("sample", "late"),
-    [("1", "1.75"), ("1", "007"), ("1", "1.000"), ("1.5", "1E5"), ("1.5", "0.1234567890123456789"), ("true", "1")],
+    [
+        ("1", "1.75"),
+        ("1", "007"),
+        ("1", "1.000"),
+        ("1.5", "-01.5"),
+        ("1.5", "+1.5"),
+        ("1.5", "1e-999"),
+        ("1.5", "0.1234567890123456789"),
+        ("true", "1"),
+    ],
 )
 def test_a_later_value_must_be_of_the_inferred_kind(sample, late):
     conversion = plan_conversion(pl.Series([sample]))

@@ -1,0 +1,115 @@
+"""The grammar of a record, and the limits on its size."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from airflow_dataflow_provider.engine import InvalidFlow
+
+MAX_RECORD_BYTES = 64 * 2**20
+MAX_COLUMNS = 20_000
+
+
+class Record(NamedTuple):
+    cells: list[str | None]
+    end: int
+    """Where it ends in the text, after its line end."""
+    well_quoted: bool
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """RFC 4180, with three liberties.
+
+    LF or CR alone also ends a record. Spaces may surround a quoted field. A quote that does not open a field is text.
+    """
+
+    delimiter: str = ","
+    quote: str | None = '"'
+
+    @property
+    def record_pattern(self) -> str:
+        """Matches one record, or what there is of it where the text ends. For Polars."""
+        delimiter = _escaped(self.delimiter)
+        field = rf"[^{delimiter}\r\n]*"
+        if self.quote:
+            quote = _escaped(self.quote)
+            field = rf"(?:{self._spaces}{quote}(?:[^{quote}]|{quote}{quote})*(?:{quote}|\z))?{field}"
+        return rf"{field}(?:{delimiter}{field})*(?:\r\n|\r|\n|\z)"
+
+    @property
+    def strict_pattern(self) -> str:
+        """Matches a record, without its line end, that takes no liberty with quotes. For Polars."""
+        delimiter, quote = _escaped(self.delimiter), _escaped(self.quote or "")
+        field = f"(?:(?:{self.quoted_pattern})+|[^{delimiter}{quote}]*)"
+        return rf"\A{field}(?:{delimiter}{field})*\z"
+
+    @property
+    def quoted_pattern(self) -> str:
+        return "{0}[^{0}]*{0}".format(_escaped(self.quote or ""))
+
+    def records(self, text: str) -> Iterator[Record]:
+        """The records that end within the text, one by one, in Python. One with too many fields is the last."""
+        cells: list[str | None] = []
+        well_quoted = True
+        for field in self._field.finditer(text):
+            quoted, rest, end = field.group("quoted", "rest", "end")
+            if quoted is None:
+                cells.append(rest or None)
+            else:
+                cells.append(quoted.replace(f"{self.quote}{self.quote}", f"{self.quote}"))
+                well_quoted &= not rest.strip(" ")
+            if len(cells) > MAX_COLUMNS:
+                yield Record(cells, field.end(), well_quoted)
+            if not end or len(cells) > MAX_COLUMNS:
+                return
+            if end != self.delimiter:
+                yield Record(cells, field.end(), well_quoted)
+                cells, well_quoted = [], True
+
+    def strictly(self, cells: list[str | None]) -> str:
+        """A record of these cells that takes no liberty."""
+        quote = self.quote or ""
+        fields = ("" if cell is None else f"{quote}{cell.replace(quote, quote * 2)}{quote}" for cell in cells)
+        return self.delimiter.join(fields)
+
+    @property
+    def _spaces(self) -> str:
+        return "" if self.delimiter == " " else " *"
+
+    @functools.cached_property
+    def _field(self) -> re.Pattern[str]:
+        delimiter, quote = _escaped(self.delimiter), _escaped(self.quote or "")
+        opening, other = (quote, f"[^{quote}]") if quote else ("(?!)", ".")
+        quoted = rf"{self._spaces}{opening}(?P<quoted>{other}*+(?:{opening}{opening}{other}*+)*+)(?:{opening}|\Z)"
+        return re.compile(rf"(?:{quoted})?(?P<rest>[^{delimiter}\r\n]*+)(?P<end>{delimiter}|\r\n|\r|\n|\Z)")
+
+
+def checked_dialect(delimiter: object, quote: object) -> Dialect:
+    if delimiter == r"\t":  # As it arrives from a form or a template.
+        delimiter = "\t"
+    if not _is_mark(delimiter):
+        raise InvalidFlow(f'delimiter is one ASCII character, such as ";" or "\\t", not {delimiter!r}.')
+    if quote is not None and (not _is_mark(quote) or quote in (delimiter, " ")):
+        raise InvalidFlow(f"quote is None or one ASCII character other than the delimiter, not {quote!r}.")
+    return Dialect(str(delimiter), None if quote is None else str(quote))
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise InvalidFlow(f'encoding is the name of a Python codec, such as "cp1252", not {encoding!r}.') from None
+    return encoding
+
+
+def _is_mark(mark: object) -> bool:
+    return isinstance(mark, str) and len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in "\r\n"
+
+
+def _escaped(mark: str) -> str:
+    return rf"\x{ord(mark):02x}" if mark else ""

@@ -1,0 +1,133 @@
+"""Splits a block's records into fields: at once where its marks prove that safe, else record by record."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.formats.csv.blocks import Block
+
+_INTEGER_STEPS = [10**power for power in range(1, 19)]
+
+
+class Fields(NamedTuple):
+    frame: pl.DataFrame
+    indexes: pl.Series | None = None
+    """Which record of the block each row is, if not all are there."""
+    faults: pl.DataFrame | None = None
+    """The `index` and `message` of each record that is malformed."""
+    blanks: int = 0
+
+    @property
+    def record_count(self) -> int:
+        return self.frame.height + self.blanks + (0 if self.faults is None else self.faults.height)
+
+
+def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool) -> Fields:
+    """The wanted columns as text."""
+    frame = _read_strict(block, wanted, ()) if block.marks.is_strict else None
+    return _split_carefully(block, wanted, keep_blanks) if frame is None else Fields(frame)
+
+
+def split_with_integers(block: Block, integers: Collection[str]) -> Fields | None:
+    """All columns, of which Polars parses `integers` itself. None unless each was written plainly.
+
+    Polars would read 007, +7 or " 7" as 7. Any of those leaves more bytes in the block than its values account for.
+    """
+    frame = _read_strict(block, block.layout.names, integers) if block.marks.is_strict else None
+    if frame is None:
+        return None
+    size = 1 + frame.height * frame.width + block.marks.wrapping_bytes
+    size += _written_size(pl.concat([column for column in frame if column.name in integers], rechunk=False).alias(""))
+    if texts := [column for column in frame if column.name not in integers]:
+        size += int(pl.concat(texts, rechunk=False).alias("").str.len_bytes().sum())
+    return Fields(frame) if size == len(block.data) else None
+
+
+def _written_size(integers: pl.Series) -> int:
+    low, high = (int(bound or 0) for bound in (integers.min(), integers.max()))  # type: ignore[arg-type]
+    longer = [integers >= step for step in _INTEGER_STEPS if step <= high]
+    longer += [integers <= -step for step in (1, *_INTEGER_STEPS) if -step >= low]
+    return integers.count() + sum(int(mask.sum()) for mask in longer)
+
+
+def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
+    """None if a record is blank, or has too few or too many fields."""
+    marks, width = block.marks, len(block.layout.names)
+    if len(wanted) < width:  # Polars does not look at the fields that it leaves out.
+        lengths = np.diff(marks.record_bounds)
+        if (marks.delimiters_by_record() != width - 1).any() or (lengths <= width + 1).any():
+            return None
+    try:
+        frame = _read(block.data, block, wanted, integers)
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
+        return None
+    if len(wanted) == width and frame.to_series(-1).has_nulls():  # Polars fills a short record with nulls.
+        if marks.delimiter_count != frame.height * (width - 1):
+            return None
+        if all(frame.null_count().row(0)) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None
+    return frame
+
+
+def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
+    names, dialect = block.layout.names, block.layout.dialect
+    # By position, as Polars takes some names for patterns.
+    schema = {str(position): pl.Int64 if name in integers else pl.String for position, name in enumerate(names)}
+    positions = [position for position, name in enumerate(names) if name in wanted]
+    frame = pl.read_csv(
+        data,
+        has_header=False,
+        skip_lines=1,
+        schema=schema,
+        columns=positions if len(positions) < len(names) else None,
+        separator=dialect.delimiter,
+        quote_char=dialect.quote,
+    )
+    frame.columns = [names[position] for position in positions]
+    return frame
+
+
+def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:
+    dialect, width = block.layout.dialect, len(block.layout.names)
+    records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
+    unquoted = records
+    if dialect.quote:
+        records = _requoted(records, block)
+        unquoted = records.str.replace_all(dialect.quoted_pattern, dialect.quote)
+    widths = unquoted.str.count_matches(dialect.delimiter, literal=True) + 1
+    fits = (widths == width).fill_null(False)
+    blank = ~fits & (records.str.strip_chars_start(f"{dialect.delimiter} \t") == "").fill_null(False)
+    if not keep_blanks:
+        blank |= records.eq_missing(dialect.delimiter * (width - 1))
+    good = fits & ~blank
+    bad = ~blank & ~good
+    message = pl.format(f"the record has {{}} fields, not {width}.", pl.col("width")).fill_null(
+        "text follows a closing quote. Double each quote within a quoted field, or set quote=None."
+    )
+    faults = pl.DataFrame({"index": bad.arg_true(), "width": widths.filter(bad)}).select("index", message=message)
+    data = "\n".join(["", records.filter(good).str.join("\n").item(), ""]).encode() if good.any() else b"\n"
+    return Fields(_read(data, block, wanted), good.arg_true(), faults, int(blank.sum()))
+
+
+def _requoted(records: pl.Series, block: Block) -> pl.Series:
+    """The records as RFC 4180 would quote them, with null for each that has text after a closing quote."""
+    dialect = block.layout.dialect
+    loose = (~records.str.contains(dialect.strict_pattern)).arg_true() if not block.marks.is_strict else ()
+    if not len(loose):
+        return records
+    rewritten: list[str | None] = []
+    for index, text in zip(loose, records.gather(loose), strict=True):
+        record = next(dialect.records(text + "\n"))
+        if not record.well_quoted and ("\n" in text or "\r" in text):
+            raise DataflowError(
+                f"{block.file_at(int(block.record_bounds[index]))} has a quote that is not closed where its field "
+                "ends, so its records cannot be told apart. Close it, or set quote=None if the file uses none.",
+                f"The record starts: {text[:200]!r}",
+            )
+        rewritten.append(dialect.strictly(record.cells) if record.well_quoted else None)
+    return records.scatter(loose, pl.Series(rewritten, dtype=pl.String))
