@@ -1,0 +1,100 @@
+"""Writes one attempt's rows in the hand-off format, which docs/sequences.md describes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import zlib
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, size_of
+from airflow_dataflow_provider.sequences import folders
+from airflow_dataflow_provider.sequences.hand_off import MANIFEST, VERSION
+from airflow_dataflow_provider.sequences.shares import Partitioning
+from airflow_dataflow_provider.spilling import compact
+from airflow_dataflow_provider.storage import Location
+
+_LEAST_FILE_BYTES = 2**20
+_FILE_BYTES = 16 * 2**20
+_COLUMN_OVERHEAD_BYTES = 256
+
+
+class HandOffWriter(Writer):
+    """Fills a folder of its own. Nothing reads it until its address is pushed, so there is nothing to publish.
+
+    With the `partitioning` of the next stage, each file holds one share, and each partition fetches only its own.
+    """
+
+    def __init__(
+        self, folder: Location, schema: pl.Schema, partitioning: Partitioning | None, context: RunContext
+    ) -> None:
+        if objects := [name for name, dtype in schema.items() if dtype == pl.Object]:
+            raise ColumnError(f"column {objects[0]!r} holds Python objects. Give it a Polars type, or drop it.")
+        self._folder = folder
+        self._schema = schema
+        self._context = context
+        self._partitioning = _usable(partitioning, schema)
+        files_at_once = self._partitioning.partitions if self._partitioning else 1
+        self._most_bytes = max(_LEAST_FILE_BYTES, min(_FILE_BYTES * files_at_once, context.batch_bytes))
+        self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0
+        self._files: list[dict[str, Any]] = []
+        self._null_columns = list(schema)
+
+    def write(self, batch: pl.DataFrame) -> None:
+        if not batch.height:
+            return
+        self._held_bytes += size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+        if self._held_bytes < self._most_bytes:
+            self._held.append(compact(batch))
+        else:
+            self._held.append(batch)
+            self._flush()
+
+    def prepare(self) -> None:
+        if self._held:
+            self._flush()
+        manifest = {
+            "version": VERSION,
+            "columns": self._store("columns.arrow", pl.DataFrame(schema=self._schema)),
+            "columns_guessed": self._context.columns_guessed,
+            "null_columns": self._null_columns,
+            "partitioning": self._partitioning and self._partitioning._asdict(),
+            "files": self._files,
+        }
+        folders.write(self._folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+    def abort(self) -> None:
+        folders.remove(self._folder)
+
+    def _flush(self) -> None:
+        rows = pl.concat(self._held, rechunk=len(self._held) > 1)
+        self._held, self._held_bytes = [], 0
+        self._null_columns = [name for name in self._null_columns if rows[name].null_count() == rows.height]
+        if self._partitioning is None:
+            self._add(rows, None)
+            return
+        numbers = self._partitioning.numbers(rows).to_frame("share").with_row_index()
+        shares = numbers.group_by("share").agg("index").sort("share")
+        for share, indices in zip(shares["share"], shares["index"], strict=True):
+            self._add(rows[indices], share)
+
+    def _add(self, rows: pl.DataFrame, share: int | None) -> None:
+        self._files.append(self._store(f"{len(self._files):06}.arrow", rows) | {"share": share})
+
+    def _store(self, name: str, rows: pl.DataFrame) -> dict[str, Any]:
+        self._context.check()
+        data = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.newest()).getvalue()
+        folders.write(self._folder / name, data)
+        return {"name": name, "rows": rows.height, "crc32": zlib.crc32(data)}
+
+
+def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:
+    """The columns may come from a parallel stage. If they are simply wrong, that is for their reader to say."""
+    if partitioning is not None and partitioning.by:
+        with contextlib.suppress(ColumnError):
+            partitioning.check(schema)
+            return partitioning
+    return None
