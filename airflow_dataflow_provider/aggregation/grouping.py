@@ -11,7 +11,7 @@ import polars as pl
 from airflow_dataflow_provider.aggregation.large_group import aggregate_large_group
 from airflow_dataflow_provider.aggregation.plan import Plan
 from airflow_dataflow_provider.engine import size_of
-from airflow_dataflow_provider.keys import SortOrder
+from airflow_dataflow_provider.keys import SortOrder, columns_of
 from airflow_dataflow_provider.spilling import Feed, Pages, Partitioner, Room, whole_groups
 
 Batches = Iterable[pl.DataFrame]
@@ -71,16 +71,20 @@ def _states(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
 def _merged(states: Batches, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
     """One state for each group. They are merged as they pile up, and spilled once that no longer makes room."""
     feed = Feed(states)
-    held = feed.empty
-    while not feed.ended and (held.height <= 1 or size_of(held) <= room.chunk_bytes // 2):
-        room.context.check()
-        held = plan.merge(pl.concat([held, feed.take(room.chunk_bytes - size_of(held))], rechunk=False))
+    held = feed.take(room.chunk_bytes)
+    while not feed.ended and _would_halve(held, plan):
+        held = plan.merge(held)
+        held = pl.concat([held, feed.take(room.chunk_bytes - size_of(held))], rechunk=False)
     if feed.ended:
-        yield held
+        yield plan.merge(held)
         return
     with Partitioner(room, states) as partitioner:
-        parts = partitioner.deal(itertools.chain([held], feed), plan.by)
+        *parts, hot = partitioner.deal(itertools.chain([held], feed), plan.by)
         del held
-        for part in parts:
-            if part.pages:
-                yield from _merged(part, plan, room.deeper())
+        for part in [*partitioner.joined(parts), *partitioner.joined([hot])]:
+            yield from _merged(part, plan, room.deeper())
+
+
+def _would_halve(states: pl.DataFrame, plan: Plan) -> bool:
+    groups = columns_of(states, plan.by).hash_rows().approx_n_unique() if plan.by else 1
+    return groups <= max(1, states.height // 2)

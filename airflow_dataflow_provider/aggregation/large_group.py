@@ -11,8 +11,8 @@ from airflow_dataflow_provider.aggregation.plan import Plan, group
 from airflow_dataflow_provider.aggregation.splitting import Ranked
 from airflow_dataflow_provider.engine import format_bytes, size_of
 from airflow_dataflow_provider.keys import SortOrder, columns_of
-from airflow_dataflow_provider.keys.changes import with_key_starts
 from airflow_dataflow_provider.spilling import Pages, Room, sort_batches
+from airflow_dataflow_provider.spilling.changes import with_key_starts
 
 _VALUE = "value"
 

@@ -66,8 +66,8 @@ class Plan:
         finished = _collect(
             states.lazy().with_columns(split.finish.alias(name) for name, split in self.splits.items() if split), 0
         )
-        columns = (unsplit[name] if name in unsplit else finished[name] for name in self._output)
-        return pl.DataFrame([column.cast(self._output[column.name]) for column in columns])
+        columns = {**finished.to_dict(), **unsplit}
+        return pl.DataFrame({name: columns[name].cast(dtype) for name, dtype in self._output.items()})
 
     @functools.cached_property
     def _output(self) -> pl.Schema:

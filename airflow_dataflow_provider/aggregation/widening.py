@@ -72,7 +72,7 @@ class Widener:
             filled = (column.gather(grid) for column in values)
             table = [column.slice(number * height, height) for column in filled for number in range(width)]
             index = columns_of(cells, self._index)[members.list.first()]
-            yield pl.DataFrame([*index, *map(pl.Series.alias, table, names)])
+            yield pl.DataFrame(index.to_dict() | dict(zip(names, table, strict=True)))
 
     def _column_numbers(self, headings: pl.Series) -> pl.Series:
         known = self._headings.to_frame("heading").with_row_index("number")

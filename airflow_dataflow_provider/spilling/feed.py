@@ -10,6 +10,7 @@ import polars as pl
 from airflow_dataflow_provider.engine import size_of
 
 _COLUMN_OVERHEAD_BYTES = 256
+_MOST_BLOAT = 1.5
 _SPARE_TEXT_BYTES = 2**16
 
 
@@ -62,7 +63,7 @@ class Feed:
 
 def compact(batch: pl.DataFrame) -> pl.DataFrame:
     """The same rows, holding no text but their own: filtered or cut text keeps its parent's buffers alive."""
-    bloated = [column for column in batch.iter_columns() if _has_text(column.dtype) and _is_bloated(column)]
+    bloated = {column.name: column for column in batch if _has_text(column.dtype) and _is_bloated(column)}
     return batch.with_columns(detach(pl.DataFrame(bloated)).get_columns()) if bloated else batch
 
 
@@ -83,4 +84,4 @@ def _is_bloated(column: pl.Series) -> bool:
     if column.dtype.is_nested():  # Arrow, which can tell, lacks some of the types that these may hold.
         return True
     alive = column.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
-    return bool(alive > 1.25 * size_of(column.to_frame()) + _SPARE_TEXT_BYTES)
+    return bool(alive > _MOST_BLOAT * size_of(column.to_frame()) + _SPARE_TEXT_BYTES)

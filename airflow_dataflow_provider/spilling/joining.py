@@ -89,10 +89,10 @@ class _Join:
         """Rows of one side, with nulls for the other's columns."""
         own = {column.name: column for column in rows}
         return pl.DataFrame(
-            [
-                own[name] if name in own else pl.Series(name, dtype=dtype).clear(rows.height)
+            {
+                name: own[name] if name in own else pl.Series(dtype=dtype).clear(rows.height)
                 for name, dtype in self._columns.items()
-            ]
+            }
         )
 
     def _has_null_key(self, rows: pl.DataFrame) -> pl.Series | None:

@@ -13,6 +13,7 @@ from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.store import Pages, store
 
 _MOST_PARTS = 64
+_JOINED_BYTES = 8 * 2**20
 _SAMPLE_ROWS = 512
 _HOT_SHARE = 1 / 16
 
@@ -40,6 +41,17 @@ class Partitioner:
         while not feed.ended:
             self._deal_chunk(feed.take(size).rechunk(), keys, parts)
         return parts
+
+    def joined(self, parts: list[Pages]) -> Iterator[Pages]:
+        """The parts that have rows, small ones together, since each costs a query."""
+        group = Pages(self._spool, parts[0].empty, self._room.context)
+        for part in parts:
+            if group.pages and group.size + part.size > min(self._room.chunk_bytes // 2, _JOINED_BYTES):
+                yield group
+                group = Pages(self._spool, part.empty, self._room.context)
+            group.pages += part.pages
+        if group.pages:
+            yield group
 
     def _deal_chunk(self, chunk: pl.DataFrame, keys: Sequence[str], parts: list[Pages]) -> None:
         if chunk.height:
@@ -79,9 +91,8 @@ def whole_groups(batches: Iterable[pl.DataFrame], keys: Sequence[str], room: Roo
     else:
         with Partitioner(room, batches) as partitioner:
             *parts, hot = partitioner.deal(feed, keys)
-            for part in parts:
-                if part.pages:
-                    yield from whole_groups(part, keys, room.deeper())
+            for part in partitioner.joined(parts):
+                yield from whole_groups(part, keys, room.deeper())
             yield _loaded_if_small(hot, room)
 
 

@@ -22,8 +22,8 @@ class Room:
 
     @property
     def chunk_bytes(self) -> int:
-        """The rows to work on at once. The rest of the budget is for a kernel's copy of them, and its result."""
-        return max(self.context.memory_budget // 3, LEAST_REREAD_BYTES if self.depth else 1)
+        """The rows to work on at once. The rest of the budget is for a copy, a kernel's tables and its result."""
+        return max(self.context.memory_budget // 4, LEAST_REREAD_BYTES if self.depth else 1)
 
     def deeper(self) -> Room:
         return replace(self, depth=self.depth + 1)

@@ -77,7 +77,7 @@ class Aggregate(Stream):
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         feed = Feed(inputs[INPUT])
         if context.columns_guessed and not self.by:
-            yield pl.DataFrame([_of_no_rows(name, expr, feed.empty.schema) for name, expr in self.aggregations.items()])
+            yield pl.DataFrame({name: _of_no_rows(expr, feed.empty.schema) for name, expr in self.aggregations.items()})
             return
         plan = Plan(self.aggregations, self.by, feed.empty.schema)
         if self.order is None:
@@ -87,12 +87,12 @@ class Aggregate(Stream):
             yield from aggregate_presorted(feed, plan, self.order, Room(context))
 
 
-def _of_no_rows(name: str, expr: pl.Expr, guess: pl.Schema) -> pl.Series:
+def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
     """An aggregation's value where its columns' types are unknown: take the first type that it accepts."""
     known = {column: dtype for column, dtype in guess.items() if dtype != pl.Null}
     for dtype in (pl.Int64(), pl.String(), pl.Boolean(), pl.Datetime()):
         assumed = dict.fromkeys(expr.meta.root_names(), dtype)
         for schema in map(pl.Schema, (assumed | known, assumed)):
             with contextlib.suppress(ColumnError, pl.exceptions.PolarsError):
-                return Plan({name: expr}, [], schema).whole(schema.to_frame())[name]
-    return pl.Series(name, [None])
+                return Plan({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
+    return pl.Series([None])

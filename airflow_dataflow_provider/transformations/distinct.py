@@ -56,7 +56,7 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
     keys = known.empty.columns
     seen = known.take(room.chunk_bytes)
     # Each step looks at every key so far, so the steps grow with them. Spilled rows have no reason to hurry.
-    while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes:
+    while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes // 2:
         step = _GROWTH * max(seen.height - _PROMPT_KEYS, 0) if room.depth == 0 else float("inf")
         rows = feed.take(room.chunk_bytes, step)
         is_new = _is_first(pl.concat([seen, columns_of(rows, keys)], rechunk=False)).slice(seen.height)

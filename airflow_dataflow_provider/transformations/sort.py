@@ -7,8 +7,8 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import INPUT, Blocking, Inputs, Options, RunContext, Stream, require_columns
 from airflow_dataflow_provider.keys import Flags, Names, SortOrder
-from airflow_dataflow_provider.keys.changes import with_key_starts
 from airflow_dataflow_provider.spilling import Feed, Room, sort_batches
+from airflow_dataflow_provider.spilling.changes import with_key_starts
 
 
 class Sort(Stream):
