@@ -58,7 +58,7 @@ soak: .venv/test.installed
 
 .venv/%.installed: pyproject.toml $(wildcard requirements/*.txt) | .venv/bin/uv
 	.venv/bin/uv pip install --quiet --python .venv --constraints $(PINS) --build-constraints $(PINS) \
-		--excludes requirements/excluded.txt --editable . --group $*
+		--excludes requirements/excluded.txt --compile-bytecode --editable . --group $*
 	@touch $@
 
 .airflow/airflow.db: .venv/demo.installed
