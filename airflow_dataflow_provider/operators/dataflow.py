@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.bases.decorator import determine_kwargs
-from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+)
 
 from airflow_dataflow_provider.engine import (
     Component,
@@ -20,6 +25,7 @@ from airflow_dataflow_provider.engine import (
     InvalidFlow,
     Run,
 )
+from airflow_dataflow_provider.engine.validation import refuse_other_flows
 from airflow_dataflow_provider.operators import lineage, load_id, reports
 from airflow_dataflow_provider.operators.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.operators.environment import TaskEnvironment
@@ -115,6 +121,9 @@ class DataflowOperator(BaseOperator):
         return reports.summary_of(result)
 
     def execute(self, context: Context) -> Any:
+        if "ti" not in (context or {}):  # A unit test's `execute({})`, with no Airflow to call.
+            return self.summarize(self.build_flow(context or {}).run(), context)
+        self.on_success_callback = [load_id.close_load, *self.on_success_callback]
         environment = TaskEnvironment(context)
         last_calls: float = _LAST_CALLS_SECONDS
         try:
@@ -142,6 +151,7 @@ class DataflowOperator(BaseOperator):
 
     def _check(self, flow: Dataflow) -> dict[str, str]:
         graph = flow.graph()
+        refuse_other_flows(graph)
         emitters = name_emitters(graph, self.emits)
         if self.deferrable:
             check_deferrable(graph, emitters)
@@ -186,7 +196,9 @@ class DataflowOperator(BaseOperator):
             self._raise_if_killed()
             return run.result()
         except DataflowError as error:
-            raise _airflow_verdict(error) or error  # noqa: B904 - Its own cause stays.
+            if verdict := _airflow_verdict(error):
+                raise verdict  # noqa: B904 - It may be the cause of `error` itself.
+            raise
         finally:
             if not run.wait(0):
                 run.cancel()
@@ -208,12 +220,13 @@ class DataflowOperator(BaseOperator):
 
 
 def _airflow_verdict(error: DataflowError) -> BaseException | None:
-    """A skip, or a failure with no retry, that was raised inside the flow: again, with the component's name."""
+    """What was raised inside the flow to tell Airflow how to end the task."""
     cause = error.__cause__
     while cause is not None:
-        for kind in (AirflowSkipException, AirflowFailException, AirflowSensorTimeout):
-            if isinstance(cause, kind):
-                return kind(str(cause) if kind is AirflowSkipException else str(error))
+        if isinstance(cause, AirflowSkipException | AirflowRescheduleException):
+            return cause
+        if isinstance(cause, AirflowFailException | AirflowSensorTimeout):
+            return AirflowFailException(str(error))  # With the component's name.
         cause = cause.__cause__
     return None
 

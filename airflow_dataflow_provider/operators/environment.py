@@ -34,11 +34,10 @@ class TaskEnvironment(Environment):
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._task: Any = context["task"]
-        self.log = self._task.log
+        self.log = context["task"].log
         self._emits: Mapping[str, str] = {}
         self._run: Future[Run] = Future()
-        self._load_id = functools.cache(self._open_load)
+        self._load_id = functools.cache(lambda: load_id.open_load(context))
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=[self._serve], name="dataflow airflow", daemon=True
@@ -77,10 +76,6 @@ class TaskEnvironment(Environment):
         """Let the calls so far finish, for no longer than this."""
         self._calls.put(None)
         self._thread.join(seconds)
-
-    def _open_load(self) -> str:
-        self._task.on_success_callback = [load_id.close_load, *self._task.on_success_callback]
-        return load_id.open_load(self.context)
 
     def _serve(self) -> None:
         for call, future in iter(self._calls.get, None):

@@ -8,13 +8,11 @@ recorded the task's success. The id is in its key: listing keys raises on a faul
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import uuid
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Variable
-from airflow.sdk.exceptions import AirflowRuntimeError
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
 
 def open_load(context: Context) -> str:
     prefix = _prefix(context)
-    for key in Variable.keys(prefix):
+    for key in _open_loads(context):
         return key.removeprefix(prefix)
     ti, load_id = context["ti"], uuid.uuid4().hex
     task = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
@@ -37,20 +35,20 @@ def open_load(context: Context) -> str:
 def forget_deleted_run(context: Context) -> None:
     """At a task's very first start, an open load can only be left from a deleted run with the same id and date."""
     if context["ti"].try_number == 1 and not context["dag_run"].clear_number:
-        with contextlib.suppress(AirflowRuntimeError):  # Most flows need no Variable, and may have no access to any.
-            _forget(context)
+        for key in _open_loads(context):
+            Variable.delete(key)
 
 
 def close_load(context: Context) -> None:
     """A success callback. Airflow also calls those when it has turned the success down, after "mark failed"."""
     ti: Any = context["ti"]
-    if ti.get_ti_count(ti.dag_id, ti.map_index, [ti.task_id], run_ids=[ti.run_id], states=["success"]):
-        _forget(context)
+    for key in _open_loads(context):
+        if ti.get_ti_count(ti.dag_id, ti.map_index, [ti.task_id], run_ids=[ti.run_id], states=["success"]):
+            Variable.delete(key)
 
 
-def _forget(context: Context) -> None:
-    for key in list(Variable.keys(_prefix(context))):
-        Variable.delete(key)
+def _open_loads(context: Context) -> list[str]:
+    return list(Variable.keys(_prefix(context)))
 
 
 def _prefix(context: Context) -> str:

@@ -27,4 +27,5 @@ class SignalInbox(EmptyOperator):
         defaults = kwargs.get("default_args") or {}
         if given := [name for name in _WOULD_RUN if kwargs.get(name) and kwargs[name] is not defaults.get(name)]:
             raise InvalidFlow(f"A SignalInbox takes no {given[0]}=: it would then run, and lose what it was sent.")
-        super().__init__(**kwargs | dict.fromkeys(_WOULD_RUN))
+        kwargs.update(dict.fromkeys(_WOULD_RUN))
+        super().__init__(**kwargs)

@@ -165,7 +165,11 @@ def _holds_template(item: Any, owner: Component | Signal) -> bool:
 
 
 def _is_template_file(value: object, owner: Component | Signal) -> bool:
-    return isinstance(value, str) and value.endswith(tuple(getattr(owner, "template_ext", ())))
+    """Only a whole field, or a sensor's argument, names one: a query's parameter may well be "backup.sql"."""
+    if not isinstance(value, str) or not value.endswith(tuple(getattr(owner, "template_ext", ()))):
+        return False
+    fields = [*(getattr(owner, name) for name in owner.template_fields), *getattr(owner, "arguments", {}).values()]
+    return any(value is field for field in fields)
 
 
 def _plain(value: Any) -> Any:

@@ -50,7 +50,8 @@ class WaitForSignalSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         durations = {"timeout": timeout, "poke_interval": poke_interval}
-        super().__init__(**{name: to_seconds(each) for name, each in durations.items() if each is not None}, **kwargs)
+        kwargs.update({name: to_seconds(each) for name, each in durations.items() if each is not None})
+        super().__init__(**kwargs)
         self.wait_for = TemplatedSignals(wait_for)
         self.deferrable = deferrable
         self._interval = None if poke_interval is None else self.poke_interval

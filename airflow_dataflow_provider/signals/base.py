@@ -72,7 +72,7 @@ class SignalFromTask(AirflowSignal):
         super().__init__(expect)
         # Only the id is kept: an XComArg would make the task an upstream of the waiter.
         task = getattr(task, "operator", task) if isinstance(task, XComArg) else task
-        self.task_id = task if isinstance(task, str) else getattr(task, "node_id", None)
+        self.task_id: str = task if isinstance(task, str) else getattr(task, "node_id", "")
         if not self.task_id:
             raise InvalidFlow(f"{type(self).__name__} needs a task or its id, not a {type(task).__name__}.")
         if dag_id is not None and run_id is None:

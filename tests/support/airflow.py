@@ -71,7 +71,8 @@ class LiveAirflow:
         self._processes = {}
         self._tokens = {}
         bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
-        bundles = [{"name": f"dags{n}", "classpath": bundle, "kwargs": {"path": str(p)}} for n, p in enumerate(dags)]
+        self._bundles = {f"dags{number}": Path(path) for number, path in enumerate(dags)}
+        bundles = [{"name": n, "classpath": bundle, "kwargs": {"path": str(p)}} for n, p in self._bundles.items()]
         settings = {
             "api.host": "127.0.0.1",
             "api.port": port,
@@ -177,10 +178,17 @@ class LiveAirflow:
         self.api("POST", "/connections", json={"connection_id": conn_id, "conn_type": conn_type, **fields})
 
     def await_dag(self, dag_id):
-        until(
-            lambda: self.request("GET", f"/api/v2/dags/{dag_id}").is_success,
-            lambda: f"the DAG {dag_id}. Import errors: {self.api('GET', '/importErrors')}",
-        )
+        """Wait until it is parsed. Fail at once if a file that names it cannot be imported."""
+
+        def parsed():
+            if self.request("GET", f"/api/v2/dags/{dag_id}").is_success:
+                return True
+            for error in self.api("GET", "/importErrors")["import_errors"]:
+                source = self._bundles[error["bundle_name"]] / error["filename"]
+                assert f'"{dag_id}"' not in source.read_text(), error["stack_trace"]
+            return False
+
+        until(parsed, f"the DAG {dag_id}; see {self.home}", interval=1)
 
     def trigger(self, dag_id, conf=None, *, run_id=None, logical_date=None):
         """Start a run, once its DAG is parsed."""

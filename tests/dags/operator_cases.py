@@ -1,0 +1,113 @@
+"""DAGs for tests/operators/test_live.py. Each run gets a folder, as `params.folder`."""
+
+import os
+import signal
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+from airflow.sdk import DAG, get_current_context, task
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from airflow_dataflow_provider import (
+    BatchTransformation,
+    Dataflow,
+    DataflowOperator,
+    Filter,
+    MemorySource,
+    ParquetDestination,
+    RowTransformation,
+    Source,
+    VoidDestination,
+)
+
+OUT = "{{ params.folder }}/{{ ti.task_id }}.parquet"
+
+
+def note(name, text):
+    with Path(get_current_context()["params"]["folder"], name).open("a") as file:
+        print(text, file=file)
+
+
+with DAG("operator_templates"):
+
+    @task
+    def rows():
+        return [{"n": 1, "text": "{{ 1 + 1 }}"}, {"n": 0, "text": "dropped"}]
+
+    def slowly(batch):
+        time.sleep(6)
+        return batch
+
+    shared = MemorySource(rows(), name="rows") >> Filter(pl.col("n") > 0) >> BatchTransformation(slowly)
+    shared >> ParquetDestination("{{ params.folder }}/{{ ds }}_{{ task.op_kwargs.part }}.parquet", name="out")
+    DataflowOperator.partial(task_id="load", flow=Dataflow(shared)).expand(op_kwargs=[{"part": "a"}, {"part": "b"}])
+
+with DAG("operator_secret"):
+    path = "{{ params.folder }}/{{ conn.operator_secret.password }}.parquet"
+    DataflowOperator(task_id="load", flow=Dataflow(MemorySource([{"n": 1}]) >> ParquetDestination(path)))
+
+
+def get_stuck(*_):
+    note(f"{get_current_context()['ti'].task_id}.pid", os.getpid())
+    time.sleep(600)
+
+
+def stuck_flow():
+    source = MemorySource([{"n": 1}])
+    source >> ParquetDestination(OUT)
+    MemorySource([{"n": 2}]) >> (stuck := BatchTransformation(get_stuck)) >> VoidDestination()
+    return Dataflow(source, stuck)
+
+
+def note_end(context):
+    Path(context["params"]["folder"], f"{context['ti'].task_id}.ended").write_text(str(time.time()))
+
+
+with DAG("operator_stops", default_args={"on_failure_callback": note_end}):
+    DataflowOperator(task_id="terminated", flow=stuck_flow())
+    DataflowOperator(task_id="terminated_building", flow=lambda: get_stuck())
+    DataflowOperator(task_id="marked_failed", flow=stuck_flow())
+    DataflowOperator(task_id="timed_out", flow=stuck_flow(), execution_timeout=timedelta(seconds=5))
+
+
+def raising(error):
+    def function(_):
+        raise error
+
+    return function
+
+
+with DAG("operator_verdicts", default_args={"retries": 1, "retry_delay": 0}):
+    for name, step in {
+        "skips": BatchTransformation(raising(AirflowSkipException("nothing today"))),
+        "fails": RowTransformation(raising(AirflowFailException("never again"))),
+    }.items():
+        DataflowOperator(task_id=name, flow=Dataflow(MemorySource([{"n": 1}]) >> step >> ParquetDestination(OUT)))
+
+
+class NotesLoadId(Source):
+    def read(self, context):
+        note("ids", context.environment.load_id())
+        yield pl.DataFrame({"n": [1]})
+
+
+def end_as_told(context, _result):
+    """Comes after the flow has published, and before Airflow hears of a success."""
+    order = Path(context["params"]["folder"], f"try{context['ti'].try_number}")
+    while not order.exists():
+        time.sleep(0.05)
+    if order.read_text() == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if order.read_text() == "fail":
+        raise AirflowFailException
+
+
+noting = Dataflow(NotesLoadId() >> VoidDestination())
+
+with DAG("operator_load_id"):
+    DataflowOperator(task_id="load", flow=noting, post_execute=end_as_told, retries=1, retry_delay=0)
+
+with DAG("operator_load_id_mapped"):
+    DataflowOperator.partial(task_id="load", flow=noting, post_execute=end_as_told).expand(op_kwargs=[{}, {}])

@@ -1,0 +1,142 @@
+"""The operator on a real scheduler and API server. The DAGs are in tests/dags/operator_cases.py."""
+
+import json
+import os
+import signal
+import time
+
+import polars as pl
+
+from tests.support.airflow import side_by_side, until
+
+DATE = "2024-03-01T00:00:00Z"
+
+
+def start(airflow, dag_id, folder, **options):
+    return airflow.trigger(dag_id, {"folder": str(folder)}, **options)
+
+
+def lines(path):
+    return path.read_text().split() if path.exists() else []
+
+
+def open_loads(airflow, run):
+    variables = airflow.api("GET", "/variables", params={"limit": 100})["variables"]
+    return [each["key"] for each in variables if run.run_id in each["value"]]
+
+
+@side_by_side
+def test_load_id_lasts_until_the_task_has_succeeded(airflow, folder):
+    for attempt, order in enumerate(["kill", "fail", "fail", "succeed", "fail"], 1):
+        (folder / f"try{attempt}").write_text(order)
+    run = start(airflow, "operator_load_id", folder, logical_date=DATE)
+    assert run.wait() == "failed"
+    assert run.clear("load").wait() == "failed"
+    run.clear().succeeds()
+    until(lambda: not open_loads(airflow, run), "the load to be closed")
+    assert run.clear("load").wait() == "failed"
+
+    killed, retried, cleared, run_cleared, after_success = lines(folder / "ids")
+    assert killed == retried == cleared == run_cleared != after_success
+
+
+@side_by_side
+def test_load_id_outlives_a_success_that_airflow_turned_down(airflow, folder):
+    run = start(airflow, "operator_load_id", folder)
+    until(lambda: lines(folder / "ids"), "the first try")
+    run.mark("load", "failed")
+    (folder / "try1").write_text("succeed")
+    (folder / "try2").write_text("succeed")
+    until(lambda: "Post Execute" in run.log("load"), "the first try to end")
+    run.wait()
+    time.sleep(1)
+    run.clear("load").succeeds()
+
+    first, second = lines(folder / "ids")
+    assert first == second
+
+
+@side_by_side
+def test_load_id_differs_by_map_index_and_for_a_run_created_again(airflow, folder):
+    (folder / "try1").write_text("fail")
+    run = start(airflow, "operator_load_id_mapped", folder, logical_date=DATE)
+    run.wait()
+    airflow.api("DELETE", run.path)
+    start(airflow, "operator_load_id_mapped", folder, logical_date=DATE, run_id=run.run_id).wait()
+
+    assert len(set(lines(folder / "ids"))) == 4
+
+
+@side_by_side
+def test_mapped_tasks_render_one_flow_each_in_their_own_way(airflow, folder):
+    run = start(airflow, "operator_templates", folder, logical_date=DATE).succeeds()
+
+    for part in "ab":
+        assert pl.read_parquet(folder / f"2024-03-01_{part}.parquet").rows() == [(1, "{{ 1 + 1 }}")]
+    summary = run.xcom("load", map_index=1)
+    assert (summary["rows"]["rows_out"], summary["out"]["rows_out"]) == (2, 1)
+    assert run.tasks()["load[1]"]["rendered_fields"]["flow"]["out"]["path"] == f"{folder}/2024-03-01_b.parquet"
+    log = run.log("load", 0)
+    assert log.index("Running the flow:") < log.index("Rows so far: rows 2") < log.index("rows out")
+
+
+@side_by_side
+def test_a_secret_in_a_template_is_not_stored_or_logged(airflow, folder):
+    airflow.add_connection("operator_secret", "generic", password="tr0ub4dor")
+    run = start(airflow, "operator_secret", folder).succeeds()
+
+    assert (folder / "tr0ub4dor.parquet").exists()
+    assert "tr0ub4dor" not in json.dumps([run.tasks(), run.xcom("load"), run.log("load")])
+
+
+@side_by_side
+def test_a_stuck_task_stops_when_told_and_publishes_nothing(airflow, folder):
+    run = start(airflow, "operator_stops", folder)
+    told = {}
+    for name in ("terminated", "terminated_building"):
+        (pid,) = until(lambda: lines(folder / f"{name}.pid"), f"{name} to get stuck")  # noqa: B023
+        os.kill(int(pid), signal.SIGTERM)
+        told[name] = time.time()
+    until(lambda: lines(folder / "marked_failed.pid"), "marked_failed to get stuck")
+    run.mark("marked_failed", "failed")
+    until(lambda: len(list(folder.glob("*.ended"))) == 4, "all to end")
+    run.wait()
+
+    assert set(run.states().values()) == {"failed"}
+    assert "AirflowTaskTimeout" in run.log("timed_out")
+    assert "told to stop" in run.log("marked_failed")
+    assert {path.suffix for path in folder.iterdir()} == {".pid", ".ended"}
+    for name, moment in told.items():
+        assert float((folder / f"{name}.ended").read_text()) - moment < 10
+
+
+@side_by_side
+def test_skip_and_fail_exceptions_keep_their_meaning(airflow, folder):
+    run = start(airflow, "operator_verdicts", folder)
+    run.wait()
+
+    assert {name: (ti["state"], ti["try_number"]) for name, ti in run.tasks().items()} == {
+        "skips": ("skipped", 1),
+        "fails": ("failed", 1),
+    }
+    assert not list(folder.iterdir())
+
+
+@side_by_side
+def test_parsing_again_makes_no_new_version(airflow, folder):
+    dag_ids = ["operator_templates", "operator_stops", "signals_sensors"]
+    for dag_id in dag_ids:
+        airflow.await_dag(dag_id)
+        before = airflow.api("GET", f"/dags/{dag_id}")
+        airflow.request("PUT", f"/api/v2/parseDagFile/{before['file_token']}")
+        until(lambda: airflow.api("GET", f"/dags/{dag_id}")["last_parsed_time"] != before["last_parsed_time"], dag_id)  # noqa: B023
+        assert airflow.api("GET", f"/dags/{dag_id}/dagVersions")["total_entries"] == 1
+
+
+@side_by_side
+def test_example_one_task_per_file(airflow, folder):
+    run = start(airflow, "one_task_per_file", folder).succeeds()
+
+    assert pl.read_parquet(folder / "north.parquet").rows() == [("bolt", 3, "north"), ("nut", 5, "north")]
+    assert pl.read_parquet(folder / "south.parquet").rows() == [("washer", 8, "south")]
+    assert run.tasks()["convert[1]"]["rendered_map_index"] == "south.csv"

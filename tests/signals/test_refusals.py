@@ -1,0 +1,207 @@
+"""Waits that could never end well are refused before a row is read."""
+
+from datetime import time
+from types import SimpleNamespace
+
+import pytest
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.sensors.filesystem import FileSensor
+from airflow.providers.standard.sensors.time import TimeSensor
+from airflow.providers.standard.sensors.time_delta import WaitSensor
+from airflow.sdk import DAG, Asset, TaskGroup
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_dataflow_provider import (
+    Dataflow,
+    DataflowError,
+    DataflowOperator,
+    ExternalSignal,
+    InvalidFlow,
+    MemorySource,
+    ParquetDestination,
+    SensorSignal,
+    SignalInbox,
+    TaskSignal,
+    VoidDestination,
+    WaitForSignalSensor,
+    WaitTransformation,
+    XComSignal,
+    send_signal,
+)
+from airflow_dataflow_provider.signals.plans import signals_of_flow
+from airflow_dataflow_provider.signals.probe import pause_after
+from airflow_dataflow_provider.signals.waiter import Waiter
+
+
+@pytest.fixture(autouse=True)
+def dag():
+    with DAG("test") as dag:
+        yield dag
+
+
+def waiter(task_id, *signals, **options):
+    flow = Dataflow(MemorySource([], name="before") >> WaitTransformation(*signals) >> VoidDestination(name="after"))
+    return DataflowOperator(task_id=task_id, flow=flow, **options)
+
+
+def context_of(task):
+    ti = SimpleNamespace(dag_id="test", run_id="run", task_id=task.task_id, map_index=-1, task=task)
+    return {"dag": task.dag, "task": task, "ti": ti}
+
+
+def check(task):
+    signals = signals_of_flow(task.flow.graph(), task.emits)
+    Waiter(context_of(task), resumed=False).watch([(signal, None) for signal in signals["return_value"]], signals)
+
+
+def test_an_unknown_task():
+    with pytest.raises(InvalidFlow, match=r"XComSignal\(typo\) names no task of test, which has: load"):
+        check(waiter("load", XComSignal("typo")))
+
+
+@pytest.mark.parametrize("signal", [TaskSignal("later"), XComSignal("later", key="any"), TaskSignal("group")], ids=str)
+def test_a_signaller_downstream(signal):
+    load = waiter("load", signal)
+    with TaskGroup("group", prefix_group_id=False):
+        later = EmptyOperator(task_id="later")
+    load >> EmptyOperator(task_id="between") >> later
+
+    with pytest.raises(InvalidFlow, match="load waits for later, which is downstream of it"):
+        check(load)
+
+
+def test_a_downstream_task_that_need_not_wait_may_signal():
+    later = EmptyOperator(task_id="later", trigger_rule="one_success")
+    [load := waiter("load", TaskSignal(later)), EmptyOperator(task_id="other")] >> later
+    check(load)
+
+
+def test_a_circle_through_a_sensor_and_a_dependency():
+    load = waiter("load", TaskSignal("report"))
+    WaitForSignalSensor(task_id="sensor", wait_for=XComSignal("load")) >> EmptyOperator(task_id="report")
+
+    with pytest.raises(InvalidFlow, match="load waits for report waits for sensor waits for load"):
+        check(load)
+
+
+def test_a_task_that_waits_for_itself():
+    with pytest.raises(InvalidFlow, match="load waits for load"):
+        check(waiter("load", TaskSignal("load")))
+
+
+def test_two_tasks_may_wait_for_each_other_only_if_one_emits_first():
+    ping = waiter("ping", XComSignal("pong", key="done"), emits={"done": "after"})
+    pong = waiter("pong", XComSignal("ping", key="done"), emits={"done": "after"})
+    with pytest.raises(InvalidFlow, match="ping waits for pong waits for ping"):
+        check(ping)
+
+    pong.emits = {"done": "before"}
+    check(ping)
+
+
+def test_a_name_is_also_found_from_within_the_group():
+    with TaskGroup("outer"):
+        EmptyOperator(task_id="close")
+        with TaskGroup("inner"):
+            load = waiter("load", signal := TaskSignal("close"))
+
+    assert signal.lookout(context_of(load)).task_id == "outer.close"
+
+
+def test_an_outside_signal_needs_an_inbox():
+    with pytest.raises(InvalidFlow, match="needs a SignalInbox"):
+        check(waiter("load", ExternalSignal(EmptyOperator(task_id="plain"))))
+
+
+def test_an_inbox_takes_nothing_that_would_make_it_run():
+    with pytest.raises(InvalidFlow, match="takes no outlets="):
+        SignalInbox(task_id="inbox", outlets=[Asset("x")])
+
+
+def test_another_dag_needs_a_run():
+    with pytest.raises(InvalidFlow, match="needs run_id="):
+        XComSignal("close", dag_id="other")
+
+
+def test_sensors_that_cannot_serve():
+    with pytest.raises(InvalidFlow, match="takes a sensor's class"):
+        SensorSignal(FileSensor(task_id="file", filepath="x"))
+    with pytest.raises(InvalidFlow, match="WaitSensor has no poke"):
+        SensorSignal(WaitSensor, time_to_wait=1)
+    with pytest.raises(InvalidFlow, match="timeout= would do nothing"):
+        SensorSignal(FileSensor, filepath="x", timeout=5)
+    with pytest.raises(InvalidFlow, match=r"wrong arguments.*filepath"):
+        check(waiter("load", SensorSignal(FileSensor)))
+
+
+def test_a_sensor_that_needs_a_dag_is_poked_without_joining_it(dag):
+    load = waiter("load", signal := SensorSignal(TimeSensor, target_time=time(0)))
+
+    assert signal.lookout(context_of(load)).look().value is True
+    assert dag.task_ids == ["load"]
+
+
+def test_the_sensor_takes_only_airflows_signals():
+    with pytest.raises(InvalidFlow, match="emits="):
+        WaitForSignalSensor(task_id="sensor", wait_for=[MemorySource([])])
+
+
+def test_a_signal_outside_a_task():
+    with pytest.raises(InvalidFlow, match="only be seen from an Airflow task"):
+        Dataflow(MemorySource([], wait_for=TaskSignal("close")) >> VoidDestination()).run()
+
+
+def test_a_component_of_another_flow_in_a_task():
+    with pytest.raises(InvalidFlow, match="elsewhere, which is not in this flow"):
+        waiter("load", MemorySource([], name="elsewhere"))
+
+
+def test_what_cannot_be_emitted():
+    out = MemorySource([]) >> ParquetDestination("out.parquet")
+    with pytest.raises(InvalidFlow, match='publish="early"'):
+        DataflowOperator(task_id="held", flow=Dataflow(out), emits={"done": out})
+    with pytest.raises(InvalidFlow, match="not in the flow"):
+        waiter("unknown", emits={"done": out})
+    with pytest.raises(InvalidFlow, match="another key"):
+        waiter("reserved", emits={"return_value": "after"})
+
+
+def test_deferring_is_refused_where_something_is_not_behind_the_wait():
+    signal = TaskSignal("close")
+    waiter("fine", signal, emits={"done": "after"}, deferrable=True)
+    with pytest.raises(InvalidFlow, match=r"before is not behind the wait for TaskSignal\(close\)"):
+        waiter("emits", signal, emits={"done": "before"}, deferrable=True)
+
+    source = MemorySource([])
+    held = source >> WaitTransformation(signal) >> VoidDestination()
+    source >> WaitTransformation(held) >> VoidDestination()
+    DataflowOperator(task_id="behind_a_component", flow=Dataflow(source), deferrable=True)
+    source >> VoidDestination(name="eager")
+    with pytest.raises(InvalidFlow, match="eager is not behind"):
+        DataflowOperator(task_id="branch", flow=Dataflow(source), deferrable=True)
+
+
+@pytest.mark.parametrize(
+    ("expect", "allowed", "refused"), [(0, 0.0, False), (True, True, 1), ("go", "go", "stop"), (lambda n: n > 1, 2, 1)]
+)
+def test_expect(expect, allowed, refused):
+    for signal, error in [
+        (XComSignal("close", expect=expect), DataflowError),
+        (ExternalSignal("inbox", expect=expect), AirflowFailException),
+    ]:
+        signal.check(allowed)
+        with pytest.raises(error, match="expect= does not allow"):
+            signal.check(refused)
+
+
+def test_false_from_outside_may_be_expected():
+    ExternalSignal("inbox", expect=False).check(False)
+
+
+def test_none_is_not_sent():
+    with pytest.raises(DataflowError, match="None is not a signal"):
+        send_signal("http://127.0.0.1", token="t", dag_id="d", run_id="r", inbox="i", value=None)
+
+
+def test_looks_are_under_a_second_apart_at_first_and_then_back_off():
+    assert pause_after(0) <= pause_after(60) < 1 < pause_after(600) < pause_after(86_400) <= 30
