@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
-import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import quote
@@ -85,11 +84,9 @@ class Database(abc.ABC):
         self.cursor = self.new_cursor()
         return self
 
+    @abc.abstractmethod
     def open_connection(self, context: RunContext) -> Any:
-        connection = context.call(self.hook.get_conn)
-        if self.hook.supports_autocommit:
-            self.hook.set_autocommit(connection, False)
-        return connection
+        """A DB-API connection that does not commit by itself."""
 
     def new_cursor(self) -> Any:
         return self.connection.cursor()
@@ -98,11 +95,9 @@ class Database(abc.ABC):
         """A second connection, outside this one's transaction."""
         return contextlib.closing(copy.copy(self).connect(context))
 
+    @abc.abstractmethod
     def cancel(self) -> None:
         """Interrupt the running statement, from another thread."""
-        for owner, name in itertools.product([self.cursor, self.connection], ["cancel", "interrupt"]):
-            with contextlib.suppress(Exception):
-                getattr(owner, name)()
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
@@ -110,8 +105,9 @@ class Database(abc.ABC):
             with contextlib.suppress(Exception):
                 getattr(connection, step)()
 
-    def begin(self) -> None:  # noqa: B027
-        """Start a transaction that writes. A DB-API driver does so by itself."""
+    @abc.abstractmethod
+    def begin(self) -> None:
+        """Start a transaction that writes."""
 
     def begin_reading(self) -> None:  # noqa: B027
         """Start a transaction that only reads."""
@@ -225,13 +221,14 @@ class Database(abc.ABC):
         """SQL for a whole number that depends on the column's value alone. Here the column has to be one."""
         return column
 
-    def share_of(self, column: str, count: int) -> str:
-        return f"ABS(MOD({self.hash_of(column)}, {count}))"
+    def remainder(self, number: str, count: int) -> str:
+        return f"ABS(MOD({number}, {count}))"
 
     def share(self, sql: str, key: Sequence[str], index: int, count: int) -> str:
         """By the key's value alone. Bounds taken from the data would move between one share's read and another's."""
-        parts = " + ".join(f"COALESCE({self.share_of(f'whole.{self.quote(name)}', count)}, 0)" for name in key)
-        return f"SELECT * FROM ({sql}\n) whole WHERE {self.share_of(f'({parts})', count)} = {index}"
+        hashes = [self.hash_of(f"whole.{self.quote(name)}") for name in key]
+        total = " + ".join(f"COALESCE({self.remainder(each, count)}, 0)" for each in hashes)
+        return f"SELECT * FROM ({sql}\n) whole WHERE {self.remainder(total, count)} = {index}"
 
     @abc.abstractmethod
     def read(self, query: Query, context: RunContext) -> Iterator[Output]:

@@ -50,7 +50,7 @@ def _reshaped(values: pl.Series, column: Column) -> pl.Series:
 def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
     """What the column's Polars type holds, but the column does not."""
     dtype, faults = values.dtype, []
-    if column.length is not None and values.str.len_bytes().gt(column.length).any():
+    if column.length is not None and _longest(values) > column.length:
         faults.append(values.str.len_chars() > column.length)
     if column.second_scale is not None and dtype.is_temporal() and dtype != pl.Date:
         digits = {"ms": 3, "us": 6, "ns": 9}[getattr(dtype, "time_unit", "ns")]
@@ -65,6 +65,10 @@ def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
     if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > _FLOAT_DIGITS):
         faults.append(changed_by_float(values))
     return faults
+
+
+def _longest(text: pl.Series) -> int:
+    return text.to_frame("v").select(pl.col("v").str.len_bytes().max()).item() or 0
 
 
 def changed_by_float(values: pl.Series) -> pl.Series:

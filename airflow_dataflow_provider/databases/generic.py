@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +20,28 @@ _WIDEST = {"real": pl.Float64(), "integer": pl.Int64(), "int": pl.Int64()}
 
 class Generic(Database):
     has_savepoints = False
+
+    def open_connection(self, context: RunContext) -> Any:
+        connection = context.call(self.hook.get_conn)
+        if self.hook.supports_autocommit:
+            self.hook.set_autocommit(connection, False)
+        elif getattr(connection, "autocommit", None) is True:
+            connection.autocommit = False
+        return connection
+
+    def new_cursor(self) -> Any:
+        """Some drivers' connections are cursors, whose `cursor()` opens another connection."""
+        return self.connection if hasattr(self.connection, "fetchmany") else self.connection.cursor()
+
+    def begin(self) -> None:
+        """DB-API starts a transaction by itself, but a driver with `begin` may not."""
+        if hasattr(self.connection, "begin"):
+            self.connection.begin()
+
+    def cancel(self) -> None:
+        for owner, name in itertools.product([self.cursor, self.connection], ["cancel", "interrupt"]):
+            with contextlib.suppress(Exception):
+                getattr(owner, name)()
 
     def take_back(self) -> None:
         """Most databases undo the refused statement alone. This raises where it ended the whole transaction."""

@@ -19,6 +19,8 @@ FAULTS = pl.Schema({"row": pl.UInt32, "column": pl.String, "message": pl.String}
 """Which rows of a batch are rejected, and why."""
 
 _PARTS = 16
+_MOST_ROUNDS = 16
+"""Of a batch's rows with one key, only this many last ones are sent. A hot key would take a statement for each row."""
 
 
 class Plan(NamedTuple):
@@ -41,7 +43,7 @@ class Checked(NamedTuple):
     """The rows that fit, with the table's names and types."""
     rows: pl.Series
     """Where they stand in the batch."""
-    encoded: Encoded
+    encoded: list[Encoded]
     faults: pl.DataFrame
 
 
@@ -125,7 +127,7 @@ class Load:
         if self._replacement is not None:
             self._replacement.before_commit()
 
-    def _refusals(self, frame: pl.DataFrame, start: int, encoded: Encoded | None = None) -> Iterator[tuple[int, str]]:
+    def _refusals(self, frame: pl.DataFrame, start: int, encoded: Sequence[Encoded] = ()) -> Iterator[tuple[int, str]]:
         """Try the rows together. If the database refuses them, try smaller parts in order, down to single rows."""
         database, step = self._database, -(-frame.height // _PARTS)
         if database.has_savepoints or frame.height == 1 or not self._context.is_linked(ERRORS):
@@ -142,20 +144,26 @@ class Load:
         for offset in range(0, frame.height, step):
             yield from self._refusals(frame.slice(offset, step), start + offset)
 
-    def _encode(self, frame: pl.DataFrame) -> Encoded:
-        if self._keys and frame.height > 1:
-            keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self._keys)])
-            is_last = (keys.to_series() if keys.width == 1 else keys.to_struct()).is_last_distinct()
-            frame = frame if is_last.all() else frame.filter(is_last)
-        return self._database.encode(frame, self.table) if frame.height else Encoded(frame.columns, None)
+    def _encode(self, frame: pl.DataFrame) -> list[Encoded]:
+        return [self._database.encode(part, self.table) for part in self._rounds(frame) if part.height]
 
-    def _change(self, frame: pl.DataFrame, rows: Encoded) -> None:
-        if self._keys:
-            self._database.upsert(self.table, rows, self._keys)
-        elif self._replacement is not None and self._replacement.in_place:
-            self._replacement.load_in_place(frame, rows)
-        else:
-            self._database.insert(self._database.quote_table(self.table.name), rows)
+    def _rounds(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
+        """One statement can upsert a key only once, so a key's second row goes in a second statement, and so on."""
+        keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self._keys)])
+        if not self._keys or keys.n_unique() == frame.height:
+            return [frame]
+        skipped = (pl.len().cast(pl.Int64) - _MOST_ROUNDS).clip(0)
+        rounds = keys.select((pl.int_range(pl.len()) - skipped).over(keys.columns)).to_series()
+        return [frame.filter(rounds == number) for number in range(_MOST_ROUNDS)]
+
+    def _change(self, frame: pl.DataFrame, parts: Sequence[Encoded]) -> None:
+        for rows in parts:
+            if self._keys:
+                self._database.upsert(self.table, rows, self._keys)
+            elif self._replacement is not None and self._replacement.in_place:
+                self._replacement.load_in_place(frame, rows)
+            else:
+                self._database.insert(self._database.quote_table(self.table.name), rows)
 
     def _own_name(self, name: str) -> str:
         """The table's spelling of a column's name."""

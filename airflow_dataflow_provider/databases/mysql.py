@@ -22,19 +22,20 @@ _NO_SUCH_TABLE = {1049, 1146}
 _REFUSALS = {1048, 1062, 1263, 1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586}
 _REFUSALS |= {1644, 1690, 3140, 3819, 4025}
 _HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
+# InnoDB checks a DELETE row by row, so a table's reference to itself can refuse it too.
 _REFERENCES = """
     SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE, REFERENCED_COLUMN_NAME
     FROM information_schema.KEY_COLUMN_USAGE k
     JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
     WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
-        AND (k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
+        AND ((k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
+            OR DELETE_RULE NOT REGEXP 'CASCADE|SET')
     ORDER BY 1, 2, ORDINAL_POSITION
 """
 
 
 class MySql(Server):
     default_port = 3306
-    needs_unique_stage = True
     quotes = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|\#)[^\n]*|/\*.*?\*/"""
     type_names: ClassVar = {
         **Server.type_names,
@@ -196,10 +197,11 @@ class MySql(Server):
         for values in rows.data:
             self.cursor.execute(f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES {values}")
 
-    def merge(
-        self, table: Table, stage: str, columns: Sequence[str], keys: Sequence[str], reset: Sequence[Column]
-    ) -> None:
+    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
         """Not ON DUPLICATE KEY UPDATE, which would overwrite a row that only shares some other unique value."""
+        stage, columns = "dataflow_stage", rows.columns
+        self.create_stage(stage, table, columns, keys)
+        self.insert(stage, rows)
         target, same_key = self.quote_table(table.name), self.listed(keys, "t.{0} = s.{0}", " AND ")
         if changes := self.assignments([name for name in columns if name not in keys], "s.{0}", reset, alias="t."):
             self.run(f"UPDATE {stage} s STRAIGHT_JOIN {target} t ON {same_key} SET {changes}")
@@ -208,9 +210,6 @@ class MySql(Server):
             self.run(f"INSERT INTO {target} ({self.listed(columns)}) SELECT * FROM {stage}")
 
     def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
-        self.drop_stage(stage)  # It outlives a rollback.
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {stage}")
         source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)} LIMIT 0"
         self.run(f"CREATE TEMPORARY TABLE {stage} {f'(UNIQUE ({self.listed(unique)}))' if unique else ''} {source}")
-
-    def drop_stage(self, stage: str) -> None:
-        self.run(f"DROP TEMPORARY TABLE IF EXISTS {stage}")

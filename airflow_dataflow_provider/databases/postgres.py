@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import select
 import time
 from collections.abc import Iterator, Sequence
@@ -227,9 +228,12 @@ class Postgres(Server):
                     self._await(select.POLLOUT | select.POLLIN)
                     link.consume_input()
 
-    def merge(
-        self, table: Table, stage: str, columns: Sequence[str], keys: Sequence[str], reset: Sequence[Column]
-    ) -> None:
+    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
+        columns = rows.columns
+        # One stage for all batches: each new table would hold a lock until the commit, and the server has few.
+        stage = f"dataflow_{hashlib.sha256(repr((table.name, columns, keys)).encode()).hexdigest()[:16]}"
+        self.create_stage(stage, table, columns)
+        self.insert(stage, rows)
         target, others = self.quote_table(table.name), [name for name in columns if name not in keys]
         insert = f"INSERT INTO {target} ({self.listed(columns)}) OVERRIDING SYSTEM VALUE SELECT * FROM {stage} s"
         # ON CONFLICT checks NOT NULL on the row that it would have inserted, so it cannot update a few columns.
@@ -240,20 +244,18 @@ class Postgres(Server):
                 f"{insert} ON CONFLICT ({self.listed(keys)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
             )
         else:
-            self.run(f"CREATE UNIQUE INDEX IF NOT EXISTS {stage}_key ON {stage} ({self.listed(keys)}); ANALYZE {stage}")
+            self.run(f"CREATE UNIQUE INDEX IF NOT EXISTS {stage}_key ON {stage} ({self.listed(keys)})")
             same_key = self.listed(keys, "t.{0} = s.{0}", " AND ")
             if changes := self.assignments(others, "s.{0}", reset):
                 self.run(f"UPDATE {target} t SET {changes} FROM {stage} s WHERE {same_key}")
             self.run(f"{insert} WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_key})")
+        self.run(f"TRUNCATE {stage}")
 
     def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
         source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)}"
-        self.run(f"CREATE TEMPORARY TABLE {stage} ON COMMIT DROP AS {source} WITH NO DATA")
+        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ON COMMIT DROP AS {source} WITH NO DATA")
         if unique:
             self.run(f"CREATE UNIQUE INDEX ON {stage} ({self.listed(unique)})")
-
-    def drop_stage(self, stage: str) -> None:
-        self.run(f"DROP TABLE {stage}")
 
 
 def _column(name: str, declared: str) -> Column:

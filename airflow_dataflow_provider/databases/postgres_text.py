@@ -35,8 +35,8 @@ def decode(block: bytes, described: Sequence[pl.DataType], wanted: Sequence[pl.D
 def encode(frame: pl.DataFrame) -> memoryview:
     buffer = io.BytesIO()
     text = pl.DataFrame([_writable(values.alias("")).alias(str(place)) for place, values in enumerate(frame)])
-    # Quotes tell empty text from null, and keep a lone \. from ending the data.
-    text.write_csv(buffer, include_header=False, quote_style="non_numeric")
+    # A \. alone on its line would end the data, unless it is quoted.
+    text.write_csv(buffer, include_header=False, quote_style="non_numeric" if text.width == 1 else "necessary")
     return buffer.getbuffer()
 
 

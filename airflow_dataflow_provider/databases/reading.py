@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import decimal
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,9 @@ Types = Mapping[str, pl.DataType]
 Rows = Sequence[Sequence[Any]]
 
 CHUNK_BYTES = 4 * 2**20
-_FIRST_ROWS = 1000
+_FIRST_ROWS = 16
+_VALUE_BYTES = 16
+_WHOLE_FLOATS = 2**53
 _NATIVE: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -58,16 +61,24 @@ def result_schema(columns: Sequence[tuple[str, pl.DataType]], wanted: Types) -> 
 
 
 def fetch_rows(cursor: Any) -> Iterator[Rows]:
-    """At least one chunk, each sized by how wide the last one's rows were."""
+    """Chunks of about `CHUNK_BYTES`: at least one. Each fetch is sized by how wide the last one's rows were."""
     if not cursor.description:
         raise DataflowError("its statement is not a query. Give one that returns rows.")
-    rows = cursor.fetchmany(_FIRST_ROWS)
-    yield rows
-    while rows:
+    chunk: list[Sequence[Any]] = []
+    size, count = 0, _FIRST_ROWS
+    while rows := cursor.fetchmany(count):
+        if size >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
         sample = rows[:: len(rows) // 16 + 1]
-        width = sum(len(value) + 40 if isinstance(value, str | bytes) else 40 for row in sample for value in row)
-        if rows := cursor.fetchmany(max(1, min(CHUNK_BYTES * len(sample) // width, 4 * len(rows)))):
-            yield rows
+        values = itertools.chain.from_iterable(sample)
+        width = sum(_VALUE_BYTES + (len(each) if isinstance(each, str | bytes) else 0) for each in values) // len(
+            sample
+        )
+        chunk += rows
+        size += width * len(rows)
+        count = min(CHUNK_BYTES // 4 // width + 1, 4 * count)
+    yield chunk
 
 
 def infer_dtype(values: Iterable[Any]) -> pl.DataType:
@@ -86,7 +97,8 @@ def infer_dtype(values: Iterable[Any]) -> pl.DataType:
 
 def rows_to_outputs(chunks: Iterable[Rows], schema: pl.Schema) -> Iterator[Output]:
     def parse(rows: Rows) -> list[Parsed]:
-        return [_parse([row[place] for row in rows], dtype) for place, dtype in enumerate(schema.dtypes())]
+        values = list(itertools.chain.from_iterable(rows))
+        return [_parse(values[place :: len(schema)], dtype) for place, dtype in enumerate(schema.dtypes())]
 
     return sift(map(parse, chunks), schema.names())
 
@@ -121,6 +133,10 @@ def _parse(values: list[Any], dtype: pl.DataType) -> Parsed:
         return Parsed(nulls, nulls)
     if kinds <= {bytes, bytearray, memoryview} and kinds != {bytes}:
         return _parse([value if value is None else bytes(value) for value in values], dtype)
+    if kinds == {int, float} and dtype.is_numeric():
+        given = pl.Series(values, dtype=pl.Float64)
+        if given.abs().lt(_WHOLE_FLOATS).all():
+            return Parsed(given, *convert(given, dtype))
     if len(kinds) == 1 and (native := _NATIVE.get(next(iter(kinds)))) is not None:
         with contextlib.suppress(TypeError, OverflowError, ColumnError, pl.exceptions.PolarsError):
             given = pl.Series(values, dtype=native)

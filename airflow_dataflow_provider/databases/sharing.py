@@ -41,7 +41,7 @@ class Site:
 
     @classmethod
     def of(cls, database: Database, context: RunContext) -> Site:
-        return context.shared((cls, database.identity), lambda: contextlib.closing(cls()))
+        return context.shared(("database", database.identity), lambda: contextlib.closing(cls()))
 
     def transaction(self, group: Hashable, database: Database) -> Transaction:
         key = group if database.exclusive else (group, database.settings.conn_id)
@@ -133,8 +133,9 @@ class Reader:
     def __init__(self, outputs: Generator[Output, None, None], site: Site, context: RunContext) -> None:
         self._outputs = outputs
         self._spool = context.spool()
-        self._aside: deque[Output | Page | Exception] = deque()
+        self._aside: deque[Output | Page | BaseException] = deque()
         self._lock = threading.Lock()
+        self._wanted = True
         with _holding(site.lock, context):
             site.roll_back_others()
             site.readers.append(self)
@@ -145,7 +146,7 @@ class Reader:
     def __next__(self) -> Output:
         with self._lock:
             item = self._aside.popleft() if self._aside else next(self._outputs)
-        if isinstance(item, Exception):
+        if isinstance(item, BaseException):
             raise item
         return self._spool.read(item) if isinstance(item, Page) else item
 
@@ -154,11 +155,14 @@ class Reader:
             try:
                 for output in self._outputs:
                     self._aside.append(self._spool.append(output) if isinstance(output, pl.DataFrame) else output)
-            except Exception as error:
+                    if not self._wanted:
+                        self._outputs.close()
+            except BaseException as error:  # It is the reader's to raise.
                 self._aside.append(error)
                 self._outputs.close()
 
     def close(self) -> None:
+        self._wanted = False
         with self._lock:
             self._outputs.close()
 

@@ -66,6 +66,7 @@ class Sqlite(Database):
         # The hook's own connection is tied to one thread, and its wait for a lock cannot be interrupted.
         connection = sqlite3.connect(self._uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.create_function("dataflow_hash", 1, lambda value: zlib.crc32(repr(value).encode()))
         connection.set_progress_handler(lambda: self._cancelled, 1_000_000)
         return connection
 
@@ -74,6 +75,8 @@ class Sqlite(Database):
 
     def begin(self) -> None:
         self._when_unlocked("BEGIN IMMEDIATE", _LOCK_SECONDS)
+        if not self.run("PRAGMA database_list")[0][2]:
+            raise DataflowError(f"{self.settings.conn_id!r} names no file, so its rows would be lost. Set its host.")
 
     def begin_reading(self) -> None:
         self.run("BEGIN")
@@ -142,9 +145,11 @@ class Sqlite(Database):
     def create(self, table: TableName, definition: str, context: RunContext, *, at_once: bool = False) -> None:
         self.run(definition)
 
-    def share_of(self, column: str, count: int) -> str:
-        self.connection.create_function("dataflow_crc", 1, _checksum, deterministic=True)
-        return f"abs(iif(typeof({column}) = 'integer', {column}, dataflow_crc({column})) % {count})"
+    def hash_of(self, column: str) -> str:
+        return f"dataflow_hash({column})"
+
+    def remainder(self, number: str, count: int) -> str:
+        return f"({number}) % {count}"
 
     def read(self, query: Query, context: RunContext) -> Iterator[Output]:
         sql, parameters, wanted, whole = query
@@ -153,30 +158,32 @@ class Sqlite(Database):
             chunks = fetch_rows(cursor)
             head = list(itertools.islice(chunks, 2))
             names = [entry[0] for entry in cursor.description]
-            dtypes = [wanted.get(name) or declared.get(place) for place, name in enumerate(names)]
+            declared = declared or [Column(name) for name in names]
+            dtypes = [wanted.get(name) or declared[place].dtype for place, name in enumerate(names)]
             is_known = all(dtypes) or (len(head) == 1 and sql == whole)
             samples = head[0] if is_known else self._samples(whole, parameters, dtypes, head[0])
             columns = [
-                (name, dtype or infer_dtype(row[place] for row in samples))
+                (name, dtype or _dtype_of([row[place] for row in samples], declared[place]))
                 for place, (name, dtype) in enumerate(zip(names, dtypes, strict=True))
             ]
             yield from rows_to_outputs(itertools.chain(head, chunks), result_schema(columns, wanted))
 
-    def _declared_types(self, sql: str, parameters: Mapping[str, Any]) -> dict[int, pl.DataType | None]:
+    def _declared_types(self, sql: str, parameters: Mapping[str, Any]) -> list[Column]:
         """The driver does not pass them on, but a view has them."""
         try:
             self.run(f"CREATE TEMPORARY VIEW dataflow_query AS {bind(sql, parameters, self.quotes, 'NULL')[0]}")
             described = self.run("PRAGMA temp.table_info(dataflow_query)")
         except sqlite3.OperationalError:
-            return {}
-        return {place: _column(name, declared).dtype for place, name, declared, *_ in described}
+            return []
+        return [_column(name, declared) for _, name, declared, *_ in described]
 
     def _samples(self, sql: str, parameters: Mapping[str, Any], dtypes: Sequence[object], first: Rows) -> Rows:
         """Rows with every kind of value that the undeclared columns hold, which takes a pass of its own."""
         names = [f"c{place}" for place in range(len(dtypes))]
         kinds = ["NULL" if dtype else f"typeof({name})" for name, dtype in zip(names, dtypes, strict=True)]
         text, *values = self.bind(sql, parameters)
-        query = f"WITH dataflow_rows({', '.join(names)}) AS ({text}\n) SELECT DISTINCT {', '.join(kinds)} FROM dataflow_rows"
+        rows = f"WITH dataflow_rows({', '.join(names)}) AS ({text}\n)"
+        query = f"{rows} SELECT DISTINCT {', '.join(kinds)} FROM dataflow_rows"
         try:
             return [[_SAMPLES.get(kind) for kind in row] for row in self.connection.execute(query, *values)]
         except sqlite3.OperationalError:  # A PRAGMA cannot stand in a subquery.
@@ -228,6 +235,11 @@ def _column(name: str, declared: str) -> Column:
     return replace(column, second_scale=None, through_float=bool(declared) and column.dtype is None)
 
 
+def _dtype_of(values: list[Any], column: Column) -> pl.DataType:
+    is_empty_blob = column.declared.upper() == "BLOB" and all(value is None for value in values)
+    return pl.Binary() if is_empty_blob else infer_dtype(values)
+
+
 def _storable(values: pl.Series) -> list[Any]:
     dtype = values.dtype
     if isinstance(dtype, pl.Datetime):
@@ -251,7 +263,3 @@ def _exact_decimals(values: pl.Series) -> list[Any]:
 
 def _in_rows(values: list[Any], width: int) -> Iterator[tuple[Any, ...]]:
     return zip(*[iter(values)] * width, strict=True)
-
-
-def _checksum(value: Any) -> int:
-    return zlib.crc32(repr(value).encode())

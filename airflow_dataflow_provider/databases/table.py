@@ -95,7 +95,7 @@ class Column:
 
 
 class Reference(NamedTuple):
-    """Another table's foreign key to this one."""
+    """A foreign key to this table."""
 
     table: str
     columns: Sequence[str]

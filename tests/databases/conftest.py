@@ -15,13 +15,19 @@ def mysqlclient(mariadb, monkeypatch):
     return server
 
 
-@pytest.fixture(params=_KINDS)
+@pytest.fixture(params=_KINDS[:3])
 def db(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=_KINDS[1:])
+@pytest.fixture(params=_KINDS[1:3])
 def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=_KINDS)
+def driver(request):
+    """Like `db`, for the tests in which MySQL's two drivers can differ."""
     return request.getfixturevalue(request.param)
 
 

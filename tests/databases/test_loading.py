@@ -52,7 +52,8 @@ def test_no_rows(db):
 def test_refused_rows_go_to_errors_alone(db, batch_rows):
     db.run("CREATE TABLE parent (id INT PRIMARY KEY)", "INSERT INTO parent VALUES (1)")
     db.run(
-        "CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL CHECK (n > 0), p INT, FOREIGN KEY (p) REFERENCES parent (id))"
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL CHECK (n > 0), p INT, "
+        "FOREIGN KEY (p) REFERENCES parent (id))"
     )
     rows = [(n, 1.0, 1) for n in range(3000)]
     rows[0], rows[1500], rows[1501], rows[2000], rows[2999] = (
@@ -83,13 +84,20 @@ def test_a_refused_row_fails_the_run_unless_errors_is_linked(db):
 
 
 @pytest.mark.parametrize("batch_rows", [1, None])
-def test_upsert_lets_the_last_accepted_row_of_a_key_win(db, batch_rows):
-    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n > 0), note VARCHAR(9) DEFAULT 'new')")
-    db.run("INSERT INTO t VALUES (1, 1, 'old'), (9, 9, 'old')")
+def test_upsert_lets_the_last_accepted_row_of_a_key_win(driver, batch_rows):
+    driver.run("CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n > 0), note VARCHAR(9) DEFAULT 'new')")
+    driver.run("INSERT INTO t VALUES (1, 1, 'old'), (9, 9, 'old')")
     rows = {"id": [1, 2, 1, 2, None, 3, 3], "n": [10, 20, 11, 21, 5, 30, -1]}
-    rejects = load(db, rows, mode="upsert", keys="id", batch_rows=batch_rows)
+    rejects = load(driver, rows, mode="upsert", keys="id", batch_rows=batch_rows)
     assert rejects["_error_record"].to_list() == [5, 7]
-    assert rows_of(db) == [(1, 11, "old"), (2, 21, "new"), (3, 30, "new"), (9, 9, "old")]
+    assert rows_of(driver) == [(1, 11, "old"), (2, 21, "new"), (3, 30, "new"), (9, 9, "old")]
+
+
+def test_upsert_rejects_a_row_that_a_later_one_overrides_and_bears_a_hot_key(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n >= 0))")
+    assert load(db, {"id": [1, 1], "n": [-1, 1]}, mode="upsert", keys="id")["n"].to_list() == [-1]
+    load(db, {"id": [2] * 50_000, "n": range(50_000)}, mode="upsert", keys="id")
+    assert rows_of(db) == [(1, 1), (2, 49_999)]
 
 
 def test_upsert_updates_a_few_columns_of_a_table_that_requires_more(db):
@@ -148,6 +156,27 @@ def test_replace_swaps_one_slice(db):
     assert [(n, str(day)) for n, day in rows_of(db)] == [(4, "2024-01-02"), (7, "2024-01-01"), (8, "None")]
     with pytest.raises(ComponentFailed, match="where= gives 'day'"):
         load(db, rows, mode="replace", where={"day": "{{ ds }}"})
+
+
+def test_many_small_upserts_hold_few_locks(postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY, text TEXT)")
+    locks = []
+    count_locks = lambda: locks.extend(postgres.run("SELECT count(*) FROM pg_locks")[0])  # noqa: E731
+    load(postgres, {"id": range(50), "text": "a"}, mode="upsert", keys="id", batch_rows=1, on_completion=count_locks)
+    assert locks[0] < 50
+
+
+def test_replacing_a_table_that_refers_to_itself(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, boss INT, FOREIGN KEY (boss) REFERENCES t (id))")
+    for last in (2, 3):
+        assert load(db, {"id": [1, last], "boss": [None, 1]}, mode="replace").is_empty()
+    assert rows_of(db) == [(1, None), (3, 1)]
+
+
+def test_a_sqlite_connection_without_a_file_is_not_loaded(sqlite, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_SQLITE", '{"conn_type": "sqlite"}')
+    with pytest.raises(ComponentFailed, match="names no file"):
+        load(sqlite, {"id": [1]}, create=True)
 
 
 def test_a_table_that_cannot_roll_back_is_refused(mariadb):

@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import (
-    BatchTransformation,
     ComponentFailed,
     Dataflow,
     DbSource,
     FlowCancelled,
     InvalidFlow,
     Limit,
+    Map,
     MemoryDestination,
     VoidDestination,
 )
@@ -25,7 +25,7 @@ pytestmark = on_servers
 
 ENDLESS = {
     "postgres": "SELECT generate_series(1, 10000000000) AS n",
-    "mysql": "SELECT seq AS n FROM seq_1_to_10000000000",
+    "mysql": "SELECT seq AS n, repeat('x', 500) AS padding FROM seq_1_to_10000000000",
     "sqlite": "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c",
 }
 RUNNING = {
@@ -42,27 +42,31 @@ def until(probe):
     return found
 
 
-def test_types_come_from_the_description_and_not_from_the_rows(db):
-    db.run("CREATE TABLE t (n BIGINT, price DECIMAL(10,2), day DATE, name VARCHAR(9))")
-    expected = {"n": pl.Int64, "price": pl.Decimal, "day": pl.Date, "name": pl.String}
+def test_types_come_from_the_description_and_not_from_the_rows(driver):
+    driver.run("CREATE TABLE t (n BIGINT, price DECIMAL(10,2), day DATE, name VARCHAR(9))")
+    expected = {
+        "n": pl.Int64,
+        "price": pl.Decimal(38 if driver.conn_id == "mariadb" else 10, 2),
+        "day": pl.Date,
+        "name": pl.String,
+    }
     for _ in ("empty", "all null"):
-        frame = read(db, "SELECT * FROM t")
+        frame = read(driver, "SELECT * FROM t")
         assert frame.schema == expected
-        assert frame.schema["price"].scale == 2
-        db.run("INSERT INTO t VALUES (NULL, NULL, NULL, NULL)")
+        driver.run("INSERT INTO t VALUES (NULL, NULL, NULL, NULL)")
 
 
-def test_parameters_are_bound_and_other_colons_are_left_alone(db):
-    db.run("CREATE TABLE t (id INT, name TEXT, day DATE)")
+def test_parameters_are_bound_and_other_colons_are_left_alone(driver):
+    driver.run("CREATE TABLE t (id INT, name TEXT, day DATE)")
     name = "O'Hara\\ 100% :x %s ?'; DROP TABLE t; --"
-    load(db, {"id": [1, 2, 3], "name": [name, name, "other"], "day": [date(2024, 1, 31)] * 3})
+    load(driver, {"id": [1, 2, 3], "name": [name, name, "other"], "day": [date(2024, 1, 31)] * 3})
     sql = """
         SELECT id, ':no %s 5% ?' AS text /* :nor */ FROM t -- don't :either
         WHERE name = :name AND name LIKE 'O%' AND day = :day AND id IN :ids AND id >= :low AND :low = 2; -- end
     """
     parameters = {"name": name, "day": pendulum.date(2024, 1, 31), "ids": [2, 3], "low": 2}
-    assert read(db, sql, parameters=parameters).rows() == [(2, ":no %s 5% ?")]
-    assert read(db, "SELECT '5%' AS text;").rows() == [("5%",)]
+    assert read(driver, sql, parameters=parameters).rows() == [(2, ":no %s 5% ?")]
+    assert read(driver, "SELECT '5%' AS text;").rows() == [("5%",)]
 
 
 def test_postgres_casts_slices_and_dollar_quotes_are_not_parameters(postgres):
@@ -105,10 +109,10 @@ def test_schema_overrides_a_type_exactly(db):
 
 
 def test_sqlite_types_an_expression_by_all_its_rows(sqlite):
-    sql = f"SELECT iif(n < 9000, NULL, n) AS late, iif(n < 9000, n, 0.5) AS mixed FROM ({ENDLESS['sqlite']} LIMIT 9000)"
-    frame = read(sqlite, sql)
+    late, mixed = "iif(n < 200000, NULL, n) AS late", "iif(n < 200000, n, 0.5) AS mixed"
+    frame = read(sqlite, f"SELECT {late}, {mixed} FROM ({ENDLESS['sqlite']} LIMIT 200000)")
     assert frame.schema == {"late": pl.Int64, "mixed": pl.Float64}
-    assert frame.row(-1) == (9000, 0.5)
+    assert frame.row(-1) == (200000, 0.5)
 
 
 def test_sqlite_rejects_a_value_that_belies_its_column(sqlite):
@@ -119,36 +123,42 @@ def test_sqlite_rejects_a_value_that_belies_its_column(sqlite):
     assert rejects["_error_raw"][0] == '{"n": "1.5", "s": "b"}'
 
 
-def test_reads_stream_and_stop_early(db):
+def test_reads_stream_and_stop_early(driver):
     kept = MemoryDestination()
-    run(DbSource(conn_id=db.conn_id, sql=ENDLESS[db.kind], schema={"n": pl.Int64}) >> Limit(3) >> kept)
+    run(DbSource(conn_id=driver.conn_id, sql=ENDLESS[driver.kind], schema={"n": pl.Int64}) >> Limit(3) >> kept)
     assert kept.frame["n"].to_list() == [1, 2, 3]
-    if db.kind in RUNNING:
-        until(lambda: not db.run(RUNNING[db.kind]))
+    if driver.kind in RUNNING:
+        until(lambda: not driver.run(RUNNING[driver.kind]))
 
 
-def test_cancelling_interrupts_a_running_query(db):
+def test_cancelling_interrupts_a_running_query(driver):
     threads = threading.active_count()
-    sql = f"SELECT max(n % 7) AS n FROM ({ENDLESS[db.kind]}) endless"
-    started = Dataflow(DbSource(conn_id=db.conn_id, sql=sql) >> VoidDestination()).start()
+    sql = f"SELECT max(n % 7) AS n FROM ({ENDLESS[driver.kind]}) endless"
+    started = Dataflow(DbSource(conn_id=driver.conn_id, sql=sql) >> VoidDestination()).start()
     time.sleep(0.2)
-    if db.kind in RUNNING:
-        until(lambda: db.run(RUNNING[db.kind]))
+    if driver.kind in RUNNING:
+        until(lambda: driver.run(RUNNING[driver.kind]))
     started.cancel()
     with pytest.raises(FlowCancelled):
         started.result(timeout=20)
-    until(lambda: threading.active_count() <= threads and not (db.kind in RUNNING and db.run(RUNNING[db.kind])))
+    until(
+        lambda: (
+            threading.active_count() <= threads and not (driver.kind in RUNNING and driver.run(RUNNING[driver.kind]))
+        )
+    )
 
 
 def test_a_connection_lost_in_mid_read_fails_the_run(server, sqlite):
-    def cut(batch):
-        for (session,) in server.run(RUNNING[server.kind])[:1] if batch["n"][0] == 1 else ():
-            server.run(f"KILL {session}" if server.kind == "mysql" else f"SELECT pg_terminate_backend({session})")
-        return batch
+    class Cut(Map):
+        def transform(self, batch):
+            if batch["n"][0] == 1:
+                ((session,),) = server.run(RUNNING[server.kind])
+                server.run(f"KILL {session}" if server.kind == "mysql" else f"SELECT pg_terminate_backend({session})")
+            return batch
 
     source = DbSource(conn_id=server.conn_id, sql=ENDLESS[server.kind])
     with pytest.raises(ComponentFailed, match="db_source failed"):
-        run(source >> BatchTransformation(cut) >> into(sqlite, create=True))
+        run(source >> Cut() >> into(sqlite, create=True))
     assert sqlite.run("SELECT * FROM sqlite_master") == []
 
 

@@ -15,7 +15,7 @@ pytestmark = on_servers
 TEXTS = ["", None, "\\.", 'a,"b"\r\n\\N\t', "NULL", "\ufeffx^ 🦆 %s ' \\", " "]
 
 
-def test_a_created_table_gives_back_what_went_in(db):
+def test_a_created_table_gives_back_what_went_in(driver):
     frame = pl.DataFrame(
         {
             "id": range(3),
@@ -30,8 +30,8 @@ def test_a_created_table_gives_back_what_went_in(db):
             "*": TEXTS[3:6],
         }
     )
-    assert load(db, frame, 'Odd "table` %s', create=True).is_empty()
-    assert read(db, table='Odd "table` %s').to_dicts() == frame.to_dicts()
+    assert load(driver, frame, 'Odd "table` %s', create=True).is_empty()
+    assert read(driver, table='Odd "table` %s').to_dicts() == frame.to_dicts()
 
 
 def test_one_text_column(db):
@@ -118,9 +118,7 @@ def test_mysql_to_mysql_is_exact(mysql):
         "CREATE TABLE t (a BIGINT UNSIGNED, b VARBINARY(8), c VARCHAR(8) COLLATE utf8mb4_bin, d JSON, e BIT(3), "
         "f FLOAT, g TIMESTAMP(3) NULL, h ENUM('x'), i YEAR, j DECIMAL(65,30), k BOOL, l UUID, m TINYINT UNSIGNED)",
         "INSERT INTO t VALUES (18446744073709551615, x'00ff', 'é', '{\"a\": 1.10}', 5, 1.2345678, "
-        "'2024-01-01 00:00:00.123', 'x', 2024, 1.5, 2, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 255), ()".replace(
-            ", ()", ""
-        ),
+        "'2024-01-01 00:00:00.123', 'x', 2024, 1.5, 2, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 255)",
         "INSERT INTO t VALUES ()",
         "CREATE TABLE copy LIKE t",
     )

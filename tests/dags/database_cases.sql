@@ -1,0 +1,1 @@
+SELECT id, :note AS note FROM orders WHERE id >= {{ params.low }};

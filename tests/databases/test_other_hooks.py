@@ -1,0 +1,97 @@
+"""The plain path, on real drivers behind hooks that this package knows nothing of."""
+
+from datetime import date
+from decimal import Decimal
+
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import ComponentFailed
+from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, read, rows_of, run
+from tests.support.databases import Sqlite
+
+pytestmark = on_servers
+
+
+def behind_hook(monkeypatch, database, connect, placeholder):
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+    from airflow.sdk import Connection
+
+    class Hook(DbApiHook):
+        conn_name_attr = "other_conn_id"
+        _placeholder = placeholder
+
+        def get_conn(self):
+            return connect()
+
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", '{"conn_type": "other"}')
+    monkeypatch.setattr(Connection, "get_hook", lambda self: Hook("other"))
+    other = Sqlite(None, "other")
+    other.run = database.run
+    return other
+
+
+@pytest.fixture
+def other(monkeypatch, mariadb):
+    """A database that undoes a refused statement alone."""
+    import pymysql
+
+    from tests.support.databases import PASSWORD
+
+    def connect():
+        place = {"host": "127.0.0.1", "port": mariadb.port, "database": "test"}
+        return pymysql.connect(user="tester", password=PASSWORD, sql_mode="ANSI_QUOTES,STRICT_ALL_TABLES", **place)
+
+    return behind_hook(monkeypatch, mariadb, connect, "%s")
+
+
+def test_round_trip(other):
+    rows = {"id": [1, None], "name": ["5%", ""], "price": [Decimal("1.50"), None], "day": [None, date(2024, 1, 31)]}
+    load(other, rows, create=True)
+    assert read(other, table="t").to_dict(as_series=False) == rows
+    assert read(other, "SELECT id FROM t WHERE name LIKE '5%' AND id = :id", parameters={"id": 1}).rows() == [(1,)]
+
+
+def test_modes_rejects_and_retries(other):
+    other.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    for _ in range(2):
+        assert load(other, {"id": [1, 1, 2], "n": [1, 2, 3]}, environment=Attempt())["n"].to_list() == [2]
+    load(other, {"id": [2, 3, 3], "n": [3, 4, 5]}, mode="upsert", keys="id")
+    assert rows_of(other) == [(1, 1), (2, 3), (3, 5)]
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(Rows(*[{"id": [n]} for n in range(12)], fail) >> into(other, mode="replace"))
+    with pytest.raises(ComponentFailed, match="refused a row"):
+        run(Rows({"id": [7, 1]}) >> into(other))
+    load(other, {"id": [9]}, mode="replace", where={"n": 3})
+    assert rows_of(other) == [(1, 1), (3, 5), (9, 3)]
+
+
+def test_a_refusal_that_ends_the_transaction_fails_the_run(monkeypatch, postgres):
+    import psycopg
+
+    other = behind_hook(monkeypatch, postgres, lambda: psycopg.connect(postgres.uri), "%s")
+    other.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    with pytest.raises(ComponentFailed, match="duplicate key"):
+        load(other, {"id": [1, 1]})
+
+
+def test_types_that_the_driver_names(monkeypatch, sqlite):
+    import duckdb
+
+    other = behind_hook(monkeypatch, sqlite, duckdb.connect, "?")
+    frame = read(other, "SELECT NULL::DECIMAL(9,2) AS price, NULL::DATE AS day, :n::BIGINT AS n", parameters={"n": 1})
+    assert frame.schema == {"price": pl.Decimal(9, 2), "day": pl.Date, "n": pl.Int64}
+
+
+def test_autocommit_is_turned_off(monkeypatch, postgres):
+    other = behind_hook(monkeypatch, postgres, postgres.connect, "%s")
+    other.run("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (-1)")
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(Rows(*[{"id": [n]} for n in range(12)], fail) >> into(other, mode="replace"))
+    assert rows_of(other) == [(-1,)]
+
+
+def test_a_connection_that_is_no_database(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_FOLDER", '{"conn_type": "fs"}')
+    with pytest.raises(ComponentFailed, match="not an SQL database"):
+        read(Sqlite(None, "folder"), "SELECT 1")

@@ -1,0 +1,135 @@
+"""However an attempt ends, the next leaves exactly one copy."""
+
+import multiprocessing
+import os
+import signal
+import time
+
+import polars as pl
+import pytest
+
+from airflow_dataflow_provider import ComponentFailed, MemoryDestination
+from airflow_dataflow_provider.databases import record
+from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
+from tests.support.databases import Sqlite
+
+pytestmark = on_servers
+
+
+def attempt_two_databases(first, second, publish, killed=None):
+    """Append to a table in each database, and return the rejects. `killed` names the point at which to die."""
+
+    def reach(point):
+        if point == killed:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    class Dying(Attempt):
+        def asset_used(self, uri, *, written):
+            super().asset_used(uri, written=written)
+            reach(f"commit {len(self.assets)}")
+
+    source = Rows(*[{"id": [n, n]} for n in range(12)], lambda: reach("loading"), {"id": [12]})
+    unique, rejects = into(first, publish=publish, on_completion=lambda: reach("loaded")), MemoryDestination()
+    source >> [unique, into(second, publish=publish)]
+    unique.errors >> rejects
+    run(source, environment=Dying())
+    return rejects.frame
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """Forks of one process that has done the imports, and has run no query."""
+    context = multiprocessing.get_context("forkserver")
+    hooks = [f"airflow.providers.{kind}.hooks.{kind}" for kind in ("sqlite", "postgres", "mysql")]
+    context.set_forkserver_preload([__name__, "airflow_dataflow_provider.databases.writer", *hooks])
+    return context
+
+
+def doomed(variables, conn_ids, *arguments):
+    os.environ.update(variables)
+    attempt_two_databases(*(Sqlite(None, conn_id) for conn_id in conn_ids), *arguments)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+@pytest.mark.parametrize("publish", ["end", "early"])
+def test_a_retry_after_sigkill_leaves_one_copy_and_the_rejects(
+    request, kind, publish, processes, tmp_path, monkeypatch
+):
+    db, other = request.getfixturevalue(kind), Sqlite(tmp_path / "other.db", "other")
+    monkeypatch.setenv(*other.env.popitem())
+    for point in ["loading", "loaded", "commit 1", "commit 2"] if publish == "end" else ["commit 1", "commit 2"]:
+        for each, key in (db, "PRIMARY KEY"), (other, ""):
+            each.run(f"DROP TABLE IF EXISTS {record.TABLE}", "DROP TABLE IF EXISTS t", f"CREATE TABLE t (id INT {key})")
+        child = processes.Process(target=doomed, args=(db.env | other.env, [db.conn_id, "other"], publish, point))
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+        if publish == "end":
+            committed = {"commit 1": 1, "commit 2": 2}.get(point, 0)
+            assert [len(rows_of(db)), len(rows_of(other))] == [13 * (committed > 0), 25 * (committed > 1)]
+        rejects = attempt_two_databases(db, other, publish)
+        assert (len(rows_of(db)), len(rows_of(other))) == (13, 25)
+        assert rejects.select("id", "_error_record").rows() == [(n, 2 * n + 2) for n in range(12)]
+
+
+def test_a_retry_gives_the_same_rejects_and_a_new_load_appends_again(db):
+    db.run("CREATE TABLE t (id INT, text TEXT)")
+    rows = {"id": [1.0, *[0.5] * 20], "text": [os.urandom(500).hex() for _ in range(21)]}
+    first = load(db, rows, environment=Attempt())
+    assert first.height == 20
+    assert load(db, rows, environment=Attempt()).equals(first)
+    assert len(rows_of(db)) == 1
+    load(db, rows, environment=Attempt("load-2"))
+    assert len(rows_of(db)) == 2
+
+
+def test_only_an_append_in_a_task_keeps_a_record(sqlite):
+    load(sqlite, {"id": [1]}, mode="upsert", keys="id", create=True, environment=Attempt())
+    load(sqlite, {"id": [1]}, mode="replace", environment=Attempt())
+    load(sqlite, {"id": [2]})
+    assert sqlite.run("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
+
+
+def test_a_record_of_a_later_version_is_refused(sqlite):
+    load(sqlite, {"id": [1]}, create=True, environment=Attempt())
+    sqlite.run(f"UPDATE {record.TABLE} SET version = 2")
+    with pytest.raises(ComponentFailed, match="version 2"):
+        load(sqlite, {"id": [1]}, environment=Attempt())
+
+
+def test_parts_that_failed_attempts_published_add_up_to_one_copy(db):
+    db.run("CREATE TABLE t (id INT)")
+    for part, published in ([1, 1, 2], 3), ([3, 1], 4):
+        with pytest.raises(ComponentFailed, match="on purpose"):
+            run(Rows({"id": part}, fail) >> into(db, publish="always"), environment=Attempt())
+        assert len(rows_of(db)) == published
+    for _ in range(2):
+        run(Rows({"id": [4, 1, 3]}, {"id": [2, 1, 1]}) >> into(db, publish="always"), environment=Attempt())
+        assert [n for (n,) in rows_of(db)] == [1, 1, 1, 2, 3, 4]
+
+
+def test_two_attempts_at_once_do_not_both_commit(postgres):
+    load(postgres, pl.DataFrame(schema={"id": pl.Int64}), create=True, environment=Attempt("earlier"))
+
+    def overtake():
+        until_open = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass"
+        while not postgres.run(until_open):
+            time.sleep(0.02)
+        load(postgres, {"id": [1]}, environment=Attempt())
+
+    with pytest.raises(ComponentFailed, match="duplicate key"):
+        run(Rows({"id": [1]}, overtake) >> into(postgres), environment=Attempt())
+    assert rows_of(postgres) == [(1,)]
+
+
+def test_a_server_that_crashes_in_mid_load_keeps_nothing(server):
+    def crash():
+        server.stop()
+        server.start()
+
+    server.run("CREATE TABLE t (id INT)")
+    batches = [{"id": [n]} for n in range(12)]
+    with pytest.raises(ComponentFailed, match="db_destination failed"):
+        run(Rows(*batches, crash, *batches) >> into(server), environment=Attempt())
+    run(Rows(*batches, *batches) >> into(server), environment=Attempt())
+    assert len(rows_of(server)) == 24
