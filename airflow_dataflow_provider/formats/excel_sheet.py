@@ -48,7 +48,8 @@ class Sheet:
         try:
             limits.check_workbook(stored, file)
             self._book = fastexcel.read_excel(stored)
-            for self.name in _candidates(self._book.sheet_names, wanted, file):
+            for name in _candidates(self._book.sheet_names, wanted, file):
+                self.name = name
                 limits.check_sheet(stored, self.name, file, context)
                 loaded = self._load(dtypes="string")
                 if wanted is not None or (loaded.visible == "visible" and loaded.height):

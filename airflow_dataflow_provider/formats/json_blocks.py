@@ -15,6 +15,7 @@ from airflow_dataflow_provider.engine import DataflowError, format_bytes
 BLOCK_BYTES = 4 * 2**20
 MAX_RECORD_BYTES = 64 * 2**20
 
+_SMALLEST_PIECE_BYTES = 64 * 2**10
 _PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 
@@ -42,13 +43,15 @@ def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
         yield cutter.rest
 
 
-def pieces(block: bytes, size: int) -> Iterator[bytes]:
-    """The block in runs of whole lines, each of about `size` bytes."""
-    start = 0
+def divide(block: bytes) -> list[bytes]:
+    """The block in up to eight runs of whole lines, or in one if it is small."""
+    size = max(len(block) // 8, _SMALLEST_PIECE_BYTES)
+    pieces, start = [], 0
     while start < len(block):
         end = block.find(b"\n", start + size) + 1 or len(block)
-        yield block[start:end]
+        pieces.append(block[start:end])
         start = end
+    return pieces
 
 
 def records(block: bytes) -> list[bytes]:

@@ -1,24 +1,23 @@
 """Parses a block of JSON lines with Polars, and proves from its bytes that nothing was lost.
 
 Polars drops unknown and repeated keys, rounds long numbers, and rewrites what is not text in a text column.
+So the keys and strings in the bytes must be as many as in the frame, and no fraction may be too long.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from airflow_dataflow_provider.formats import bitmaps as bits
+from airflow_dataflow_provider.formats.bitmaps import Bits
 from airflow_dataflow_provider.formats.json_blocks import without_escapes
-from airflow_dataflow_provider.formats.json_records import FLOAT_CEILING
+from airflow_dataflow_provider.formats.json_records import FLOAT_CEILING, SURE_DIGITS
 
-_QUOTE, _SPACE, _DOT, _ZERO = b'" .0'
-_LONG_RUN = 16
-_TINY_EXPONENT = re.compile(rb"\d[eE]-\d{3,}[\s,\]}]")
 _HALF_CHARACTER = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
 
 
@@ -30,80 +29,78 @@ def parse_if_exact(block: bytes, schema: pl.Schema, float_digits: int) -> pl.Dat
         frame = pl.read_ndjson(block, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    found: Counter[str] = Counter()
-    _tally(frame, found, keyed=True)
+    found = _Tally()
+    found.add_fields(frame, schema.values())
     text = without_escapes(block)
-    keys, null_keys = _count_keys(text)
+    quotes = bits.find(text, '"')
+    outside = ~bits.between(quotes)
+    colons = bits.find(text, ":") & outside
+    keys = bits.count(colons)
     exact = (
-        keys - null_keys == found["keys"]
-        and np.count_nonzero(text == _QUOTE) == 2 * (keys + found["strings"])
-        and not found["huge floats"]
-        and not (found["floats"] and _has_long_fraction(text, float_digits))
-        and not (found["tiny floats"] and _may_underflow(text))
+        bits.count(quotes) == 2 * (keys + found.strings)
+        and (keys == found.keys or keys - _count_nulls(text, colons) == found.keys)
+        and (not found.floats or _floats_fit(text, outside, found.floats, float_digits))
         and not (b"\\" in block and _HALF_CHARACTER.search(block))
     )
     return frame if exact else None
 
 
-def _tally(columns: Iterable[pl.Series], found: Counter[str], *, keyed: bool) -> None:
-    for column in columns:
-        count = len(column) - column.null_count()
-        if not count:
-            continue
-        dtype = type(column.dtype)
-        if keyed:
-            found["keys"] += count
-        if dtype is pl.String:
-            found["strings"] += count
-        elif dtype is pl.Float64:
-            found["floats"] += count
-            sizes = np.abs(column.drop_nulls().to_numpy())
-            found["huge floats"] += sizes.max() >= FLOAT_CEILING
-            found["tiny floats"] += sizes.min() < 1e-300
-        elif dtype is pl.Struct:
-            _tally(column.alias("").struct.unnest(), found, keyed=True)
-        elif dtype is pl.List:
-            _tally([column.alias("").explode(empty_as_null=False, keep_nulls=False)], found, keyed=False)
+@dataclass
+class _Tally:
+    """What a frame holds at any depth, nulls aside."""
+
+    keys: int = 0
+    strings: int = 0
+    floats: list[pl.Series] = field(default_factory=list)
+
+    def add_fields(self, frame: pl.DataFrame, dtypes: Iterable[Any]) -> None:
+        for values, dtype in zip(frame, dtypes, strict=True):
+            count = self._add(values, type(dtype))
+            self.keys += count
+
+    def _add(self, values: pl.Series, kind: type) -> int:
+        count = len(values) - values.null_count()
+        if kind is pl.String:
+            self.strings += count
+        elif count and kind is pl.Float64:
+            self.floats.append(values)
+        elif count and kind is pl.Struct:
+            fields = values.alias("").struct.unnest()
+            self.add_fields(fields, fields.dtypes)
+        elif count and kind is pl.List:
+            items = values.alias("").explode(empty_as_null=False, keep_nulls=False)
+            self._add(items, type(items.dtype))
+        return count
 
 
-def _count_keys(text: Any) -> tuple[int, int]:
-    """At least as many as there are keys, and how many of them are followed by null."""
-    colons = np.flatnonzero(text == ord(":"))
-    before = text[colons - 1]
-    is_key = before == _QUOTE
-    if (spaced := before <= _SPACE).any():
-        earlier = text[colons - 2]
-        is_key |= spaced & ((earlier == _QUOTE) | (earlier <= _SPACE))
-    after = text[colons + 1]
-    if (spaced := after == _SPACE).any():
-        after = np.where(spaced, text[colons + 2], after)
-    return np.count_nonzero(is_key), np.count_nonzero(is_key & (after == ord("n")))
+def _count_nulls(text: Any, colons: Bits) -> int:
+    nulls = bits.find(text, "n")
+    after_space = bits.find(text, " ") & bits.ahead(nulls, 1)
+    return bits.count(colons & bits.ahead(nulls | after_space, 1))
 
 
-def _may_underflow(text: Any) -> bool:
-    """Whether a number ends in an exponent from e-100 down."""
-    minus = np.flatnonzero(text[:-4] == ord("-"))
-    minus = minus[text[minus - 1] | 0x20 == ord("e")]
-    return any(_TINY_EXPONENT.match(text[at - 2 : at + 24].tobytes()) for at in minus[text[minus + 3] - _ZERO < 10])
-
-
-def _has_long_fraction(text: Any, most: int) -> bool:
-    """Whether a number with a point or an exponent has more than `most` significant digits."""
-    run = text - _DOT < 12  # The point, the slash and the digits.
-    for length in (1, 2, 4, 8):
-        run = run[:-length] & run[length:]
-    if not run.any():
-        return False
-    edges = np.flatnonzero(run[1:] != run[:-1]) + 1
-    first, last = edges[::2], edges[1::2] + _LONG_RUN - 2
-    dots = np.append(np.flatnonzero(text == _DOT), len(text))
-    dot = dots[np.searchsorted(dots, first)]
-    is_number = np.isin(text[first - 1], list(b":,[- \t\r")) & ((dot <= last) | (text[last + 1] | 0x20 == ord("e")))
-    suspect = is_number & (last - first >= most)
-    first, last, dot = first[suspect], last[suspect], dot[suspect]
-    if len(first) and (last - first).max() > 64:
+def _floats_fit(text: Any, outside: Bits, floats: list[pl.Series], most: int) -> bool:
+    numbers = bits.find(text, ".", "9") & outside
+    before_letter = numbers & bits.ahead(bits.find(text, "E", "e"), 1)
+    if before_letter.any() and (_before_exponent(text, numbers) & bits.ahead(bits.runs(numbers, 3), 3)).any():
+        return False  # Polars reads 1e-400 as 0.
+    if not bits.runs(numbers, SURE_DIGITS + 1).any():
         return True
-    for end, step in ((first, 1), (last, -1)):
-        while (padding := (text[end] <= _ZERO) & (first < last)).any():
-            end += step * padding
-    return bool((last - first + 1 - ((first < dot) & (dot < last)) > most).any())
+    if any(max(each.max(), -each.min()) >= FLOAT_CEILING for each in floats):  # type: ignore[operator,type-var]
+        return False
+    points = bits.find(text, ".") & outside
+    nonzero = bits.find(text, "1", "9") & outside
+
+    def has_long_number(within: Bits) -> bool:
+        return bool((nonzero & (bits.runs(within, most + 2) | bits.runs(within & ~points, most + 1))).any())
+
+    if not has_long_number(numbers):
+        return True
+    # Look again, without integers and trailing zeros.
+    marks = points | _before_exponent(text, numbers)
+    fractions = bits.spread(marks, numbers, 1) | bits.spread(marks, numbers, -1)
+    return not (bits.runs(numbers, bits.REACH).any() or has_long_number(fractions & bits.spread(nonzero, numbers, 1)))
+
+
+def _before_exponent(text: Any, numbers: Bits) -> Bits:
+    return numbers & bits.ahead(bits.find(text, "e") | bits.find(text, "E"), 1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Conversion, convert_columns
-from airflow_dataflow_provider.formats.json_blocks import pieces, records
+from airflow_dataflow_provider.formats.json_blocks import divide, records
 from airflow_dataflow_provider.formats.json_fast import parse_if_exact
 from airflow_dataflow_provider.formats.json_records import (
     SURE_DIGITS,
@@ -21,8 +21,6 @@ from airflow_dataflow_provider.formats.json_records import (
     unknown_key,
 )
 from airflow_dataflow_provider.formats.json_shape import Shape
-
-_SMALLEST_PIECE_BYTES = 64 * 2**10
 
 
 class Fault(NamedTuple):
@@ -72,7 +70,7 @@ class JsonParser:
         rows = self.parse_fast(block)
         if rows is not None:
             return Parsed(rows, [])
-        parts = list(pieces(block, max(len(block) // 8, _SMALLEST_PIECE_BYTES)))
+        parts = divide(block)
         if len(parts) <= 1:
             return self._parse_slowly(block)
         frames, faults, before = [], [], 0

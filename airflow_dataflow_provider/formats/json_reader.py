@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import functools
 import itertools
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
 from typing import IO, NamedTuple, cast
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
+from airflow_dataflow_provider.formats.ahead import map_ahead
 from airflow_dataflow_provider.formats.json_blocks import BLOCK_BYTES, record_blocks
 from airflow_dataflow_provider.formats.json_parser import JsonParser, Parsed
 from airflow_dataflow_provider.storage import Location
 
 _SMALL_FILE_BYTES = BLOCK_BYTES // 8
-_MAX_THREADS = 8
 
 
 class _Block(NamedTuple):
@@ -42,7 +39,8 @@ def read_rows(
     files: Iterable[Location], encoding: str, parser: JsonParser, context: RunContext
 ) -> Iterator[pl.DataFrame | Rejected]:
     current, before = None, 0
-    for file, parsed in _parse_ahead(_units(files, encoding), parser, context):
+    results = map_ahead(lambda unit: _parse_unit(unit, parser), _units(files, encoding), context)
+    for file, parsed in itertools.chain.from_iterable(results):
         if file is not current:
             current, before = file, 0
         yield parsed.rows
@@ -81,18 +79,6 @@ def _units(files: Iterable[Location], encoding: str) -> Iterator[list[_Block]]:
             yield from ([_Block(file, block)] for block in itertools.chain(head, blocks))
     if small:
         yield small
-
-
-def _parse_ahead(
-    units: Iterable[list[_Block]], parser: JsonParser, context: RunContext
-) -> Iterator[tuple[Location, Parsed]]:
-    running: deque[Future[list[tuple[Location, Parsed]]]] = deque()
-    for unit in units:
-        running.append(context.spawn(functools.partial(_parse_unit, unit, parser)))
-        if len(running) > min(pl.thread_pool_size(), _MAX_THREADS):
-            yield from context.result(running.popleft())
-    while running:
-        yield from context.result(running.popleft())
 
 
 def _parse_unit(unit: list[_Block], parser: JsonParser) -> list[tuple[Location, Parsed]]:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.json_blocks import pieces, records
+from airflow_dataflow_provider.formats.json_blocks import divide, records
 from airflow_dataflow_provider.formats.json_fast import parse_if_exact
 from airflow_dataflow_provider.formats.json_records import (
     DOUBLE_DIGITS,
@@ -25,7 +25,6 @@ MAX_FIELDS = 1_000
 """A nested object with more keys than this is a map from data to data, and is kept as JSON text."""
 
 _DECIMAL_DIGITS = 38
-_PIECE_BYTES = 64 * 2**10
 _KEPT_TEXTS = 1_000
 
 
@@ -112,12 +111,15 @@ class Shape:
 def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
     """The shape of a block's sound records. Python looks only at the pieces that do not fit what it has seen."""
     shape = Shape()
-    pending, passed = list(pieces(sample, _PIECE_BYTES))[::-1], list[bytes]()
+    pending, passed = [sample], list[bytes]()
     schema, long_numbers, digits = pl.Schema(), False, SURE_DIGITS
     while pending:
         piece = pending.pop()
         if schema and not long_numbers and parse_if_exact(piece, schema, digits) is not None:
             passed.append(piece)
+            continue
+        if len(parts := divide(piece)) > 1:
+            pending += reversed(parts)
             continue
         for line in records(piece):
             with contextlib.suppress(BadRecord):

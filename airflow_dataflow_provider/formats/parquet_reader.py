@@ -7,7 +7,7 @@ import io
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
@@ -18,8 +18,17 @@ _MAGIC = b"PAR1"
 _BATCH_BYTES = 2**20
 _MAX_JOINED = 256
 _WHOLE_FILE_BYTES = 8 * 2**20
+_LARGE_FILE_BYTES = 128 * 2**20
+_SLICE_BYTES = 8 * 2**20
 _WINDOW_BYTES = 128 * 2**20
 _REQUEST_BYTES = 32 * 2**20
+
+
+class _Window(NamedTuple):
+    first_row: int
+    rows: int
+    spans: list[tuple[int, int]]
+    """The byte ranges that hold its columns."""
 
 
 def read_parquet(files: Iterable[Location], context: RunContext) -> Iterator[pl.DataFrame]:
@@ -55,6 +64,19 @@ def scans(file: Location, columns: Collection[str] | None, context: RunContext) 
             yield from _windows(stored, columns, context)
 
 
+def is_large(file: Location) -> bool:
+    return file.is_local and os.path.getsize(file.path) > _LARGE_FILE_BYTES
+
+
+def short_scans(file: Location) -> Iterator[pl.LazyFrame]:
+    """A local file's scan in slices of whole row groups. Polars would else decode far ahead of a slow reader."""
+    with file.open_stored() as stored:
+        whole = scan(f"/dev/fd/{stored.fileno()}")  # Not by name: the file may be replaced meanwhile.
+        whole.collect_schema()
+        for window in _plan(_footer(stored), None, _SLICE_BYTES):
+            yield whole.slice(window.first_row, window.rows)
+
+
 def coalesced(outputs: Iterable[Output]) -> Iterator[Output]:
     """Join the tiny batches that small files and narrow filters give, since each step pays for every batch."""
     held: list[pl.DataFrame] = []
@@ -88,11 +110,12 @@ def _open_remote(file: Location) -> Any:
 
 
 def _footer(stored: Any) -> bytes:
-    stored.seek(max(stored.size - 8, 0))
+    size = stored.seek(0, os.SEEK_END)
+    stored.seek(max(size - 8, 0))
     ending: bytes = stored.read()
     if not ending.endswith(_MAGIC):
         return ending
-    stored.seek(max(stored.size - 8 - int.from_bytes(ending[:4], "little"), 0))
+    stored.seek(max(size - 8 - int.from_bytes(ending[:4], "little"), 0))
     return bytes(stored.read())
 
 
@@ -102,8 +125,7 @@ def _windows(stored: Any, columns: Collection[str] | None, context: RunContext) 
     scan(_MAGIC + footer).collect_schema()
     if context.spill_dir:
         os.makedirs(context.spill_dir, exist_ok=True)
-    first_row = 0
-    for row_count, spans in _plan(footer, columns):
+    for first_row, row_count, spans in _plan(footer, columns, _WINDOW_BYTES):
         with tempfile.TemporaryFile(dir=context.spill_dir) as sparse:
             for start, end in spans:
                 _copy(stored, sparse, start, end, context)
@@ -111,21 +133,21 @@ def _windows(stored: Any, columns: Collection[str] | None, context: RunContext) 
             sparse.write(footer)
             sparse.flush()
             yield scan(f"/dev/fd/{sparse.fileno()}").slice(first_row, row_count)
-        first_row += row_count
 
 
-def _plan(footer: bytes, columns: Collection[str] | None) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """Each window's number of rows, and the byte ranges that hold its columns."""
+def _plan(footer: bytes, columns: Collection[str] | None, window_bytes: int) -> Iterator[_Window]:
+    """Runs of row groups whose `columns` take about `window_bytes`."""
     import pyarrow.parquet
 
     # Hide Polars' own types, some of which pyarrow refuses: only offsets are needed.
     metadata = pyarrow.parquet.read_metadata(io.BytesIO(_MAGIC + footer.replace(b"ARROW:schema", b"ARROW:hidden")))
     prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
-    rows, size, spans = 0, 0, list[tuple[int, int]]()
+    window_bytes = max(window_bytes, len(footer) * 64)  # Each window may have the footer parsed again.
+    first_row, rows, size, spans = 0, 0, 0, list[tuple[int, int]]()
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if size >= _WINDOW_BYTES:
-            yield rows, spans
-            rows, size, spans = 0, 0, []
+        if size >= window_bytes:
+            yield _Window(first_row, rows, spans)
+            first_row, rows, size, spans = first_row + rows, 0, 0, []
         rows += group.num_rows
         for chunk in map(group.column, range(group.num_columns)):
             if f"{chunk.path_in_schema}.".startswith(prefixes):
@@ -135,7 +157,7 @@ def _plan(footer: bytes, columns: Collection[str] | None) -> Iterator[tuple[int,
                 if spans and 0 <= start - spans[-1][1] < 2**16:  # A small gap costs less than a request.
                     start = spans.pop()[0]
                 spans.append((start, end))
-    yield rows, spans
+    yield _Window(first_row, rows, spans)
 
 
 def _copy(source: IO[bytes], target: IO[bytes], start: int, end: int, context: RunContext) -> None:

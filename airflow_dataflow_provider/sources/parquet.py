@@ -8,7 +8,15 @@ import polars as pl
 from airflow_dataflow_provider.conversion import Conversion, convert_columns
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, RunContext
 from airflow_dataflow_provider.expressions import bind_condition, row_expression
-from airflow_dataflow_provider.formats.parquet_reader import coalesced, naming, read_schema, scan, scans
+from airflow_dataflow_provider.formats.parquet_reader import (
+    coalesced,
+    is_large,
+    naming,
+    read_schema,
+    scan,
+    scans,
+    short_scans,
+)
 from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike
 
@@ -74,7 +82,7 @@ class _Reading:
     def rows(self, files: list[Location]) -> Iterator[Output]:
         done = 0
         unchanged = all(self._stored[stored] == self._types[name] for name, (stored, _) in self._columns.items())
-        if unchanged and len(files) > 1 and all(file.is_local for file in files):
+        if unchanged and len(files) > 1 and all(file.is_local for file in files) and not self._in_slices(files[0]):
             extra = "raise" if self._source.columns is None else "ignore"
             together = scan([file.path for file in files], schema=self._stored, extra_columns=extra)
             try:
@@ -91,10 +99,15 @@ class _Reading:
                         output, done = output.slice(done), max(done - output.height, 0)
                     yield output
 
+    def _in_slices(self, file: Location) -> bool:
+        """Whether so much of the file is decoded that the memory saved is worth the planning."""
+        return self._condition is None and len(self._columns) * 2 > len(self._stored) and is_large(file)
+
     def _rows_of(self, file: Location) -> Iterator[Output]:
         needed = [stored for stored, _ in self._columns.values()]
         before = 0
-        for rows in scans(file, None if self._source.columns is None else needed, self._context):
+        columns = None if self._source.columns is None else needed
+        for rows in short_scans(file) if self._in_slices(file) else scans(file, columns, self._context):
             stored = rows.collect_schema()
             self._source.check_columns(file, stored.names(), self._first, needed)
             conversions = {

@@ -94,7 +94,7 @@ def _digest(frame):
 
     # Only the flow finds the dates and whole numbers in a sheet.
     same_types = frame.with_columns(pl.col(pl.Date).cast(pl.String), pl.col(pl.Int64).cast(pl.Float64))
-    return [frame.height, frame.columns, str(same_types.with_row_index().hash_rows().sum())]
+    return [*frame.shape, str(same_types.select(sorted(frame.columns)).with_row_index().hash_rows().sum())]
 
 
 def _reading(shape, suffix):

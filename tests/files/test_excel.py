@@ -120,7 +120,7 @@ def test_choosing_a_sheet():
 
     for sheet, name in ((None, "Sales"), ("sales", "Sales"), (1, "Hidden")):
         assert read(workbook([], change=add_sheets, sheet=sheet)).columns == [name]
-    with pytest.raises(ComponentFailed, match="no sheet 'Costs'. Its sheets are: 'Sheet', 'Hidden', 'Sales'"):
+    with pytest.raises(ComponentFailed, match=r"no sheet 'Costs'\. Its sheets are: 'Sheet', 'Hidden', 'Sales'"):
         read(ExcelSource("t.xlsx", sheet="Costs"))
 
 

@@ -28,7 +28,7 @@ def small_blocks(monkeypatch):
     for module in (json_blocks, json_reader):
         monkeypatch.setattr(module, "BLOCK_BYTES", 200)
     monkeypatch.setattr(json_reader, "_SMALL_FILE_BYTES", 100)
-    monkeypatch.setattr(json_parser, "_SMALLEST_PIECE_BYTES", 50)
+    monkeypatch.setattr(json_blocks, "_SMALLEST_PIECE_BYTES", 50)
 
 
 def source(text, **options):
@@ -169,7 +169,7 @@ def test_random_records_match_the_standard_library_mostly_without_its_help(monke
     chance = random.Random(7)
 
     def text():
-        return "a" + "".join(chance.choices(['"', "\\", ":", "null", "\n", "é", "🙂", "{", "1" * 20], k=3))
+        return "".join(chance.choices(['"', "\\", ":", "null", "\n", "é", "🙂", "{", "1" * 20], k=3))
 
     def record():
         fields = {

@@ -77,7 +77,7 @@ def test_a_large_parquet_object_is_fetched_in_parts_and_by_column(s3, bucket, mo
     monkeypatch.setattr(parquet_reader, "_WHOLE_FILE_BYTES", 0)
     monkeypatch.setattr(parquet_reader, "_WINDOW_BYTES", 1000)
     noise = random.Random(1).randbytes
-    rows = pl.DataFrame({"id": pl.Series(range(500), dtype=pl.Int128), "blob": [noise(1000) for _ in range(500)]})
+    rows = pl.DataFrame({"id": pl.Series(range(500), dtype=pl.Int128), "blob": [noise(4000) for _ in range(500)]})
     rows = rows.with_columns(inner=pl.struct(a=pl.concat_list(pl.col("id").cast(pl.Int32))))
     stored = io.BytesIO()
     rows.write_parquet(stored, row_group_size=100)

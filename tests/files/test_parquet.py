@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_dataflow_provider import (
+    BatchTransformation,
     ComponentFailed,
     Dataflow,
     InvalidFlow,
@@ -19,6 +20,7 @@ from airflow_dataflow_provider import (
     ParquetSource,
     Source,
 )
+from airflow_dataflow_provider.formats import parquet_reader
 from airflow_dataflow_provider.formats.parquet_writer import ParquetWriter
 from tests.files.helpers import read, read_with_errors, write
 
@@ -97,6 +99,21 @@ def test_columns_and_filter_agree_with_duckdb():
     source = ParquetSource("t.parquet", columns=["b", "id"], filter=(pl.col("a") == 3) & (pl.col("id") > 300_000))
     assert read(source).equals(duckdb.sql("select b, id from 't.parquet' where a = 3 and id > 300000").pl())
     assert read(ParquetSource("t.parquet", columns=["a"], filter=pl.col("a") > 9)).schema == {"a": pl.Int64}
+
+
+def test_a_large_file_is_read_in_slices_of_one_version(monkeypatch):
+    def replace_the_file(batch):
+        MANY[:1].write_parquet("new")
+        os.replace("new", "t.parquet")
+        return batch
+
+    monkeypatch.setattr(parquet_reader, "_LARGE_FILE_BYTES", 0)
+    monkeypatch.setattr(parquet_reader, "_SLICE_BYTES", 0)
+    MANY.write_parquet("t.parquet", row_group_size=70_000, compression="uncompressed")
+    source = ParquetSource("t.parquet")
+    assert read(source >> BatchTransformation(lambda batch: replace_the_file(batch) if len(batch) else batch)).equals(
+        MANY
+    )
 
 
 def test_what_is_not_needed_is_not_decoded():
