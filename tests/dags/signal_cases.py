@@ -79,11 +79,31 @@ with DAG("signals_lost"):
 
     @task
     def skips():
+        hold_until("end")
         raise AirflowSkipException
 
     fails() >> waiter("on_fails", XComSignal("fails", key="done"), trigger_rule="all_done")
     silent(), waiter("on_silent", XComSignal("silent", key="done"))
-    skips(), waiter("on_skips", TaskSignal("skips"), deferrable=True)
+    skips(), waiter("on_skips", TaskSignal("skips")), waiter("defers", TaskSignal("skips"), deferrable=True)
+
+with DAG("signals_retry"):
+
+    @task(retries=1, retry_delay=3)
+    def stumbles(ti):
+        hold_until("end")
+        assert ti.try_number > 1
+        return "second try"
+
+    waiter("waits", XComSignal(stumbles()))
+
+with DAG("signals_deferred"):
+    WaitForSignalSensor(
+        task_id="defers",
+        wait_for=TaskSignal("waits"),
+        deferrable=True,
+        pre_execute=lambda context: context["ti"].xcom_push("started", True),
+    )
+    task(hold_until)("go") >> waiter("waits", XComSignal("defers", key="started"))
 
 for dag_id, options in {"signals_one_slot": {"pool": "one_slot"}, "signals_in_process": {}}.items():
     with DAG(dag_id, default_args=options):

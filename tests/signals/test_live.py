@@ -19,7 +19,8 @@ def send(run, value=True, *, user="admin", **options):
 
 
 def values(run, task_id="waits", map_index=-1):
-    return list(run.xcom(task_id, map_index=map_index)["wait"]["signals"].values())
+    """In the order of the signals' names."""
+    return [value for _, value in sorted(run.xcom(task_id, map_index=map_index)["wait"]["signals"].items())]
 
 
 def time_of(path):
@@ -56,7 +57,7 @@ def test_a_signal_names_mapped_tasks_and_groups_of_another_dag(airflow, folder):
     assert not list(folder.iterdir())
 
     start(airflow, "signals_far", folder, run_id=near.run_id)
-    assert values(near.succeeds()) == [[2, 4], 4, True]
+    assert values(near.succeeds()) == [True, [2, 4], 4]
 
 
 @side_by_side
@@ -108,14 +109,33 @@ def test_flows_built_at_run_time_that_can_only_wait_for_each_other_are_refused(a
 def test_a_signaller_that_ends_badly_ends_the_wait(airflow, folder):
     run = start(airflow, "signals_lost", folder)
     time_of(folder / "on_silent.read")
+    time_of(folder / "on_skips.read")
+    run.wait_for_task("defers", "deferred")
     (folder / "end").touch()
     run.wait()
 
-    assert [run.states()[name] for name in ("on_fails", "on_silent", "on_skips")] == ["failed", "failed", "skipped"]
+    ends = {"on_fails": "failed", "on_silent": "failed", "on_skips": "skipped", "defers": "skipped"}
+    assert ends.items() <= run.states().items()
     assert run.xcom("fails", "done") is True
     assert "can no longer fire: the state of fails is failed" in run.log("on_fails")
     assert "silent ended without pushing the XCom 'done'" in run.log("on_silent")
     assert not list(folder.glob("*.released"))
+
+
+@side_by_side
+def test_a_wait_outlasts_its_signallers_retry(airflow, folder):
+    run = start(airflow, "signals_retry", folder)
+    time_of(folder / "waits.read")
+    (folder / "end").touch()
+    assert values(run.succeeds()) == ["second try"]
+
+
+@side_by_side
+def test_the_xcom_of_a_deferred_task_counts(airflow, folder):
+    run = start(airflow, "signals_deferred", folder)
+    run.wait_for_task("defers", "deferred")
+    (folder / "go").touch()
+    assert values(run.succeeds()) == [True]
 
 
 @side_by_side

@@ -1,5 +1,6 @@
 """Waits that could never end well are refused before a row is read."""
 
+from concurrent.futures import Future
 from datetime import time
 from types import SimpleNamespace
 
@@ -24,10 +25,12 @@ from airflow_dataflow_provider import (
     TaskSignal,
     VoidDestination,
     WaitForSignalSensor,
+    WaitTimeout,
     WaitTransformation,
     XComSignal,
     send_signal,
 )
+from airflow_dataflow_provider.operators.environment import TaskEnvironment
 from airflow_dataflow_provider.signals.plans import signals_of_flow
 from airflow_dataflow_provider.signals.probe import pause_after
 from airflow_dataflow_provider.signals.waiter import Waiter
@@ -154,6 +157,16 @@ def test_a_signal_outside_a_task():
 def test_a_component_of_another_flow_in_a_task():
     with pytest.raises(InvalidFlow, match="elsewhere, which is not in this flow"):
         waiter("load", MemorySource([], name="elsewhere"))
+
+
+def test_in_a_task_any_wait_ends_at_the_sensor_timeout(monkeypatch):
+    monkeypatch.setenv("AIRFLOW__SENSORS__DEFAULT_TIMEOUT", "0.1")
+    load = waiter("load", Future())
+    environment = TaskEnvironment(context_of(load))
+    environment.waiter = Waiter(environment.context, resumed=False)
+    with pytest.raises(WaitTimeout):
+        environment.start(load.flow, {}).result(30)
+    environment.close(5)
 
 
 def test_what_cannot_be_emitted():
