@@ -5,10 +5,10 @@ from __future__ import annotations
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Converted, convert
+from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS
 from airflow_dataflow_provider.databases.table import Column
 from airflow_dataflow_provider.engine import ColumnError
 
-_FLOAT_DIGITS = 15
 _BEYOND_POLARS = r"^(?:[+-]?[Ii]nfinity|NaN|24:00:00|.* BC|[0-9]{5,}-[0-9]{2}-.*)$"
 
 
@@ -62,7 +62,7 @@ def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
         faults.append(_has_digits_past(values, column.scale))
     if dtype.is_float() and not column.holds_infinity:
         faults.append(values.is_nan())
-    if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > _FLOAT_DIGITS):
+    if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > FLOAT_DIGITS):
         faults.append(changed_by_float(values))
     return faults
 

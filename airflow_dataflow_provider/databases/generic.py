@@ -59,9 +59,9 @@ class Generic(Database):
     def read(self, query: Query, context: RunContext) -> Iterator[Output]:
         self.cursor.execute(*self.bind(query.sql, query.parameters))
         chunks = fetch_rows(self.cursor)
-        first = next(chunks)
+        first, width = next(chunks), len(self.cursor.description)
         columns = [
-            (entry[0], _column(entry).dtype or infer_dtype(row[place] for row in first))
+            (entry[0], _column(entry).dtype or infer_dtype(first[place::width]))
             for place, entry in enumerate(self.cursor.description)
         ]
         yield from rows_to_outputs(itertools.chain([first], chunks), result_schema(columns, query.wanted))

@@ -12,6 +12,7 @@ import polars as pl
 
 from airflow_dataflow_provider.databases.database import Encoded
 from airflow_dataflow_provider.databases.mysql_values import COLUMN_TYPES, literal_rows, result_dtype
+from airflow_dataflow_provider.databases.parameters import is_one_statement
 from airflow_dataflow_provider.databases.reading import Query, fetch_rows, result_schema, rows_to_outputs
 from airflow_dataflow_provider.databases.server import Server
 from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
@@ -168,6 +169,8 @@ class MySql(Server):
         def ask(function: str, name: str) -> Any:
             return self._ask_of_null(function.format(f"q.{self.quote(name)}"), query, context)
 
+        if not is_one_statement(query.whole, self.quotes):  # The drivers would run all, and give the first one's rows.
+            raise DataflowError("its sql= holds several statements. Give one query.")
         self.cursor = cursor = self.new_cursor(raw=True)
         with self.cancelled_if_cut_short():
             cursor.execute(*self.bind(query.sql, query.parameters))

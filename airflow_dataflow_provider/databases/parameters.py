@@ -46,9 +46,13 @@ def without_semicolon(sql: str, quotes: str) -> str:
     return re.sub(f"{quotes}|{end}", lambda match: "" if match["end"] else match[0], sql, flags=re.DOTALL | re.I)
 
 
+def is_one_statement(sql: str, quotes: str) -> bool:
+    return ";" not in re.sub(quotes, "", sql, flags=re.DOTALL | re.IGNORECASE)
+
+
 def _plain(value: Any) -> Any:
-    """Drivers go by a value's exact class, and Airflow's dates are Pendulum's."""
-    for kind in (datetime.datetime, datetime.date):
-        if isinstance(value, kind):
-            return kind.fromisoformat(value.isoformat())
-    return value
+    """Drivers go by a value's exact class, and Airflow's dates are Pendulum's. Some also drop a time's zone."""
+    if isinstance(value, datetime.datetime):
+        value = datetime.datetime.fromisoformat(value.isoformat())
+        return value.astimezone(datetime.UTC) if value.tzinfo else value
+    return datetime.date.fromisoformat(value.isoformat()) if isinstance(value, datetime.date) else value

@@ -7,6 +7,7 @@ import datetime
 import decimal
 import itertools
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,11 +19,13 @@ from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, ZONED
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, require_columns
 
 Types = Mapping[str, pl.DataType]
-Rows = Sequence[Sequence[Any]]
+Values = list[Any]
+"""The values of some rows, one row after another."""
 
 CHUNK_BYTES = 4 * 2**20
-_FIRST_ROWS = 16
-_VALUE_BYTES = 16
+_FEWEST_ROWS = 4
+_MOST_ROWS = 500
+"""Rows that are freed before there are 700 of them never start the garbage collector."""
 _WHOLE_FLOATS = 2**53
 _NATIVE: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
@@ -60,24 +63,20 @@ def result_schema(columns: Sequence[tuple[str, pl.DataType]], wanted: Types) -> 
     return pl.Schema(dict(columns) | dict(wanted))
 
 
-def fetch_rows(cursor: Any) -> Iterator[Rows]:
+def fetch_rows(cursor: Any) -> Iterator[Values]:
     """Chunks of about `CHUNK_BYTES`: at least one. Each fetch is sized by how wide the last one's rows were."""
     if not cursor.description:
         raise DataflowError("its statement is not a query. Give one that returns rows.")
-    chunk: list[Sequence[Any]] = []
-    size, count = 0, _FIRST_ROWS
+    chunk: Values = []
+    size, count = 0, _FEWEST_ROWS
     while rows := cursor.fetchmany(count):
         if size >= CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
-        sample = rows[:: len(rows) // 16 + 1]
-        values = itertools.chain.from_iterable(sample)
-        width = sum(_VALUE_BYTES + (len(each) if isinstance(each, str | bytes) else 0) for each in values) // len(
-            sample
-        )
-        chunk += rows
+        chunk += itertools.chain.from_iterable(rows)
+        width = max(sum(map(sys.getsizeof, row)) for row in (rows[0], rows[len(rows) // 2], rows[-1]))
         size += width * len(rows)
-        count = min(CHUNK_BYTES // 4 // width + 1, 4 * count)
+        count = min(CHUNK_BYTES // width + 1, 4 * count, _MOST_ROWS)
     yield chunk
 
 
@@ -95,9 +94,8 @@ def infer_dtype(values: Iterable[Any]) -> pl.DataType:
     return _NATIVE.get(kinds.pop(), pl.String()) if len(kinds) == 1 else pl.String()
 
 
-def rows_to_outputs(chunks: Iterable[Rows], schema: pl.Schema) -> Iterator[Output]:
-    def parse(rows: Rows) -> list[Parsed]:
-        values = list(itertools.chain.from_iterable(rows))
+def rows_to_outputs(chunks: Iterable[Values], schema: pl.Schema) -> Iterator[Output]:
+    def parse(values: Values) -> list[Parsed]:
         return [_parse(values[place :: len(schema)], dtype) for place, dtype in enumerate(schema.dtypes())]
 
     return sift(map(parse, chunks), schema.names())
@@ -127,6 +125,10 @@ def sift(chunks: Iterable[Sequence[Parsed]], names: Sequence[str]) -> Iterator[O
 
 
 def _parse(values: list[Any], dtype: pl.DataType) -> Parsed:
+    if values and type(values[0]) in (int, str):  # The usual case, in which Polars checks the other values' types.
+        with contextlib.suppress(TypeError, OverflowError, ColumnError):
+            given = pl.Series(values, dtype=_NATIVE[type(values[0])])
+            return Parsed(given, *convert(given, dtype))
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
         nulls = pl.Series(dtype=dtype).clear(len(values))

@@ -16,12 +16,13 @@ from urllib.parse import quote, unquote, urlsplit
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS
 from airflow_dataflow_provider.databases.database import Database, Encoded
 from airflow_dataflow_provider.databases.fitting import changed_by_float
 from airflow_dataflow_provider.databases.parameters import STANDARD_QUOTES, bind
 from airflow_dataflow_provider.databases.reading import (
     Query,
-    Rows,
+    Values,
     fetch_rows,
     infer_dtype,
     result_schema,
@@ -107,6 +108,8 @@ class Sqlite(Database):
         if value is None or isinstance(value, int | float | str | bytes):
             return value
         series = pl.Series([value])
+        if series.dtype.is_decimal():  # As text, it would compare as greater than any number.
+            return _exact_decimals(series)[0]
         return str(value) if series.dtype == pl.Object else _storable(series)[0]
 
     def describe(self, name: TableName, context: RunContext) -> Table | None:
@@ -138,7 +141,7 @@ class Sqlite(Database):
         return Table(name, columns, primary_key, [primary_key, *unique], references)
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
-        if isinstance(dtype, pl.Decimal) and dtype.precision > 15:
+        if isinstance(dtype, pl.Decimal) and dtype.precision > FLOAT_DIGITS:
             return f"{_EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
         return super().type_name(dtype, is_key=is_key)
 
@@ -163,7 +166,7 @@ class Sqlite(Database):
             is_known = all(dtypes) or (len(head) == 1 and sql == whole)
             samples = head[0] if is_known else self._samples(whole, parameters, dtypes, head[0])
             columns = [
-                (name, dtype or _dtype_of([row[place] for row in samples], declared[place]))
+                (name, dtype or _dtype_of(samples[place :: len(names)], declared[place]))
                 for place, (name, dtype) in enumerate(zip(names, dtypes, strict=True))
             ]
             yield from rows_to_outputs(itertools.chain(head, chunks), result_schema(columns, wanted))
@@ -177,7 +180,7 @@ class Sqlite(Database):
             return []
         return [_column(name, declared) for _, name, declared, *_ in described]
 
-    def _samples(self, sql: str, parameters: Mapping[str, Any], dtypes: Sequence[object], first: Rows) -> Rows:
+    def _samples(self, sql: str, parameters: Mapping[str, Any], dtypes: Sequence[object], first: Values) -> Values:
         """Rows with every kind of value that the undeclared columns hold, which takes a pass of its own."""
         names = [f"c{place}" for place in range(len(dtypes))]
         kinds = ["NULL" if dtype else f"typeof({name})" for name, dtype in zip(names, dtypes, strict=True)]
@@ -185,7 +188,7 @@ class Sqlite(Database):
         rows = f"WITH dataflow_rows({', '.join(names)}) AS ({text}\n)"
         query = f"{rows} SELECT DISTINCT {', '.join(kinds)} FROM dataflow_rows"
         try:
-            return [[_SAMPLES.get(kind) for kind in row] for row in self.connection.execute(query, *values)]
+            return [_SAMPLES.get(kind) for row in self.connection.execute(query, *values) for kind in row]
         except sqlite3.OperationalError:  # A PRAGMA cannot stand in a subquery.
             return first
 
@@ -193,8 +196,7 @@ class Sqlite(Database):
         width = frame.width
         values: list[Any] = [None] * (frame.height * width)
         for place, series in enumerate(frame):
-            exact = table.columns[series.name].declared.upper().startswith(_EXACT_DECIMAL)
-            values[place::width] = _exact_decimals(series.alias("")) if exact else _storable(series.alias(""))
+            values[place::width] = _for_column(series.alias(""), table.columns[series.name])
         return Encoded(frame.columns, values)
 
     def parameter(self, value: pl.Series, table: Table) -> Any:
@@ -238,6 +240,14 @@ def _column(name: str, declared: str) -> Column:
 def _dtype_of(values: list[Any], column: Column) -> pl.DataType:
     is_empty_blob = column.declared.upper() == "BLOB" and all(value is None for value in values)
     return pl.Binary() if is_empty_blob else infer_dtype(values)
+
+
+def _for_column(values: pl.Series, column: Column) -> list[Any]:
+    if column.declared.upper().startswith(_EXACT_DECIMAL):
+        return _exact_decimals(values)
+    if column.through_float and getattr(values.dtype, "precision", 99) <= FLOAT_DIGITS:
+        return values.cast(pl.Float64).to_list()
+    return _storable(values)
 
 
 def _storable(values: pl.Series) -> list[Any]:

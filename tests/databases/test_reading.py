@@ -69,6 +69,12 @@ def test_parameters_are_bound_and_other_colons_are_left_alone(driver):
     assert read(driver, "SELECT '5%' AS text;").rows() == [("5%",)]
 
 
+def test_decimal_and_zoned_parameters_compare_by_value(driver):
+    load(driver, {"n": [2], "at": [pendulum.datetime(2024, 7, 1, 10)]}, create=True)
+    parameters = {"low": Decimal("1.5"), "at": pendulum.datetime(2024, 7, 1, 12, tz="Europe/Paris")}
+    assert read(driver, "SELECT n FROM t WHERE n + 0 > :low AND at = :at", parameters=parameters).height == 1
+
+
 def test_postgres_casts_slices_and_dollar_quotes_are_not_parameters(postgres):
     sql = r"SELECT :n::int AS n, (ARRAY[1,2,3])[1:two] AS a, $x$it's :b$x$ AS b, E'\':c' AS c FROM (SELECT 2 two) t"
     assert read(postgres, sql, parameters={"n": "7"}).rows() == [(7, [1, 2], "it's :b", "':c")]
@@ -76,7 +82,12 @@ def test_postgres_casts_slices_and_dollar_quotes_are_not_parameters(postgres):
 
 @pytest.mark.parametrize(
     ("sql", "message"),
-    [("SELECT :absent", "uses :absent"), ("SELECT 1 AS a, 2 AS a", "two columns named 'a'"), ("SELEC 1", "(?i)syntax")],
+    [
+        ("SELECT :absent", "uses :absent"),
+        ("SELECT 1 AS a, 2 AS a", "two columns named 'a'"),
+        ("SELEC 1", "(?i)syntax"),
+        ("SELECT 1; SELECT 2", "statement"),
+    ],
 )
 def test_a_bad_query_is_explained(db, sql, message):
     with pytest.raises(ComponentFailed, match=message):
