@@ -10,7 +10,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, size_of
 from airflow_dataflow_provider.keys import columns_of
-from airflow_dataflow_provider.spilling import Feed, Pages, Room, compact, numbered
+from airflow_dataflow_provider.spilling import Feed, Pages, Room, detach, numbered
 
 MAX_COLUMNS = 10_000
 _LEAST_TABLE_BYTES = 2**20
@@ -41,7 +41,7 @@ class Widener:
                 f"The value: {new[0]!r}.",
             )
         if len(new):
-            self._headings = compact(pl.concat([self._headings, new]).sort(nulls_last=True).to_frame()).to_series()
+            self._headings = detach(pl.concat([self._headings, new]).sort(nulls_last=True).to_frame()).to_series()
         if len(self._headings) * len(self._values) > MAX_COLUMNS:
             raise DataflowError(
                 f"{self._on!r} has so many values that they would make over {MAX_COLUMNS:,} columns. "

@@ -1,10 +1,23 @@
 """Work on more rows than fit in memory: by sorted runs or by hash partitions, both on the engine's spool."""
 
-from airflow_dataflow_provider.spilling.feed import Feed, compact
+from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.numbering import numbered
 from airflow_dataflow_provider.spilling.partitions import Partitioner, whole_groups
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.sorting import sort_batches
-from airflow_dataflow_provider.spilling.store import Pages, store
+from airflow_dataflow_provider.spilling.store import Pages, Pile, store
+from airflow_dataflow_provider.spilling.text import TextGuard, detach
 
-__all__ = ["Feed", "Pages", "Partitioner", "Room", "compact", "numbered", "sort_batches", "store", "whole_groups"]
+__all__ = [
+    "Feed",
+    "Pages",
+    "Partitioner",
+    "Pile",
+    "Room",
+    "TextGuard",
+    "detach",
+    "numbered",
+    "sort_batches",
+    "store",
+    "whole_groups",
+]

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.engine import size_of
+from airflow_dataflow_provider.spilling.text import TextGuard
 
 _COLUMN_OVERHEAD_BYTES = 256
-_MOST_BLOAT = 1.5
-_SPARE_TEXT_BYTES = 2**16
 
 
 class Feed:
@@ -35,10 +34,11 @@ class Feed:
     def take(self, size: float, rows: float = math.inf) -> pl.DataFrame:
         """The next batches as one frame, until they reach `size` bytes or `rows` rows."""
         taken: list[pl.DataFrame] = []
+        guard = TextGuard(size)
         for batch in self:
             if batch.height:
-                if taken:
-                    taken[-1] = compact(taken[-1])
+                if taken:  # The last one is about to be worked on, and a lone one is spared the check.
+                    taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
                 size -= size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
                 rows -= batch.height
@@ -56,32 +56,11 @@ class Feed:
         self._returned = chunk
         return None
 
+    def peek(self) -> pl.DataFrame:
+        """The next batch, or the chunk that `take_all` has just left."""
+        self._returned = next(self, self.empty)
+        return self._returned
+
     def chunks(self, size: float, rows: float = math.inf) -> Iterator[pl.DataFrame]:
         while not self.ended:
             yield self.take(size, rows)
-
-
-def compact(batch: pl.DataFrame) -> pl.DataFrame:
-    """The same rows, holding no text but their own: filtered or cut text keeps its parent's buffers alive."""
-    bloated = {column.name: column for column in batch if _has_text(column.dtype) and _is_bloated(column)}
-    return batch.with_columns(detach(pl.DataFrame(bloated)).get_columns()) if bloated else batch
-
-
-def detach(batch: pl.DataFrame) -> pl.DataFrame:
-    """A copy that shares no memory with it."""
-    return pl.read_ipc_stream(batch.write_ipc_stream(None, compat_level=pl.CompatLevel.newest()).getvalue())
-
-
-def _has_text(dtype: object) -> bool:
-    if isinstance(dtype, pl.Struct):
-        return any(_has_text(field.dtype) for field in dtype.fields)
-    if isinstance(dtype, pl.List | pl.Array):
-        return _has_text(dtype.inner)
-    return isinstance(dtype, pl.String | pl.Binary)
-
-
-def _is_bloated(column: pl.Series) -> bool:
-    if column.dtype.is_nested():  # Arrow, which can tell, lacks some of the types that these may hold.
-        return True
-    alive = column.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
-    return bool(alive > _MOST_BLOAT * size_of(column.to_frame()) + _SPARE_TEXT_BYTES)

@@ -9,10 +9,11 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import Spool
 from airflow_dataflow_provider.keys import SortOrder, columns_of
-from airflow_dataflow_provider.spilling.feed import Feed, detach
+from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.numbering import numbered
 from airflow_dataflow_provider.spilling.room import Room, rows_in
 from airflow_dataflow_provider.spilling.store import Pages
+from airflow_dataflow_provider.spilling.text import detach
 
 _MOST_RUNS_AT_ONCE = 128
 _LEAST_PAGES_A_STEP = 16

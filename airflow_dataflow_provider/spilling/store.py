@@ -1,13 +1,15 @@
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Page, RunContext, Spool
+from airflow_dataflow_provider.engine import Page, RunContext, Spool, size_of
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.room import Room
+from airflow_dataflow_provider.spilling.text import TextGuard
 
 _PAGE_BYTES = 8 * 2**20
 
@@ -37,6 +39,28 @@ class Pages:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """At least one batch, like any stream."""
         return map(self.read, self.pages) if self.pages else iter([self.empty])
+
+
+class Pile:
+    """Batches to take back once. Two chunks' worth stay in memory as they are."""
+
+    def __init__(self, spool: Spool, room: Room) -> None:
+        self._spool = spool
+        self._context = room.context
+        self._free = 2 * room.chunk_bytes
+        self._guard = TextGuard(0)
+        self._entries: collections.deque[pl.DataFrame | Page] = collections.deque()
+
+    def add(self, batch: pl.DataFrame) -> None:
+        if batch.height:
+            self._free -= size_of(batch)
+            self._entries.append(self._guard.admit(batch) if self._free > 0 else self._spool.append(batch))
+
+    def drain(self) -> Iterator[pl.DataFrame]:
+        while self._entries:
+            self._context.check()
+            entry = self._entries.popleft()
+            yield self._spool.read(entry) if isinstance(entry, Page) else entry
 
 
 @contextlib.contextmanager

@@ -8,11 +8,12 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import INPUT, Inputs, Options, RunContext, Stream, require_columns, size_of
 from airflow_dataflow_provider.keys import Names, columns_of, name_list
-from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, compact
+from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, TextGuard
 
 _PROMPT_KEYS = 2**16
-_GROWTH = 3
+_GROWTH = 7
 _FEW_COLUMNS = 2
+_FEW_VALUES = 100_000
 
 
 class Distinct(Stream):
@@ -54,7 +55,7 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
     """The first row of each key that is not among `seen_keys`."""
     feed, known = Feed(batches), Feed(seen_keys)
     keys = known.empty.columns
-    seen = known.take(room.chunk_bytes)
+    seen, guard = known.take(room.chunk_bytes), TextGuard(room.chunk_bytes // 2)
     # Each step looks at every key so far, so the steps grow with them. Spilled rows have no reason to hurry.
     while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes // 2:
         step = _GROWTH * max(seen.height - _PROMPT_KEYS, 0) if room.depth == 0 else float("inf")
@@ -63,7 +64,7 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
         rows = rows if is_new.all() else rows.filter(is_new)
         yield rows
         if rows.height and not feed.ended:
-            seen = pl.concat([seen, compact(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
+            seen = pl.concat([seen, guard.admit(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
         del rows
     if feed.ended:
         return
@@ -80,14 +81,18 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
 
 def _is_first(keys: pl.DataFrame) -> pl.Series:
     """Whether each row is the first with its values."""
-    if keys.width <= _FEW_COLUMNS:
+    if keys.width <= _FEW_COLUMNS or keys.width * keys.height < _FEW_VALUES:
         return _is_first_by_value(keys)
     # Comparing many columns is slow, and needless for a row whose hash no other has.
-    hashes = keys.hash_rows()
-    is_first = hashes.is_first_distinct()
-    if is_first.all():
+    hashes, is_first = keys.hash_rows(), pl.Series([True]).new_from_index(0, keys.height)
+    ordered = hashes.to_numpy(writable=True)
+    ordered.sort()  # NumPy does this in a fraction of the time that a hash table takes.
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
         return is_first
-    suspects = hashes.is_in(hashes.filter(~is_first).implode())
+    if len(repeated) > keys.height // 2:
+        return _is_first_by_value(keys)
+    suspects = hashes.is_in(pl.Series(repeated).implode())
     return is_first.scatter(suspects.arg_true(), _is_first_by_value(keys.filter(suspects)))
 
 

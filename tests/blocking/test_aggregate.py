@@ -86,6 +86,14 @@ def test_presorted_groups_leave_in_their_order(seed, aggregations, limits):
     assert_same(actual, sql(query, t=rows).sort(by, **order), ordered=True)
 
 
+@pytest.mark.parametrize("then", [[], [30, 30, 31], [5, 0, 30], [None, 40], list(range(31))])
+@pytest.mark.parametrize("by", [["k"], ["k", "odd"]])
+def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(by, then, limits):
+    rows = pl.DataFrame({"k": [row // 3 for row in range(91)] + then}).with_row_index("n").with_columns(odd=n % 2)
+    aggregations = {"rows": pl.len(), "first": n.first(), "last": n.last()}
+    assert_same(output(Aggregate(aggregations, by=by), rows, **limits), rows.group_by(by).agg(**aggregations))
+
+
 def test_presorted_checks_the_order():
     with pytest.raises(ComponentFailed, match=r"not sorted by k.*'k': 1.*after.*'k': 2"):
         output(Aggregate({"rows": pl.len()}, by="k", presorted=True), {"k": [1, 2, 1]}, batch_rows=1)

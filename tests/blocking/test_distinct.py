@@ -20,15 +20,17 @@ def test_keeps_the_first_row_of_each_key(seed, limits):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_compares_whole_rows_by_default(seed, limits):
+def test_compares_whole_rows_by_default(seed, limits, monkeypatch):
+    monkeypatch.setattr(distinct, "_FEW_VALUES", 0)
     rows = random_table(Random(seed), seed, ["float", "text", "flag", "decimal"]).drop("row")
     assert_same(output(Distinct(), rows, **limits), sql("SELECT DISTINCT * FROM t", t=rows))
 
 
 def test_rows_with_the_same_hash_stay_apart(monkeypatch):
     monkeypatch.setattr(pl.DataFrame, "hash_rows", lambda frame, seed=0: frame["a"].cast(pl.UInt64))
-    rows = pl.DataFrame({"a": [1, 1, 2, 1], "b": 0, "c": ["x", "y", "x", "x"]})
-    assert_frame_equal(output(Distinct(), rows), rows.head(3))
+    monkeypatch.setattr(distinct, "_FEW_VALUES", 0)
+    rows = pl.DataFrame({"a": [3, 1, 1, 2, 1], "b": 0, "c": ["x", "x", "y", "x", "x"]})
+    assert_frame_equal(output(Distinct(), rows), rows.head(4))
 
 
 def test_steps_that_grow_with_the_keys_lose_nothing(monkeypatch):

@@ -1,0 +1,95 @@
+"""Aggregations that need only a state for each group."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
+
+import polars as pl
+
+from airflow_dataflow_provider.aggregation.plan import Plan
+from airflow_dataflow_provider.engine import size_of
+from airflow_dataflow_provider.keys import columns_of
+from airflow_dataflow_provider.spilling import Feed, Partitioner, Pile, Room
+
+Batches = Iterable[pl.DataFrame]
+
+FIRST_CHUNK_BYTES = 8 * 2**20
+_ROWS_A_GROUP = 8
+"""Folding a chunk with fewer rows to a group than this saves little."""
+
+
+def fold(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
+    """The result for a feed that has rows."""
+    has_many_groups = bool(plan.by) and _count_groups(feed.peek(), plan) * _ROWS_A_GROUP > feed.peek().height
+    if has_many_groups and _ascends(feed.peek()[plan.by[0]]):
+        yield from map(plan.finish, _states_of_ascending(feed, plan, room))
+    elif has_many_groups and (rows := feed.take_all(room.chunk_bytes)) is not None:
+        yield plan.whole(rows)  # One pass is quicker than folding and then merging.
+    else:
+        yield from map(plan.finish, states_of(feed, plan, room))
+
+
+def states_of(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
+    """One state for each group."""
+    return _merged(_started(feed, plan, room), plan, room)
+
+
+def _states_of_ascending(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
+    """Rows often come in the order of an id. While they do, only the groups at a chunk's two ends need merging."""
+    with room.context.spool() as spool:
+        settled = Pile(spool, room)
+
+        def unsettled() -> Iterator[pl.DataFrame]:
+            highest: Any = None
+            while (rows := feed.take(min(FIRST_CHUNK_BYTES, room.chunk_bytes))).height:
+                key = rows[plan.by[0]].to_physical()
+                states = plan.start(rows)
+                if not _ascends(key) or (highest is not None and key[0] < highest):
+                    yield from itertools.chain(settled.drain(), [states], _started(feed, plan, room))
+                    return
+                highest = key[-1]
+                is_at_an_end = states[plan.by[0]].to_physical().is_in(key.gather([0, -1]).implode())
+                settled.add(states.filter(~is_at_an_end))
+                yield states.filter(is_at_an_end)
+
+        yield from _merged(unsettled(), plan, room)
+        yield from settled.drain()
+
+
+def _ascends(key: pl.Series) -> bool:
+    is_plain = key.dtype.is_integer() or key.dtype.is_temporal() or key.dtype == pl.String
+    return is_plain and not key.has_nulls() and key.is_sorted()
+
+
+def _started(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
+    size = FIRST_CHUNK_BYTES
+    while (rows := feed.take(size := min(size, room.chunk_bytes))).height:
+        states = plan.start(rows)
+        if states.height * _ROWS_A_GROUP > rows.height:
+            size *= _ROWS_A_GROUP
+        del rows
+        yield states
+
+
+def _merged(states: Batches, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
+    """One state for each group. They are merged as they pile up, and spilled once that no longer makes room."""
+    feed = Feed(states)
+    held = feed.take(room.chunk_bytes)
+    while not feed.ended and _count_groups(held, plan) <= max(1, held.height // 2):
+        held = plan.merge(held)
+        held = pl.concat([held, feed.take(room.chunk_bytes - size_of(held))], rechunk=False)
+    if feed.ended:
+        yield plan.merge(held)
+        return
+    with Partitioner(room, states) as partitioner:
+        *parts, hot = partitioner.deal(itertools.chain([held], feed), plan.by)
+        del held
+        for part in [*partitioner.joined(parts), *partitioner.joined([hot])]:
+            yield from _merged(part, plan, room.deeper())
+
+
+def _count_groups(rows: pl.DataFrame, plan: Plan) -> int:
+    """An estimate."""
+    return cast(int, columns_of(rows, plan.by).hash_rows().approx_n_unique()) if plan.by else 1
