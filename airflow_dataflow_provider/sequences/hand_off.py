@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import json
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -18,6 +20,7 @@ from airflow_dataflow_provider.storage import Location
 
 VERSION = 1
 MANIFEST = "manifest.json"
+_FILES_AHEAD = 1
 
 
 class _Part(NamedTuple):
@@ -52,14 +55,13 @@ class HandOff:
             share.of.check(self.schema)
         empty = empty if columns is None else columns_of(empty, columns)
         yield empty
-        loading = None
+        loading: deque[Future[pl.DataFrame]] = deque()
         for file in self._files(share):
-            loaded = None if loading is None else self._context.result(loading)
-            loading = self._context.spawn(functools.partial(self._load, file, empty))
-            if loaded is not None:
-                yield loaded
-        if loading is not None:
-            yield self._context.result(loading)
+            loading.append(self._context.spawn(functools.partial(self._load, file, empty)))
+            if len(loading) > _FILES_AHEAD:
+                yield self._context.result(loading.popleft())
+        while loading:
+            yield self._context.result(loading.popleft())
 
     def _files(self, share: Share | None) -> Iterator[_File]:
         files = [_File(part, entry) for part in self._parts for entry in part.manifest["files"]]
@@ -104,9 +106,8 @@ class HandOff:
         data = self._read(folder / entry["name"])
         if zlib.crc32(data) != entry["crc32"]:
             raise self._damaged(folder / entry["name"])
-        if columns is None:
-            return pl.read_ipc(data)
-        return pl.scan_ipc(data).select(pl.selectors.by_name(columns)).collect()
+        rows = pl.scan_parquet(data) if entry["name"].endswith(".parquet") else pl.scan_ipc(data)
+        return (rows if columns is None else rows.select(pl.selectors.by_name(columns))).collect()
 
     def _read(self, file: Location) -> bytes:
         try:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import zlib
+from concurrent.futures import Future, wait
 from typing import Any
 
 import polars as pl
@@ -13,11 +15,13 @@ from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, si
 from airflow_dataflow_provider.sequences import folders
 from airflow_dataflow_provider.sequences.hand_off import MANIFEST, VERSION
 from airflow_dataflow_provider.sequences.shares import Partitioning
-from airflow_dataflow_provider.spilling import compact
+from airflow_dataflow_provider.spilling import TextGuard
 from airflow_dataflow_provider.storage import Location
 
 _LEAST_FILE_BYTES = 2**20
 _FILE_BYTES = 16 * 2**20
+_FILES_UNDER_WAY = 2
+_MOST_CHUNKS = 8
 _COLUMN_OVERHEAD_BYTES = 256
 
 
@@ -40,7 +44,8 @@ class HandOffWriter(Writer):
         self._most_bytes = max(_LEAST_FILE_BYTES, min(_FILE_BYTES * files_at_once, context.batch_bytes))
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
-        self._files: list[dict[str, Any]] = []
+        self._guard = TextGuard(self._most_bytes)
+        self._files: list[Future[dict[str, Any]]] = []
         self._null_columns = list(schema)
 
     def write(self, batch: pl.DataFrame) -> None:
@@ -48,7 +53,7 @@ class HandOffWriter(Writer):
             return
         self._held_bytes += size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
         if self._held_bytes < self._most_bytes:
-            self._held.append(compact(batch))
+            self._held.append(self._guard.admit(batch))
         else:
             self._held.append(batch)
             self._flush()
@@ -58,20 +63,21 @@ class HandOffWriter(Writer):
             self._flush()
         manifest = {
             "version": VERSION,
-            "columns": self._store("columns.arrow", pl.DataFrame(schema=self._schema)),
+            "columns": self._store("columns", pl.DataFrame(schema=self._schema)),
             "columns_guessed": self._context.columns_guessed,
             "null_columns": self._null_columns,
             "partitioning": self._partitioning and self._partitioning._asdict(),
-            "files": self._files,
+            "files": [self._context.result(file) for file in self._files],
         }
         folders.write(self._folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
     def abort(self) -> None:
+        wait(self._files)
         folders.remove(self._folder)
 
     def _flush(self) -> None:
-        rows = pl.concat(self._held, rechunk=len(self._held) > 1)
-        self._held, self._held_bytes = [], 0
+        rows = pl.concat(self._held, rechunk=len(self._held) > _MOST_CHUNKS)
+        self._held, self._held_bytes, self._guard = [], 0, TextGuard(self._most_bytes)
         self._null_columns = [name for name in self._null_columns if rows[name].null_count() == rows.height]
         if self._partitioning is None:
             self._add(rows, None)
@@ -82,13 +88,23 @@ class HandOffWriter(Writer):
             self._add(rows[indices], share)
 
     def _add(self, rows: pl.DataFrame, share: int | None) -> None:
-        self._files.append(self._store(f"{len(self._files):06}.arrow", rows) | {"share": share})
+        if len(self._files) >= _FILES_UNDER_WAY:
+            self._context.result(self._files[-_FILES_UNDER_WAY])
+        name = f"{len(self._files):06}"
+        self._files.append(self._context.spawn(lambda: self._store(name, rows) | {"share": share}))
 
     def _store(self, name: str, rows: pl.DataFrame) -> dict[str, Any]:
-        self._context.check()
-        data = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.newest()).getvalue()
-        folders.write(self._folder / name, data)
-        return {"name": name, "rows": rows.height, "crc32": zlib.crc32(data)}
+        suffix, data = _encode(rows)
+        folders.write(self._folder / f"{name}{suffix}", data)
+        return {"name": f"{name}{suffix}", "rows": rows.height, "crc32": zlib.crc32(data)}
+
+
+def _encode(rows: pl.DataFrame) -> tuple[str, bytes]:
+    try:
+        rows.write_parquet(data := io.BytesIO(), compression="snappy", statistics=False, row_group_size=2**15)
+        return ".parquet", data.getvalue()
+    except pl.exceptions.InvalidOperationError:  # Parquet has no struct without fields, which is what JSON's {} gives.
+        return ".arrow", rows.write_ipc(None, compression="lz4").getvalue()
 
 
 def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:

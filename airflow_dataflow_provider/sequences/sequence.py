@@ -114,8 +114,8 @@ class TransformationSequence(TaskGroup):
         if partitioning and isinstance(flow, Dataflow):
             PartitionedFlow(flow, partitioning, name)
 
-        arguments = {"task_id": name, "dag": self.dag, "task_group": self, "flow": flow, "plan": plan, "stage": name}
-        arguments |= self._staging_arguments
+        arguments: dict[str, Any] = {"flow": flow, "plan": plan, "stage": name, **self._staging_arguments}
+        arguments |= {"task_id": name, "dag": self.dag, "task_group": self}
         task: Any = (
             StageOperator.partial(**arguments, **task_arguments).expand(partition=list(range(partitioning.partitions)))
             if partitioning
