@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from airflow_dataflow_provider.conversion import match_names
+from airflow_dataflow_provider.conversion.masks import only
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, format_bytes
 from airflow_dataflow_provider.formats import excel_limits as limits
+from airflow_dataflow_provider.formats.excel_survey import Survey, check_workbook, survey
 from airflow_dataflow_provider.optional import require
 from airflow_dataflow_provider.storage import Location
 
@@ -46,20 +49,19 @@ class Sheet:
             stream.seek(0)
             stored = stream.read()
         try:
-            limits.check_workbook(stored, file)
+            check_workbook(stored, file)
             self._book = fastexcel.read_excel(stored)
-            for name in _candidates(self._book.sheet_names, wanted, file):
-                self.name = name
-                limits.check_sheet(stored, self.name, file, context)
-                loaded = self._load(dtypes="string")
-                if wanted is not None or (loaded.visible == "visible" and loaded.height):
-                    break
-            else:
-                self.columns: list[Cells] = []
-                return
-            text, errors = _text_and_errors(loaded)
-            del loaded
-            self.columns = self._cells(text, errors, context)
+            names = self._book.sheet_names
+            sheets = (self._open(name, stored, file, context) for name in _candidates(names, wanted, file))
+            chosen = next(sheets) if wanted is not None else _first_table(sheets, file)
+            self.columns: list[Cells] = []
+            if chosen is not None:
+                self._name, found = chosen[0].name, chosen[1]
+                text, errors = _text_and_errors(chosen[0]) if found.errors else (chosen[0].to_polars(), {})
+                del chosen, sheets  # Free the loaded cells before the next load.
+                self.columns = list(self._cells(text, errors, found))
+                if wanted is None and len(names) > 1:
+                    context.log.info("%s reads sheet %r of the %d in %s", context.name, self._name, len(names), file)
         except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
             raise DataflowError(
                 f"{file} is empty, damaged, locked by a password, or not a workbook. Save it as .xlsx.", str(error)
@@ -67,29 +69,34 @@ class Sheet:
 
     def durations(self, place: int, first_row: int) -> pl.Series | None:
         """A column from that row on, if it is formatted as elapsed time: as text, 36:00 is a date in 1900."""
-        loaded = self._load(skip_rows=first_row, use_columns=[place], schema_sample_rows=None)
+        loaded = self._load(self._name, skip_rows=first_row, use_columns=[place], schema_sample_rows=None)
         values: pl.Series = loaded.to_polars().to_series().alias("")
         return values if values.dtype == pl.Duration else None
 
-    def _load(self, skip_rows: int = 0, **options: Any) -> Any:
-        return self._book.load_sheet(self.name, header_row=None, skip_rows=skip_rows, **options)
+    def _open(self, name: str, stored: bytes, file: Location, context: RunContext) -> tuple[Any, Survey]:
+        found = survey(stored, name, file, context)
+        return self._load(name, dtypes="string"), found
 
-    def _cells(self, text: pl.DataFrame, errors: dict[int, dict[int, str]], context: RunContext) -> list[Cells]:
+    def _load(self, name: str, skip_rows: int = 0, **options: Any) -> Any:
+        return self._book.load_sheet(name, header_row=None, skip_rows=skip_rows, **options)
+
+    def _cells(self, text: pl.DataFrame, errors: dict[int, dict[int, str]], found: Survey) -> Iterator[Cells]:
         """As text the loader rounds numbers; as floats it parses text too; as booleans it takes only true numbers."""
-        context.check()
-        floats = self._load(dtypes="float").to_polars()
-        context.check()
-        booleans = self._load(dtypes="boolean").to_polars()
-        columns = []
-        for place, (words, values, stored_as_number) in enumerate(zip(text, floats, booleans, strict=True)):
-            is_number = stored_as_number.is_not_null() & ~words.is_in(["true", "false"])
-            numbers = values.set(~is_number.fill_null(False), None).alias("")
-            words = number_text(numbers).fill_null(words)
+        floats = self._load(self._name, dtypes="float").to_polars() if found.long_fractions else None
+        booleans = self._load(self._name, dtypes="boolean").to_polars() if found.numbers_as_text else None
+        for place, words in enumerate(text):
+            numbers = words.cast(pl.Float64, strict=False)
+            if floats is not None:
+                numbers = only(floats.to_series(place), numbers.is_not_null())
+            if booleans is not None:
+                numbers = only(numbers, booleans.to_series(place).is_not_null())
+            if floats is not None or not is_whole(numbers.floor()).all():
+                words = number_text(numbers).fill_null(words)
             is_error = pl.repeat(False, len(words), eager=True)
-            if found := errors.get(place):
-                words, is_error = words.scatter(list(found), list(found.values())), is_error.scatter(list(found), True)
-            columns.append(Cells(words, numbers, is_error))
-        return columns
+            if faulty := errors.get(place):
+                words = words.scatter(list(faulty), list(faulty.values()))
+                is_error = is_error.scatter(list(faulty), True)
+            yield Cells(words, numbers, is_error)
 
 
 def is_whole(numbers: pl.Series) -> pl.Series:
@@ -108,6 +115,16 @@ def _candidates(names: list[str], wanted: str | int | None, file: Location) -> l
         return [names[wanted] if isinstance(wanted, int) else match_names([wanted], names)[wanted]]
     except (IndexError, ColumnError):
         raise DataflowError(f"{file} has no sheet {wanted!r}. Its sheets are: {', '.join(map(repr, names))}.") from None
+
+
+def _first_table(sheets: Iterator[tuple[Any, Survey]], file: Location) -> tuple[Any, Survey] | None:
+    filled = ((loaded, found) for loaded, found in sheets if loaded.visible == "visible" and loaded.height)
+    first = next(filled, None)
+    if first and first[0].width == 1 and (wider := next((each for each, _ in filled if each.width > 1), None)):
+        raise DataflowError(
+            f"the first sheet of {file}, {first[0].name!r}, may be only a cover for {wider.name!r}. Choose with sheet=."
+        )
+    return first
 
 
 def _text_and_errors(loaded: Any) -> tuple[pl.DataFrame, dict[int, dict[int, str]]]:

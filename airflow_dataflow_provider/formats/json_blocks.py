@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ import numpy as np
 from airflow_dataflow_provider.engine import DataflowError, format_bytes
 
 BLOCK_BYTES = 4 * 2**20
-MAX_RECORD_BYTES = 64 * 2**20
+MAX_RECORD_BYTES = 64_000_000
+MAX_CELLS = 4_000_000
 
+_NARROW = 24
 _SMALLEST_PIECE_BYTES = 64 * 2**10
 _PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
@@ -27,25 +30,37 @@ def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
         raise DataflowError(f'{file} is not UTF-8 text. Give its encoding=, such as "utf-16".')
     while chunk.isspace():
         chunk = stream.read(BLOCK_BYTES)
-    cutter = _cutter_for(chunk)
-    while chunk:
-        if block := cutter.cut(chunk):
-            yield block
-        if len(cutter.rest) > MAX_RECORD_BYTES:
+    first_line = _FIRST_LINE.match(chunk)[1].rstrip()  # type: ignore[index]
+    is_array = first_line.startswith(b"[")
+    chunks: Iterator[bytes] = itertools.chain([chunk], iter(lambda: stream.read(BLOCK_BYTES), b""))
+    if is_array or not _stands_alone(first_line, chunk):
+        chunks = _as_lines(chunks, int(is_array), file)
+    rest = bytearray()
+    for chunk in chunks:
+        end = chunk.rfind(b"\n") + 1
+        if end:
+            yield b"".join((rest, memoryview(chunk)[:end]))
+            rest.clear()
+        rest += memoryview(chunk)[end:]
+        if len(rest) > MAX_RECORD_BYTES:
             raise DataflowError(
                 f"{file} has a record of more than {format_bytes(MAX_RECORD_BYTES)}, or a quote or bracket that is "
                 "never closed. Write each row as an object of its own, in an array or on a line."
             )
-        chunk = stream.read(BLOCK_BYTES)
-    if cutter.unclosed:
-        raise DataflowError(f"{file} is truncated, or has a quote or bracket that is never closed. Get the file again.")
-    if cutter.rest.strip():
-        yield cutter.rest
+    if rest.strip():
+        yield bytes(rest)
 
 
-def divide(block: bytes) -> list[bytes]:
-    """The block in up to eight runs of whole lines, or in one if it is small."""
-    size = max(len(block) // 8, _SMALLEST_PIECE_BYTES)
+def load(block: bytes, width: int) -> float:
+    """A block's size as a frame of `width` keys, where 1 is the most to parse at once. A missing key takes room too."""
+    if width <= _NARROW:
+        return 0
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("{"))) * width / MAX_CELLS
+
+
+def divide(block: bytes, size: int | None = None) -> list[bytes]:
+    """The block in runs of whole lines: of about `size` bytes, or else up to eight, unless it is small."""
+    size = max(len(block) // 8, _SMALLEST_PIECE_BYTES) if size is None else size
     pieces, start = [], 0
     while start < len(block):
         end = block.find(b"\n", start + size) + 1 or len(block)
@@ -72,59 +87,30 @@ def without_escapes(data: bytes) -> Any:
     return text
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self.rest = b""
-        self.unclosed = False
-
-    def cut(self, chunk: bytes) -> bytes:
-        end = chunk.rfind(b"\n") + 1
-        if not end:
-            self.rest += chunk
-            return b""
-        block, self.rest = b"".join((self.rest, memoryview(chunk)[:end])), chunk[end:]
-        return block
-
-
-class _Nested(_Lines):
-    """Follows brackets outside strings. Records stand at depth 1 in an array, and else at depth 0."""
-
-    def __init__(self, record_depth: int) -> None:
-        super().__init__()
-        self._record_depth = record_depth
-        self._depth = 0
-
-    def cut(self, chunk: bytes) -> bytes:
+def _as_lines(chunks: Iterator[bytes], record_depth: int, file: object) -> Iterator[bytes]:
+    """Follow the brackets outside strings, and break lines between records alone. In an array they are at depth 1."""
+    depth, in_string, backslash = 0, False, b""
+    for chunk in chunks:
         # A carriage return is, like a line feed, white space between values and a fault within a string.
-        data = self.rest + chunk.replace(b"\n", b"\r")
+        data = backslash + chunk.replace(b"\n", b"\r")
+        backslash = b"\\" * ((len(data) - len(data.rstrip(b"\\"))) % 2)  # It waits for what it escapes.
+        data = data.removesuffix(backslash)
         text = without_escapes(data)
         folded = text | 0x20  # [ and ] become { and }.
         places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")) | (text == ord(",")) | (text == ord('"')))
         quotes = text[places] == ord('"')
-        places = places[~(np.logical_xor.accumulate(quotes) | quotes)]
-        opens, closes = folded[places] == ord("{"), folded[places] == ord("}")
-        depths = self._depth + np.cumsum(opens.view(np.int8) - closes.view(np.int8))
-        outer = depths - opens  # The depth at which each mark itself stands.
-        between = (outer <= self._record_depth) & (text[places] == ord(","))
-        if self._record_depth:
-            between |= (outer == 0) & (text[places] | 0x06 == 0x5F)  # The array's own [ and ].
-        ends = between | (closes & (outer <= self._record_depth))
-        if not ends.any():
-            self.rest, self.unclosed = data, self.unclosed or bool(opens.any())
-            return b""
-        last = np.flatnonzero(ends)[-1]
-        block = np.frombuffer(data, np.uint8)[: places[last] + 1].copy()
-        block[places[between]] = ord("\n")
-        self.rest, self._depth = data[places[last] + 1 :], int(depths[last])
-        self.unclosed = self._depth > 0 or bool(opens[last + 1 :].any())
-        return bytes(np.insert(block, places[ends & ~between] + 1, ord("\n")).tobytes())
-
-
-def _cutter_for(head: bytes) -> _Lines:
-    line = _FIRST_LINE.match(head)[1].rstrip()  # type: ignore[index]
-    if line.startswith(b"["):
-        return _Nested(record_depth=1)
-    return _Lines() if _stands_alone(line, head) else _Nested(record_depth=0)
+        places = places[~((np.logical_xor.accumulate(quotes) ^ in_string) | quotes)]
+        marks, opens, closes = text[places], folded[places] == ord("{"), folded[places] == ord("}")
+        level = depth + np.cumsum(opens.view(np.int8) - closes.view(np.int8)) - opens
+        between = (level <= record_depth) & (marks == ord(","))
+        between |= (level == record_depth - 1) & ((marks == ord("[")) | (marks == ord("]"))) & bool(record_depth)
+        lines = np.frombuffer(data, np.uint8).copy()
+        lines[places[between]] = ord("\n")
+        yield np.insert(lines, places[closes & ~between & (level <= record_depth)] + 1, ord("\n")).tobytes()
+        depth += int(opens.sum()) - int(closes.sum())
+        in_string ^= bool(quotes.sum() % 2)
+    if depth or in_string:
+        raise DataflowError(f"{file} is truncated, or has a quote or bracket with no partner. Get the file again.")
 
 
 def _stands_alone(line: bytes, head: bytes) -> bool:

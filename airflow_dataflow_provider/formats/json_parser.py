@@ -20,7 +20,7 @@ from airflow_dataflow_provider.formats.json_records import (
     text_type,
     unknown_key,
 )
-from airflow_dataflow_provider.formats.json_shape import Shape
+from airflow_dataflow_provider.formats.json_shape import Shape, key_count
 
 
 class Fault(NamedTuple):
@@ -52,6 +52,7 @@ class JsonParser:
         targets = {key: each.dtype for key, each in conversions.items()}
         targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
         self._fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
+        self.width = key_count(pl.Struct(self._fast_schema))
         self._fast_conversions = {
             key: each
             for key, each in conversions.items()

@@ -11,11 +11,12 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
 from airflow_dataflow_provider.formats.ahead import map_ahead
-from airflow_dataflow_provider.formats.json_blocks import BLOCK_BYTES, record_blocks
+from airflow_dataflow_provider.formats.json_blocks import BLOCK_BYTES, divide, load, record_blocks
 from airflow_dataflow_provider.formats.json_parser import JsonParser, Parsed
 from airflow_dataflow_provider.storage import Location
 
-_SMALL_FILE_BYTES = BLOCK_BYTES // 8
+_SMALL_FILE = 0.125
+"""Of a block."""
 
 
 class _Block(NamedTuple):
@@ -39,7 +40,7 @@ def read_rows(
     files: Iterable[Location], encoding: str, parser: JsonParser, context: RunContext
 ) -> Iterator[pl.DataFrame | Rejected]:
     current, before = None, 0
-    results = map_ahead(lambda unit: _parse_unit(unit, parser), _units(files, encoding), context)
+    results = map_ahead(lambda unit: _parse_unit(unit, parser), _units(files, encoding, parser.width), context)
     for file, parsed in itertools.chain.from_iterable(results):
         if file is not current:
             current, before = file, 0
@@ -61,24 +62,29 @@ def _blocks(file: Location, encoding: str) -> Iterator[bytes]:
             raise DataflowError(f"{file} is not {encoding} text. Give its encoding=.") from error
 
 
-def _units(files: Iterable[Location], encoding: str) -> Iterator[list[_Block]]:
+def _units(files: Iterable[Location], encoding: str, width: int) -> Iterator[list[_Block]]:
     """The work for one thread: a block of a large file, or many small files whole."""
     small: list[_Block] = []
-    small_bytes = 0
+    filled = 0.0
     for file in files:
-        blocks = _blocks(file, encoding)
+        blocks = (piece for block in _blocks(file, encoding) for piece in _bounded(block, width))
         head = list(itertools.islice(blocks, 3))
-        is_small = len(head) < 3 and sum(map(len, head)) < _SMALL_FILE_BYTES
+        size = sum(max(len(block) / BLOCK_BYTES, load(block, width)) for block in head)
+        is_small = len(head) < 3 and size < _SMALL_FILE
         if is_small:
             small.append(_Block(file, b"".join(head)))
-            small_bytes += len(small[-1].data)
-        if small and (not is_small or small_bytes >= BLOCK_BYTES):
+            filled += size
+        if small and (not is_small or filled >= 1):
             yield small
-            small, small_bytes = [], 0
+            small, filled = [], 0
         if not is_small:
             yield from ([_Block(file, block)] for block in itertools.chain(head, blocks))
     if small:
         yield small
+
+
+def _bounded(block: bytes, width: int) -> list[bytes]:
+    return [block] if (size := load(block, width)) <= 1 else divide(block, int(len(block) / size))
 
 
 def _parse_unit(unit: list[_Block], parser: JsonParser) -> list[tuple[Location, Parsed]]:

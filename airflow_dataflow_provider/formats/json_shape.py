@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.json_blocks import divide, records
+from airflow_dataflow_provider.formats.json_blocks import divide, load, records
 from airflow_dataflow_provider.formats.json_fast import parse_if_exact
 from airflow_dataflow_provider.formats.json_records import (
     DOUBLE_DIGITS,
@@ -108,14 +108,20 @@ class Shape:
             self._small &= not self._whole or (len(whole) < 20 and -(2**63) <= int(number) < 2**63)
 
 
+def key_count(dtype: Any) -> int:
+    if isinstance(dtype, pl.Struct):
+        return sum(1 + key_count(field.dtype) for field in dtype.fields)
+    return key_count(dtype.inner) if isinstance(dtype, pl.List) else 0
+
+
 def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
     """The shape of a block's sound records. Python looks only at the pieces that do not fit what it has seen."""
     shape = Shape()
     pending, passed = [sample], list[bytes]()
-    schema, long_numbers, digits = pl.Schema(), False, SURE_DIGITS
+    schema, quick, width, digits = pl.Schema(), False, 0, SURE_DIGITS
     while pending:
         piece = pending.pop()
-        if schema and not long_numbers and parse_if_exact(piece, schema, digits) is not None:
+        if quick and load(piece, width) <= 1 and parse_if_exact(piece, schema, digits) is not None:
             passed.append(piece)
             continue
         if len(parts := divide(piece)) > 1:
@@ -132,5 +138,6 @@ def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
         widened = pl.Schema({key: field.dtype(pl.Null) for key, field in shape.fields.items()})
         if any(widened[key] != dtype for key, dtype in schema.items()):
             pending, passed = passed + pending, []
-        schema, long_numbers, digits = widened, shape.has_long_numbers, shape.float_digits
+        schema, width, digits = widened, key_count(pl.Struct(widened)), shape.float_digits
+        quick = bool(schema) and not shape.has_long_numbers
     return shape

@@ -8,6 +8,7 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion import Conversion, Spelling, match_names, plan_conversion
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext
+from airflow_dataflow_provider.formats.csv.dialect import checked_encoding
 from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike
 
@@ -67,7 +68,10 @@ class JsonSource(FileSource):
         from airflow_dataflow_provider.formats.json_reader import read_rows, read_sample
         from airflow_dataflow_provider.formats.json_shape import Shape, infer
 
-        shape = infer(read_sample(files, self.encoding, context), self.spelling.null_values)
+        sample = read_sample(files, checked_encoding(self.encoding), context)
+        if not sample and not self.schema:
+            raise DataflowError(f"{files[0]} is empty. To read that as no rows, declare its columns with schema=.")
+        shape = infer(sample, self.spelling.null_values)
         keys = list(shape.fields)
         columns = self.choose_columns(keys + self._unseen(keys), files[0])
         conversions = {}

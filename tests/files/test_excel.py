@@ -52,6 +52,9 @@ def test_untidy_sheets_give_the_clean_table(rows):
     [
         ([1, 2**53 - 1], pl.Int64),
         ([0.1234567890123, 1e-12, 1e25, 3], pl.Float64),
+        ([1.5, 1e-12], pl.Float64),
+        ([1.5, 1e25], pl.Float64),
+        (["007", "1.50"], pl.String),
         ([True, False], pl.Boolean),
         (["00123", "NA", "NULL", "1E5"], pl.String),
         ([dt.date(2026, 1, 2), dt.date(1900, 1, 1)], pl.Date),
@@ -122,6 +125,11 @@ def test_choosing_a_sheet():
         assert read(workbook([], change=add_sheets, sheet=sheet)).columns == [name]
     with pytest.raises(ComponentFailed, match=r"no sheet 'Costs'\. Its sheets are: 'Sheet', 'Hidden', 'Sales'"):
         read(ExcelSource("t.xlsx", sheet="Costs"))
+
+
+def test_a_cover_sheet_is_not_taken_for_the_table():
+    with pytest.raises(ComponentFailed, match=r"'Sheet', may be only a cover for 'Data'.* sheet="):
+        read(workbook([["Monthly export"]], change=lambda book: book.create_sheet("Data").append(["a", "b"])))
 
 
 def test_workbooks_are_matched_by_name():

@@ -27,7 +27,6 @@ def small_blocks(monkeypatch):
     """So that a few hundred bytes reach past the sample."""
     for module in (json_blocks, json_reader):
         monkeypatch.setattr(module, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(json_reader, "_SMALL_FILE_BYTES", 100)
     monkeypatch.setattr(json_blocks, "_SMALLEST_PIECE_BYTES", 50)
 
 
@@ -58,7 +57,7 @@ def late(line, **options):
 def test_every_layout_gives_the_same_rows_wherever_it_is_cut(text, monkeypatch):
     rows = read(source(text))
     assert rows.to_dicts() == RECORDS
-    for size in range(150, 190):
+    for size in range(150, 330):
         monkeypatch.setattr(json_blocks, "BLOCK_BYTES", size)
         with open("t.json", "rb") as file:
             lines = json_blocks.records(b"".join(json_blocks.record_blocks(file, "t.json")))
@@ -189,6 +188,19 @@ def test_random_records_match_the_standard_library_mostly_without_its_help(monke
     assert read(source(lines)).to_dicts() == records
 
 
+def test_sparse_records_are_parsed_a_bounded_number_of_cells_at_a_time(monkeypatch):
+    cells, parse = [], pl.read_ndjson
+    monkeypatch.setattr(json_blocks, "MAX_CELLS", 20_000)
+    monkeypatch.setattr(
+        pl,
+        "read_ndjson",
+        lambda data, schema: (cells.append(data.count(b"{") * len(schema)), parse(data, schema=schema))[1],
+    )
+    rows, errors = read_with_errors(source("".join(f'{{"k{n % 100}":{n}}}\n' for n in range(2000)) + "oops"))
+    assert rows.sum_horizontal().to_list() == list(range(2000)) and errors["_error_record"].item() == 2001
+    assert max(cells) < 30_000
+
+
 def test_records_are_numbered_in_their_own_file():
     for index in range(6):
         Path(f"{index}.jsonl").write_text(f'{{"a":{index}}}\n\n' + ("oops\n" if index in (1, 4) else "") + '{"b":1}')
@@ -212,8 +224,9 @@ def test_a_truncated_file_fails(text):
 def test_files_with_no_records():
     assert read(source("[]")).shape == (0, 0)
     assert read(source("", schema={"a": int})).schema == {"a": pl.Int64}
-    with pytest.raises(ComponentFailed, match="schema="):
-        read(source("[{}]"))
+    for text in ("", "[{}]"):
+        with pytest.raises(ComponentFailed, match="schema="):
+            read(source(text))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

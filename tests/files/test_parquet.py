@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_dataflow_provider import (
-    BatchTransformation,
     ComponentFailed,
     Dataflow,
     InvalidFlow,
+    Map,
     MemorySource,
     ParquetDestination,
     ParquetSource,
@@ -102,18 +102,17 @@ def test_columns_and_filter_agree_with_duckdb():
 
 
 def test_a_large_file_is_read_in_slices_of_one_version(monkeypatch):
-    def replace_the_file(batch):
-        MANY[:1].write_parquet("new")
-        os.replace("new", "t.parquet")
-        return batch
+    class ReplaceTheFile(Map):
+        def transform(self, batch):
+            if batch.height:
+                MANY[:1].write_parquet("new")
+                os.replace("new", "t.parquet")
+            return batch
 
     monkeypatch.setattr(parquet_reader, "_LARGE_FILE_BYTES", 0)
     monkeypatch.setattr(parquet_reader, "_SLICE_BYTES", 0)
     MANY.write_parquet("t.parquet", row_group_size=70_000, compression="uncompressed")
-    source = ParquetSource("t.parquet")
-    assert read(source >> BatchTransformation(lambda batch: replace_the_file(batch) if len(batch) else batch)).equals(
-        MANY
-    )
+    assert read(ParquetSource("t.parquet") >> ReplaceTheFile()).equals(MANY)
 
 
 def test_what_is_not_needed_is_not_decoded():
