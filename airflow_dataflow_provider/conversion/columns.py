@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import polars as pl
 from airflow_dataflow_provider.conversion.casts import NoConversion, cast_exactly
 from airflow_dataflow_provider.conversion.dates import parse_moment, parse_time
 from airflow_dataflow_provider.conversion.masks import only, retry
-from airflow_dataflow_provider.conversion.numbers import parse_number, standard_form
+from airflow_dataflow_provider.conversion.numbers import parse_number, plain_sign, standard_form
 from airflow_dataflow_provider.conversion.spelling import Spelling
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow
 
@@ -100,10 +101,8 @@ class Conversion:
     def _parse(self, text: pl.Series) -> pl.Series:
         dtype = self.dtype
         if dtype.is_numeric():
-            wide = pl.Float64() if dtype.is_float() else dtype
-            text = standard_form(text, self.spelling)
-            numbers = parse_number(text, wide, inferred=self.inferred, long_floats=self.spelling.long_floats)
-            return cast_exactly(numbers, dtype)
+            numbers = self._parse_number(text)
+            return numbers if self.inferred else retry(numbers, text, lambda rest: self._parse_number(plain_sign(rest)))
         if isinstance(dtype, pl.Date | pl.Datetime):
             return parse_moment(text, dtype, self.spelling, inferred=self.inferred)
         if dtype == pl.Time:
@@ -113,7 +112,15 @@ class Conversion:
             return text.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
         if isinstance(dtype, pl.Categorical | pl.Enum | pl.Binary):
             return text.cast(dtype, strict=False)
+        if dtype == pl.Null:
+            return pl.Series(dtype=dtype).clear(len(text))
         raise NoConversion
+
+    def _parse_number(self, text: pl.Series) -> pl.Series:
+        wide = pl.Float64() if self.dtype.is_float() else self.dtype
+        text = standard_form(text, self.spelling)
+        numbers = parse_number(text, wide, inferred=self.inferred, long_floats=self.spelling.long_floats)
+        return cast_exactly(numbers, self.dtype)
 
     def _convert_nested(self, values: pl.Series) -> pl.Series:
         """A list or struct fits if all that it holds does."""
@@ -196,9 +203,17 @@ def apply_all(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> dic
         values, misfits = conversion.apply(pl.concat(columns, rechunk=False))
         for index, column in enumerate(columns):
             own = None if misfits is None else misfits.slice(index * height, height)
-            own_values = values.slice(index * height, height).alias(column.name)
+            own_values = _chunked_like(values.slice(index * height, height), column).alias(column.name)
             results[column.name] = Converted(own_values, own if own is not None and own.any() else None)
     return results
+
+
+def _chunked_like(values: pl.Series, model: pl.Series) -> pl.Series:
+    """Polars copies a whole frame, text and all, before it filters one whose columns are cut up differently."""
+    if values.n_chunks() > 1 or model.n_chunks() == 1:
+        return values
+    lengths = model.chunk_lengths()
+    return pl.concat(map(values.slice, itertools.accumulate(lengths, initial=0), lengths), rechunk=False)
 
 
 def as_dtype(given: Any) -> pl.DataType:

@@ -30,6 +30,7 @@ _NAME_THEN_DAY = r"^([a-z]+)[-/. ]*([0-9]{1,2})(?:st|nd|rd|th)?[-/., ]+([0-9]{4}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: str(number) for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
+_MANY = 10_000
 _DAY_SECONDS = 86_400
 
 
@@ -71,6 +72,11 @@ def _by_format(text: pl.Series, dtype: pl.DataType, date_format: str) -> pl.Seri
 def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     """The quick way, for the forms that programs write."""
     if not isinstance(dtype, pl.Datetime):
+        if len(text) >= _MANY:
+            from airflow_dataflow_provider.conversion.iso_dates import parse_iso_dates  # It imports numpy.
+
+            if (days := parse_iso_dates(text)) is not None:
+                return days
         days = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
         return only(days, (text.str.len_bytes() == 10) & (days >= date(1000, 1, 1)) & (days <= date.max))
     fraction = rf"(?:\.[0-9]{{1,{_DIGITS[dtype.time_unit]}}})?"

@@ -1,4 +1,4 @@
-"""The two moves of a guarded conversion, in which null stands for a value that does not fit."""
+"""The moves of a guarded conversion, in which null stands for a value that does not fit."""
 
 from __future__ import annotations
 
@@ -19,4 +19,9 @@ def retry(values: pl.Series, text: pl.Series, parse: Callable[[pl.Series], pl.Se
     if values.null_count() == text.null_count():
         return values
     gaps = values.is_null() & text.is_not_null()
-    return values.zip_with(~gaps, parse(text.filter(gaps)).gather(only(gaps.cum_sum(), gaps) - 1))
+    return values.zip_with(~gaps, spread(parse(text.filter(gaps)), gaps))
+
+
+def spread(values: pl.Series, places: pl.Series) -> pl.Series:
+    """The reverse of a filter: `values` in turn where `places` is true, and null elsewhere."""
+    return values.gather(only(places.cum_sum(), places) - 1)

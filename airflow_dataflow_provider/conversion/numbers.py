@@ -19,6 +19,7 @@ FLOAT_DIGITS = 15
 """A Float64 keeps any number of this many digits."""
 _LONG_FLOAT_DIGITS = 17
 """A program needs this many to write any Float64."""
+_WIDE_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,-"}
 _WHOLE_FLOATS = 2.0**53
 _SPACES = " \u00a0\u202f"
 
@@ -35,6 +36,12 @@ def standard_form(text: pl.Series, spelling: Spelling) -> pl.Series:
     if spelling.decimal_comma:
         text = only(text, ~text.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
     return text
+
+
+def plain_sign(text: pl.Series) -> pl.Series:
+    """Negative numbers as typesetters and accountants write them, such as (5) and 5-, with a hyphen in front."""
+    text = text.str.replace_many(list(_WIDE_FORMS), list(_WIDE_FORMS.values()))
+    return text.str.replace(r"^\(([0-9][^()]*)\)$|^([0-9][^-]*)-$", "-$1$2")
 
 
 def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_floats: bool = False) -> pl.Series:

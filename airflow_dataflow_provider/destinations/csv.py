@@ -29,7 +29,7 @@ class CsvDestination(FileDestination):
         datetime_format: A strftime format for datetimes.
         decimal_comma: Whether to write 1.5 as `1,5`.
         line_ending: `"\\n"` or `"\\r\\n"`.
-        quote_all: Whether to quote every value, or only those that need it.
+        quote_text: Whether to quote all but numbers and nulls. By default, only values that need it are quoted.
         escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula. It changes the text.
 
     Example:
@@ -61,7 +61,7 @@ class CsvDestination(FileDestination):
         datetime_format: str | None = None,
         decimal_comma: bool = False,
         line_ending: str = "\n",
-        quote_all: bool = False,
+        quote_text: bool = False,
         escape_formulas: bool = False,
         **options: Unpack[FileDestinationOptions],
     ) -> None:
@@ -76,7 +76,7 @@ class CsvDestination(FileDestination):
         self.datetime_format = datetime_format
         self.decimal_comma = decimal_comma
         self.line_ending = line_ending
-        self.quote_all = quote_all
+        self.quote_text = quote_text
         self.escape_formulas = escape_formulas
 
     def encode(self, stream: IO[bytes], schema: pl.Schema, context: RunContext) -> Writer:
@@ -89,6 +89,6 @@ class CsvDestination(FileDestination):
             "datetime_format": self.datetime_format,
             "decimal_comma": self.decimal_comma,
             "line_terminator": self.line_ending,
-            "quote_style": "always" if self.quote_all else "necessary",
+            "quote_style": "non_numeric" if self.quote_text else "necessary",
         }
         return CsvWriter(stream, schema, checked_encoding(self.encoding), self.escape_formulas, options)

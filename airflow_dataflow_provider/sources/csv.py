@@ -113,7 +113,8 @@ class CsvSource(FileSource):
             sample = reader.sample(itertools.chain([first], sampled))
             text = pl.concat([fields.frame for _, fields in sample])
             spelling = dataclasses.replace(spelling, comma_is_likely=first.layout.dialect.delimiter == ";")
-            columns = reader.settle(text, declared, spelling)
+            last = [] if self.columns else list(declared)[len(declared) - first.layout.unnamed :]
+            columns = reader.settle(text, declared, spelling, [name for name in last if declared[name] is None])
             if text.is_empty() and None in declared.values():
                 context.guess(columns)
             else:

@@ -101,7 +101,7 @@ def digest(output, _):
     totals = """count(*), sum(l_orderkey)::DOUBLE, sum(net), sum(charge), max(l_receiptdate)::VARCHAR,
         sum(length(l_comment))::DOUBLE, sum(hash(l_partkey, p_brand, p_type) % 1000)::DOUBLE"""
     rows = duckdb.read_parquet(str(output / "out.parquet"))
-    return [rows.columns, list(rows.aggregate(totals).fetchone())]
+    return [rows.columns, list(rows.aggregate(totals).fetchall()[0])]
 
 
 def once(_):

@@ -158,3 +158,24 @@ def test_what_is_no_full_type_is_refused(given):
 def test_bad_options_are_refused(options):
     with pytest.raises(InvalidFlow, match=next(iter(options))):
         Spelling.of(**options)
+
+
+def test_negative_numbers_with_one_reading_convert():
+    check(float, {"(7.5)": -7.5, "7.5-": -7.5, "\u22127.5": -7.5, "\uff17": 7, "(-7)": NO, "$7": NO, "2\u00b2": NO})
+
+
+@pytest.mark.parametrize(
+    "odd", [None, "2024-02-29", "2026-02-29", "2026-13-01", "2026-00-10", "2026-01-00", "2026-01-4:", "2026_01_01"]
+)
+def test_a_long_column_of_dates_converts_as_a_short_one(odd):
+    days = pl.date_range(date(1, 1, 1), date(9999, 12, 31), "97d", eager=True)
+    conversion = Conversion(pl.Date())
+    alone = results(conversion, pl.Series([odd], dtype=pl.String))
+    assert results(conversion, days.cast(pl.String).append(pl.Series([odd]))) == [*days, *alone]
+
+
+def test_columns_that_convert_alike_keep_their_own_misfits_and_names():
+    frame = pl.DataFrame({"*": ["1.5", "x"], "^b$": ["2.5", "3"]})
+    converted = convert_columns(frame, dict.fromkeys(frame.columns, Conversion(pl.Float64())))
+    assert (converted.frame.columns, converted.frame.rows()) == (["*", "^b$"], [(1.5, 2.5)])
+    assert converted.column.to_list() == ["*"]

@@ -30,6 +30,8 @@ class Dialect:
 
     delimiter: str = ","
     quote: str | None = '"'
+    spaced: bool = False
+    """Whether a space follows each delimiter, as no part of the value."""
 
     @property
     def record_pattern(self) -> str:
@@ -51,6 +53,12 @@ class Dialect:
     @property
     def quoted_pattern(self) -> str:
         return "{0}[^{0}]*{0}".format(_escaped(self.quote or ""))
+
+    @property
+    def spaced_pattern(self) -> str:
+        """Matches the spaces after a delimiter, and has in its groups what is to stay. For Polars."""
+        quoted = f"(?:{self.quoted_pattern})+" if self.quote else r"\z"
+        return rf"\A( *{quoted})|({_escaped(self.delimiter)}) *({quoted})?"
 
     def records(self, text: str) -> Iterator[Record]:
         """The records that end within the text, one by one, in Python. One with too many fields is the last."""

@@ -29,7 +29,7 @@ class Fields(NamedTuple):
 
 def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool) -> Fields:
     """The wanted columns as text."""
-    frame = _read_strict(block, wanted, ()) if block.marks.is_strict else None
+    frame = _read_strict(block, wanted, ())
     return _split_carefully(block, wanted, keep_blanks) if frame is None else Fields(frame)
 
 
@@ -38,7 +38,7 @@ def split_with_integers(block: Block, integers: Collection[str]) -> Fields | Non
 
     Polars would read 007, +7 or " 7" as 7. Any of those leaves more bytes in the block than its values account for.
     """
-    frame = _read_strict(block, block.layout.names, integers) if block.marks.is_strict else None
+    frame = _read_strict(block, block.layout.names, integers)
     if frame is None:
         return None
     size = 1 + frame.height * frame.width + block.marks.wrapping_bytes
@@ -56,8 +56,10 @@ def _written_size(integers: pl.Series) -> int:
 
 
 def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
-    """None if a record is blank, or has too few or too many fields."""
+    """None if a record takes liberties, is blank, or has too few or too many fields."""
     marks, width = block.marks, len(block.layout.names)
+    if block.layout.dialect.spaced or not marks.is_strict:
+        return None
     if len(wanted) < width:  # Polars does not look at the fields that it leaves out.
         lengths = np.diff(marks.record_bounds)
         if (marks.delimiters_by_record() != width - 1).any() or (lengths <= width + 1).any():
@@ -95,6 +97,8 @@ def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collecti
 def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:
     dialect, width = block.layout.dialect, len(block.layout.names)
     records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
+    if dialect.spaced:
+        records = records.str.replace_all(dialect.spaced_pattern, "$1$2$3")
     unquoted = records
     if dialect.quote:
         records = _requoted(records, block)

@@ -6,7 +6,7 @@ import codecs
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from airflow_dataflow_provider.conversion import column_names, find_header
@@ -38,7 +38,9 @@ class Layout:
     names: tuple[str, ...]
     preamble: bytes = field(compare=False)
     """All that comes before the first record."""
-    titles: int = field(compare=False)
+    titles: int = field(default=0, compare=False)
+    unnamed: int = 0
+    """How many columns at the end have no name, as when a delimiter ends each line."""
 
 
 class _Reading(NamedTuple):
@@ -80,9 +82,21 @@ def find_layout(head: bytes, is_whole: bool, options: LayoutOptions, file: objec
         numbered = column_names([None] * best.width)
         by_schema = len(options.declared) == best.width and not set(options.declared) <= set(numbered)
         names = column_names(options.header or (options.declared if by_schema else numbered))
-        return Layout(best.dialect, tuple(names), b"", 0)
+        return Layout(best.dialect, tuple(names), b"")
     titles = sum(any(record.cells) for record in best.records[: best.header])
-    return Layout(best.dialect, tuple(column_names(first.cells)), text[: first.end].encode(), titles)
+    dialect = replace(best.dialect, spaced=_is_spaced(best, text))
+    unnamed = len(list(itertools.takewhile(lambda cell: not (cell or "").strip(), reversed(first.cells))))
+    return Layout(dialect, tuple(column_names(first.cells)), text[: first.end].encode(), titles, unnamed)
+
+
+def _is_spaced(reading: _Reading, text: str) -> bool:
+    """Whether the header and the record below it both have a space after each delimiter."""
+    dialect, records = reading.dialect, reading.records
+    start = records[reading.header - 1].end if reading.header else 0
+    lines = text[start : records[reading.header : reading.header + 2][-1].end]
+    bare = re.sub(dialect.quoted_pattern, '"', lines) if dialect.quote else lines
+    followers = re.findall(f"{re.escape(dialect.delimiter)}(?=(.?))", bare)
+    return dialect.delimiter != " " and set(followers) - {'"'} == {" "} and " " in followers[: reading.width - 1]
 
 
 def _delimiters(text: str, options: LayoutOptions) -> list[str]:

@@ -14,6 +14,9 @@ from airflow_dataflow_provider.formats.csv.dialect import Dialect
 
 Bits = NDArray[np.uint64]
 
+_PIECE_BYTES = 2**19
+"""A comparison's result this small stays in the processor's cache."""
+
 
 class Marks:
     """`data` starts with a line feed, which stands for the end of the record before."""
@@ -77,8 +80,12 @@ class Marks:
         return self._find(mark) if self._quoted is None else self._find(mark) & ~self._quoted
 
     def _find(self, mark: str) -> Bits:
-        packed = np.packbits(np.frombuffer(self._data, np.uint8) == ord(mark), bitorder="little")
-        return np.concatenate([packed, np.zeros(8 - len(packed) % 8, np.uint8)]).view("<u8")
+        data = np.frombuffer(self._data, np.uint8)
+        pieces = [
+            np.packbits(data[start : start + _PIECE_BYTES] == ord(mark), bitorder="little")
+            for start in range(0, len(data), _PIECE_BYTES)
+        ]
+        return np.concatenate([*pieces, np.zeros(8 - len(pieces[-1]) % 8, np.uint8)]).view("<u8")
 
 
 def _odd_so_far(bits: Bits) -> Bits:

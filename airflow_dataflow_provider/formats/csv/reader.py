@@ -38,6 +38,7 @@ class CsvReader:
         self._keep_blanks = keep_blanks
         self._conversions: dict[str, Conversion] = {}
         self._integers: list[str] = []
+        self._void: list[str] = []
         self.blanks = 0
 
     def sample(self, blocks: Iterator[Block]) -> list[tuple[Block, Fields]]:
@@ -50,12 +51,19 @@ class CsvReader:
                 break
         return taken
 
-    def settle(self, sample: pl.DataFrame, dtypes: Mapping[str, object], spelling: Spelling) -> pl.DataFrame:
-        """Choose each column's conversion. Returns an empty batch of the result."""
+    def settle(
+        self, sample: pl.DataFrame, dtypes: Mapping[str, object], spelling: Spelling, unnamed: Iterable[str]
+    ) -> pl.DataFrame:
+        """Choose each column's conversion, and return an empty batch of the result.
+
+        An `unnamed` column with no value in the sample is left out, and a later value in it is a misfit.
+        """
         self._conversions = plan_conversions(sample, dtypes, spelling)
+        self._void = [name for name in unnamed if sample[name].str.strip_chars().fill_null("").eq("").all()]
+        self._conversions |= dict.fromkeys(self._void, Conversion(pl.Null(), inferred=True))
         if not spelling.null_values:
             self._integers = [name for name, each in self._conversions.items() if each.dtype == pl.Int64]
-        return pl.Schema({name: each.dtype for name, each in self._conversions.items()}).to_frame()
+        return pl.Schema({name: each.dtype for name, each in self._conversions.items()}).to_frame().drop(self._void)
 
     def read(
         self, sample: Sequence[tuple[Block, Fields]], blocks: Iterable[Block], context: RunContext
@@ -91,7 +99,9 @@ class CsvReader:
             indexes = misfits.arg_true() if fields.indexes is None else fields.indexes.filter(misfits)
             rejects.append(pl.DataFrame({"index": indexes, "message": message, "column": column}))
         all_rejects = pl.concat(rejects, how="diagonal").sort("index") if rejects else None
-        return _Parsed(block, frame, all_rejects, fields.record_count, fields.blanks)
+        return _Parsed(
+            block, frame.drop(self._void) if self._void else frame, all_rejects, fields.record_count, fields.blanks
+        )
 
 
 def _rejected(block: Block, rejects: pl.DataFrame, records_before: int) -> Rejected:
