@@ -18,7 +18,7 @@ _PLACE_BYTES = 8
 
 
 class Widener:
-    """Pass every batch of cells through `note`, and then frames that split no index through `widen`."""
+    """Pass every input batch through `note`, and then frames of cells that split no index through `widen`."""
 
     def __init__(
         self, on: str, index: list[str], values: list[str], expected: Sequence[Any] | None, dtype: pl.DataType
@@ -32,8 +32,8 @@ class Widener:
         except (TypeError, pl.exceptions.PolarsError) as error:
             raise InvalidFlow(f"columns= must be values of {on!r}, which is {dtype}.", str(error)) from error
 
-    def note(self, cells: pl.DataFrame) -> pl.DataFrame:
-        found = cells[self._on].unique()
+    def note(self, batch: pl.DataFrame) -> pl.DataFrame:
+        found = batch[self._on].unique()
         new = found.filter(~found.is_in(self._headings.implode(), nulls_equal=True))
         if len(new) and self._is_fixed:
             raise DataflowError(
@@ -47,7 +47,7 @@ class Widener:
                 f"{self._on!r} has so many values that they would make over {MAX_COLUMNS:,} columns. "
                 "Pivot on a coarser column, or keep the rows long with Aggregate."
             )
-        return cells
+        return batch
 
     def load(self, group: Pages) -> pl.DataFrame:
         """The cells of one index. One more than there are columns is enough to show that a cell is repeated."""
@@ -80,7 +80,9 @@ class Widener:
         return found["number"]
 
     def _names(self) -> list[str]:
-        names = self._headings.cast(pl.String).fill_null("null").to_list()
+        headings = self._headings
+        headings = headings.dt.to_string("polars") if headings.dtype == pl.Duration else headings.cast(pl.String)
+        names = headings.fill_null("null").to_list()
         if len(self._values) > 1:
             names = [f"{value}_{heading}" for value in self._values for heading in names]
         for name, count in collections.Counter([*self._index, *names]).most_common(1):

@@ -39,6 +39,9 @@ class Spool:
         self._end = 0
 
     def append(self, batch: pl.DataFrame) -> Page:
+        if pl.Object in batch.dtypes:  # Only their addresses would be written.
+            names = [name for name, dtype in batch.schema.items() if dtype == pl.Object]
+            raise DataflowError(f"The column {names[0]!r} holds Python objects, which cannot spill. Give it a type.")
         if self._file is None and self._end + size_of(batch) < self._memory:
             buffer = io.BytesIO()
             size = _write(batch, buffer)

@@ -25,7 +25,7 @@ from airflow_dataflow_provider.spilling import Feed, Room
 class Aggregate(Stream):
     """Gives one row for each group, in no particular order. Nulls form a group of their own.
 
-    It takes any Polars aggregation, and is exact at any size. Counts are Int64. A sum of integers is Int64 too, and
+    It takes any Polars aggregation, and is exact at any size. Counts and sums of integers are Int64, and a sum
     fails rather than wraps. As in Polars, a sum of nothing but nulls is 0; `pl.sql_expr("sum(x)")` gives null.
 
     Args:
@@ -63,7 +63,7 @@ class Aggregate(Stream):
     ) -> None:
         super().__init__(**options)
         self.aggregations = named_expressions(aggregations, str(self), check=expression)
-        self.by = [] if by is None or by in ([], ()) else name_list(by, "by")
+        self.by = [] if by is None or (isinstance(by, list | tuple) and not by) else name_list(by, "by")
         if clashes := [name for name in self.by if name in self.aggregations]:
             raise InvalidFlow(f"{self}: {clashes[0]!r} names both a key and an aggregation. Rename the aggregation.")
         if presorted and not self.by:
@@ -92,7 +92,7 @@ def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
     known = {column: dtype for column, dtype in guess.items() if dtype != pl.Null}
     for dtype in (pl.Int64(), pl.String(), pl.Boolean(), pl.Datetime()):
         assumed = dict.fromkeys(expr.meta.root_names(), dtype)
-        for schema in map(pl.Schema, (assumed | known, assumed)):
+        for schema in (pl.Schema(assumed | known), pl.Schema(assumed)):
             with contextlib.suppress(ColumnError, pl.exceptions.PolarsError):
                 return Plan({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
     return pl.Series([None])

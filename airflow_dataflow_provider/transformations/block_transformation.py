@@ -56,8 +56,8 @@ class BlockTransformation(Stream):
             return
         with store(feed, room) as pages:
             query = self._apply(_scan(pages))
-            yield query.collect_schema().to_frame()
             yield from query.collect_batches(engine="streaming")
+            yield query.collect_schema().to_frame()  # The columns, in case there was no batch.
 
     def _apply(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         result = self.fn(rows)

@@ -80,12 +80,13 @@ class Pivot(Stream):
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         feed, room = Feed(inputs[INPUT]), Room(context)
         keys, schema = [*self.index, self.on], feed.empty.schema
-        if self.aggregations:
-            cells = aggregate(feed, Plan(self.aggregations, keys, schema), room)
-        else:
-            require_columns(schema, [*keys, *self.values])
-            cells = (columns_of(batch, [*keys, *self.values]) for batch in feed)
+        require_columns(schema, keys if self.aggregations else [*keys, *self.values])
         widener = Widener(self.on, self.index, self.values, self.columns, schema[self.on])
-        # No group comes out before every cell has gone in, so by then all the columns are known.
-        for groups in whole_groups(map(widener.note, cells), self.index, room):
+        rows = map(widener.note, feed)
+        if self.aggregations:
+            cells = aggregate(rows, Plan(self.aggregations, keys, schema), room)
+        else:
+            cells = (columns_of(batch, [*keys, *self.values]) for batch in rows)
+        # No group comes out before every row has gone in, so by then all the columns are known.
+        for groups in whole_groups(cells, self.index, room):
             yield from widener.widen(widener.load(groups) if isinstance(groups, Pages) else groups, room)

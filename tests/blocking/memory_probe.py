@@ -1,4 +1,4 @@
-"""Prints by how many MB each component raises this process's peak, on 100 MB of rows under a limit of 8 MB."""
+"""Prints by how many MB each component raises this process's peak, on 80 MB of rows under a limit of 8 MB."""
 
 import json
 import re
@@ -61,4 +61,4 @@ def growth(shape, batches):
 if __name__ == "__main__":
     for shape in SHAPES.values():
         growth(shape, 4)  # Loads the code that they run.
-    print(json.dumps({name: growth(shape, 100) for name, shape in SHAPES.items()}))
+    print(json.dumps({name: growth(shape, 80) for name, shape in SHAPES.items()}))

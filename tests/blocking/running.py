@@ -1,22 +1,16 @@
 """Runs one component, and asks DuckDB the same question."""
 
 import functools
-from datetime import UTC, datetime
-from decimal import Decimal
 
 import polars as pl
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import Dataflow, MemoryDestination, MemorySource
+from tests.joins import tables
 
-KEYS = {
-    "integer": pl.Series([-(2**63), -3, 0, 1, 2, 7, 2**63 - 1]),
-    "many": pl.Series(range(-20, 20), dtype=pl.Int16),
-    "float": pl.Series([float("-inf"), -1.5, 0.0, -0.0, 0.25, 1e300, float("nan")]),
-    "text": pl.Series(["", "a", "B", "é", "a much longer key than twelve bytes"]),
-    "decimal": pl.Series([Decimal("-1.10"), Decimal("0.00"), Decimal("1.05"), Decimal("12345678901234567890.12")]),
-    "zoned": pl.Series([datetime(2026, 3, 29, hour, tzinfo=UTC) for hour in range(4)]),
-    "flag": pl.Series([False, True]),
+KEYS = tables.KEYS | {
+    "dense": pl.Series(range(-20, 20), dtype=pl.Int16),
+    "float": pl.concat([tables.KEYS["float"], pl.Series([-0.0])]),
 }
 _HEIGHTS = [60, 90, 0, 60, 1, 40]
 
@@ -66,8 +60,8 @@ def _connection():
     return connection
 
 
-def sql(query, **tables):
-    for name, table in tables.items():
+def sql(query, **frames):
+    for name, table in frames.items():
         _connection().from_arrow(table.to_arrow()).create_view(f"{name}_view")
         _connection().execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name}_view")
     return _connection().sql(query).pl()

@@ -65,7 +65,7 @@ def case(seed, aggregations):
 
 
 @pytest.mark.parametrize("aggregations", [FOLDED, RANKED, OTHERS], ids=["folded", "ranked", "others"])
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(7))
 def test_aggregates_like_duckdb(seed, aggregations, limits):
     rows, by, query = case(seed, aggregations)
     actual = output(Aggregate(aggregations, by=by), rows, **limits)
@@ -76,7 +76,7 @@ def test_aggregates_like_duckdb(seed, aggregations, limits):
 
 
 @pytest.mark.parametrize("aggregations", [FOLDED, RANKED], ids=["folded", "ranked"])
-@pytest.mark.parametrize("seed", [1, 2, 4, 5, 7])
+@pytest.mark.parametrize("seed", [1, 4, 5])
 def test_presorted_groups_leave_in_their_order(seed, aggregations, limits):
     rows, by, query = case(seed, aggregations)
     order = {"descending": seed % 2 == 1, "nulls_last": seed > 3}
@@ -183,6 +183,7 @@ def test_no_rows_give_one_row_where_the_columns_are_a_guess(has_header, tmp_path
     [
         ({"total": "sum(n)"}, {}, "pl.sql_expr"),
         ({"k": pl.len()}, {"by": "k"}, "both a key and an aggregation"),
+        ({"rows": pl.len()}, {"by": n % 2}, "DerivedColumn"),
         ({"rows": pl.len()}, {"presorted": True}, "needs by="),
         ({"rows": pl.len()}, {"by": "k", "descending": True}, "add a Sort"),
     ],

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, timedelta
 from random import Random
 
 import polars as pl
@@ -37,6 +37,10 @@ def test_several_values_each_get_their_columns():
 def test_a_null_gets_a_column_too():
     rows = {"k": [1, 1], "day": [None, date(2026, 1, 2)], "n": [5, 6]}
     assert output(Pivot(on="day", index="k", values="n"), rows).to_dicts() == [{"k": 1, "2026-01-02": 6, "null": 5}]
+
+
+def test_a_duration_names_its_column():
+    assert output(Pivot("age", "k", "n"), {"k": [1], "age": [timedelta(hours=25)], "n": [5]}).columns == ["k", "1d 1h"]
 
 
 def test_no_rows_keep_the_index_and_the_listed_columns():

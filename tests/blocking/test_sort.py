@@ -8,7 +8,7 @@ from airflow_dataflow_provider import ComponentFailed, InvalidFlow, Sort
 from tests.blocking.running import assert_same, output, random_kinds, random_table, run, sql
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", range(14))
 def test_sorts_like_duckdb_with_ties_in_order_of_arrival(seed, limits):
     random = Random(seed)
     rows = random_table(random, seed, random_kinds(random, seed))

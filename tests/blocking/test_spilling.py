@@ -86,6 +86,12 @@ def test_every_type_survives_the_disk_as_a_key_and_as_a_value(values, name):
     assert spilled.schema["key"] == values.dtype
 
 
+def test_python_objects_are_refused_rather_than_spilled():
+    rows = pl.DataFrame({"key": [1, 2], "thing": pl.Series([object(), object()], dtype=pl.Object)})
+    with pytest.raises(ComponentFailed, match="'thing' holds Python objects"):
+        output(Sort("key"), rows, memory_limit=64)
+
+
 @pytest.mark.parametrize("name", HOLDERS)
 @pytest.mark.parametrize("key", ["*", "^.*$", "", "index"])
 def test_a_keys_name_is_only_a_name(key, name):
@@ -147,4 +153,4 @@ def test_memory_stays_bounded_with_one_hot_key_and_with_filtered_text():
     assert child.returncode == 0, child.stderr
     growth = json.loads(child.stdout)
     assert len(growth) == 7
-    assert {name: megabytes for name, megabytes in growth.items() if megabytes > 50} == {}
+    assert {name: megabytes for name, megabytes in growth.items() if megabytes > 40} == {}
