@@ -29,6 +29,8 @@ from airflow_dataflow_provider.engine import (
 from airflow_dataflow_provider.engine.waiting import name_awaited
 from airflow_dataflow_provider.sources.memory import MemorySource
 
+_KEPT_OPTIONS = ("on_completion", "wait_timeout", "rejects", "max_errors", "max_error_rate")
+
 
 class FlowOutcome(FlowResult):
     """A run's counts, and what it would have written."""
@@ -146,8 +148,8 @@ class _Swaps:
 
         def choose(step: Step) -> Component:
             component = copy.copy(self._stand_in(step))
-            component.on_completion = step.component.on_completion
-            component.wait_timeout = step.component.wait_timeout
+            for option in _KEPT_OPTIONS:
+                setattr(component, option, getattr(step.component, option))
             component.wait_for = list(map(self._signal, name_awaited(step.awaited, graph), step.awaited))
             if isinstance(component, MemoryDestination):
                 self.written[step.name] = component

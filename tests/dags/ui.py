@@ -1,0 +1,128 @@
+"""Tasks that leave the Dataflow tab in each of its states, and one for lineage."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import polars as pl
+from airflow.sdk import DAG, Asset, task
+from airflow.sdk.log import mask_secret
+
+from airflow_dataflow_provider import (
+    Aggregate,
+    ConditionalSplit,
+    CsvSource,
+    Dataflow,
+    DataflowError,
+    DataflowOperator,
+    DbDestination,
+    DerivedColumn,
+    Filter,
+    Lookup,
+    Map,
+    MemorySource,
+    ParquetDestination,
+    Signal,
+    Sort,
+    UnionAll,
+    Validate,
+    VoidDestination,
+    WaitTransformation,
+)
+
+MARKUP = "</script><img src=x onerror=alert(1)>"
+
+
+class Approval(Signal):
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def wait(self, context):
+        while not self.path.exists():
+            context.sleep(0.1)
+
+    def __str__(self):
+        return "the approval"
+
+
+class Slow(Map):
+    def transform(self, batch):
+        time.sleep(batch.height / 100_000)
+        return batch
+
+
+class Refuse(Map):
+    def transform(self, batch):
+        raise DataflowError(f"the service refused the key hunter2-secret {MARKUP}.", "The row: private-value")
+
+
+class Die(Map):
+    def transform(self, batch):
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def orders(count, name="orders"):
+    ids = pl.int_range(count, eager=True)
+    return MemorySource(pl.DataFrame({"id": ids, "customer": ids % 10, "quantity": ids % 100}), name=name)
+
+
+def waiting(params):
+    folder = Path(params["folder"])
+    valid = orders(200_000) >> Validate({"sold": pl.col("quantity") > 0}, name="valid")
+    valid.errors >> ParquetDestination(folder / "rejects.parquet", name="rejects")
+    region = valid >> Slow(name="throttle") >> Lookup(on="customer", name="region")
+    MemorySource(pl.DataFrame({"customer": range(9), "region": "north"}), name="customers") >> region.reference
+    region.no_match >> VoidDestination(name="orphans")
+    gate = region >> WaitTransformation(Approval(folder / "approved"), name="gate")
+    gate >> ParquetDestination(folder / "sales.parquet", name="sales")
+    return Dataflow(gate, memory_limit="4MB", batch_rows=50_000)
+
+
+def failing(params):
+    mask_secret("hunter2-secret")
+    folder = Path(params["folder"])
+    early = orders(5, "audit") >> ParquetDestination(folder / "early.parquet", publish="early", name="early")
+    priced = orders(10) >> WaitTransformation(early) >> Refuse(name=MARKUP)
+    return Dataflow(early, priced >> ParquetDestination(folder / "never.parquet", name="never"))
+
+
+def forty():
+    union = UnionAll(name="all_shops")
+    for shop in ("north", "south", "east", "west", "online"):
+        valid = orders(20_000, f"{shop}_orders") >> Validate({"sold": pl.col("quantity") > 0}, name=f"{shop}_valid")
+        valid.errors >> VoidDestination(name=f"{shop}_rejects")
+        valid >> DerivedColumn({"shop": pl.lit(shop)}, name=f"{shop}_label") >> union
+    region = union >> Lookup(on="customer", name="region")
+    MemorySource(pl.DataFrame({"customer": range(9), "region": "north"}), name="customers") >> region.reference
+    region.no_match >> VoidDestination(name="orphans")
+    sizes = {"small": pl.col("quantity") < 10, "medium": pl.col("quantity") < 50, "large": pl.col("quantity") < 90}
+    split = region >> ConditionalSplit(sizes, name="by_size")
+    for size, port in {**{size: split[size] for size in sizes}, "bulk": split.default}.items():
+        total = port >> Aggregate({"units": pl.col("quantity").sum()}, by="shop", name=f"{size}_totals")
+        total >> Sort(by="units", name=f"{size}_ranking") >> VoidDestination(name=f"{size}_report")
+    region >> Filter(pl.col("shop") == "online", name="online") >> Slow() >> VoidDestination()
+    return Dataflow(union)
+
+
+def killed():
+    return Dataflow(orders(3) >> Die() >> VoidDestination())
+
+
+@task.dataflow
+def mapped(count):
+    return Dataflow(orders(count) >> VoidDestination())
+
+
+with DAG("ui_tab", params={"folder": ""}):
+    DataflowOperator(task_id="waiting", flow=waiting, outlets=[Asset("ui_sales")])
+    for build in (failing, forty, killed):
+        DataflowOperator(task_id=build.__name__, flow=build)
+    mapped.expand(count=[1111, 2222])
+
+with DAG("ui_lineage", params={"folder": ""}):
+    source = CsvSource("{{ params.folder }}/in*.csv")
+    source >> ParquetDestination("{{ params.folder }}/out.parquet")
+    source >> DbDestination(conn_id="ui_lineage", table="copied", mode="append", create=True)
+    DataflowOperator(task_id="load", flow=Dataflow(source))
