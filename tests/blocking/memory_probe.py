@@ -9,6 +9,7 @@ import polars as pl
 from airflow_dataflow_provider import (
     Aggregate,
     Dataflow,
+    DerivedColumn,
     Distinct,
     Filter,
     Join,
@@ -41,7 +42,7 @@ SHAPES = {
     "sort": lambda rows: rows >> Sort("key"),
     "filtered sort": lambda rows: rows >> Filter(pl.col("n") % 100 == 0) >> Sort("key"),
     "distinct": lambda rows: rows >> Distinct(),
-    "filtered distinct": lambda rows: rows >> Filter(pl.col("n") % 100 == 0) >> Distinct(),
+    "distinct of cut text": lambda rows: rows >> DerivedColumn({"text": pl.col("text").str.slice(0, 20)}) >> Distinct(),
     "first": lambda rows: rows >> Aggregate({"first": pl.col("text").first()}, by="key"),
     "n_unique": lambda rows: rows >> Aggregate({"texts": pl.col("text").n_unique()}, by="key"),
     "join": joined,
