@@ -11,7 +11,7 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion.columns import Conversion, apply_all, as_dtype, trimmed
 from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
-from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS, PLAIN, WHOLE, standard_form
+from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
 from airflow_dataflow_provider.conversion.spelling import Spelling
 from airflow_dataflow_provider.engine import DataflowError
 
@@ -46,11 +46,17 @@ def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: 
         if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), spelling)):
             hunches.setdefault(dtype, []).append(column)
     for dtype, columns in hunches.items():
-        if dtype == pl.Float64:
-            columns = _plain_numbers(columns)
-        hunch = {column.name: Conversion(dtype, spelling, inferred=True) for column in columns}
-        results = apply_all(pl.DataFrame(columns), hunch)
-        plans |= {name: plan for name, plan in hunch.items() if name not in results or results[name].misfits is None}
+        hunch = Conversion(dtype, spelling, inferred=True)
+        results = apply_all(pl.DataFrame(columns), {column.name: hunch for column in columns})
+        fitting = [column for column in columns if column.name not in results or results[column.name].misfits is None]
+        if dtype != pl.Float64:
+            plans |= {column.name: hunch for column in fitting}
+        elif fitting:
+            for column, plain, long in zip(
+                fitting, _matches(fitting, PLAIN), _matches(fitting, _LONG_FRACTION), strict=True
+            ):
+                if plain.all():
+                    plans[column.name] = replace(hunch, spelling=replace(spelling, long_floats=bool(long.any())))
     return {
         column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), spelling)
         for column in sample
@@ -74,10 +80,11 @@ def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
     return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
 
 
-def _plain_numbers(columns: list[pl.Series]) -> list[pl.Series]:
-    text, height = pl.concat(columns, rechunk=False).alias(""), len(columns[0])
-    plain = text.str.contains(PLAIN) & (text.str.len_bytes() <= FLOAT_DIGITS)
-    return [column for index, column in enumerate(columns) if plain.slice(index * height, height).all()]
+def _matches(columns: list[pl.Series], pattern: str) -> list[pl.Series]:
+    """For each column, which of its values match."""
+    height = len(columns[0])
+    matches = pl.concat(columns, rechunk=False).alias("").str.contains(pattern)
+    return [matches.slice(index * height, height) for index in range(len(columns))]
 
 
 def _infer(text: pl.Series, spelling: Spelling) -> Conversion:

@@ -15,7 +15,7 @@ PLAIN = (
     r"^(?:-?(?:(?:0|[1-9][0-9]*)(?:[eE][+-][0-9]+)?|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?|inf|Infinity)|NaN)$"
 )
 
-FLOAT_DIGITS = 15
+_FLOAT_DIGITS = 15
 """A Float64 keeps any number of this many digits."""
 _LONG_FLOAT_DIGITS = 17
 """A program needs this many to write any Float64."""
@@ -56,7 +56,7 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_fl
         sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
         return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, dtype))
     size, length = values.abs(), text.str.len_bytes()
-    sure = length <= FLOAT_DIGITS
+    sure = length <= _FLOAT_DIGITS
     if not inferred:
         sure |= size < _WHOLE_FLOATS
     elif long_floats:
@@ -74,7 +74,9 @@ def _is_padded(text: pl.Series, values: pl.Series) -> pl.Series:
 
 def _parse_float(text: pl.Series) -> pl.Series:
     values = text.cast(pl.Float64, strict=False)
-    sure = (values.cast(pl.String) == text) | text.str.contains(r"^-?0\.0*$")
+    sure = values.cast(pl.String) == text
+    if (values == 0).any():
+        sure |= text.str.contains(r"^-?0\.0*$")
     return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, pl.Float64()))
 
 

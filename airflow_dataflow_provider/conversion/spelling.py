@@ -49,4 +49,4 @@ def _texts(option: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
     texts = () if given is None else tuple(given) if isinstance(given, list | tuple | set) else (given,)
     if not all(isinstance(text, str) for text in texts):
         raise InvalidFlow(f"{option} is a text or a list of texts, not {given!r}.")
-    return texts  # type: ignore[return-value]
+    return texts

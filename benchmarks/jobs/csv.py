@@ -90,8 +90,10 @@ def read_with_flow(shape, _):
 def read_with_polars(shape, _):
     import polars as pl
 
-    pl.select(1)
-    return lambda: pl.read_csv(path(shape), try_parse_dates=True, infer_schema_length=1000)
+    # At its quickest: told the types, which the flow has to infer.
+    first = min(path(shape).parent.glob(path(shape).name))
+    schema = pl.scan_csv(first, try_parse_dates=True, infer_schema_length=1000).collect_schema()
+    return lambda: pl.read_csv(path(shape), schema=schema)
 
 
 def write_with_flow(shape, output):

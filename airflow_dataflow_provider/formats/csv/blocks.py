@@ -174,7 +174,7 @@ def _whole_records(block: Block) -> tuple[Block, bytes]:
     """A block without its last, unfinished record; and that record's bytes."""
     data, records = block.data, None
     if block.marks.is_strict:
-        end = int(block.marks.record_bounds[-1])
+        end = block.marks.end_of_records
     else:
         # A last CR may be half of a line end, and the last bytes half of a character.
         through = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1

@@ -12,6 +12,8 @@ from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.formats.csv.blocks import Block
 
 _INTEGER_STEPS = [10**power for power in range(1, 19)]
+_WIDE = 100
+"""Past this many columns, a block's chunks are too short to be worth keeping apart."""
 
 
 class Fields(NamedTuple):
@@ -91,7 +93,7 @@ def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collecti
         quote_char=dialect.quote,
     )
     frame.columns = [names[position] for position in positions]
-    return frame
+    return frame.rechunk() if frame.width > _WIDE else frame
 
 
 def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:
@@ -121,9 +123,9 @@ def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -
 def _requoted(records: pl.Series, block: Block) -> pl.Series:
     """The records as RFC 4180 would quote them, with null for each that has text after a closing quote."""
     dialect = block.layout.dialect
-    loose = (~records.str.contains(dialect.strict_pattern)).arg_true() if not block.marks.is_strict else ()
-    if not len(loose):
+    if block.marks.is_strict:
         return records
+    loose = (~records.str.contains(dialect.strict_pattern)).arg_true()
     rewritten: list[str | None] = []
     for index, text in zip(loose, records.gather(loose), strict=True):
         record = next(dialect.records(text + "\n"))

@@ -108,7 +108,8 @@ def _delimiters(text: str, options: LayoutOptions) -> list[str]:
 
 
 def _read(text: str, dialect: Dialect, options: LayoutOptions) -> _Reading | None:
-    records, cells = [], 0
+    records: list[Record] = []
+    cells = 0
     for record in itertools.islice(dialect.records(text), HEAD_BYTES):
         cells += len(record.cells) if any(record.cells) else 0
         if cells or not records:
