@@ -9,6 +9,9 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import polars as pl
+
+from airflow_dataflow_provider.engine.component import OUTPUT
 from airflow_dataflow_provider.engine.errors import Halt
 from airflow_dataflow_provider.engine.spool import Spool
 
@@ -22,6 +25,9 @@ _LINGER_SECONDS = 0.02
 
 class RunContext:
     """One component's view of its run. Every method that blocks ends when the run fails or is cancelled."""
+
+    FULL: Any = object()
+    """Among the items of `gather`: the group is large enough, so make no more until it is taken."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -52,6 +58,10 @@ class RunContext:
 
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)
+
+    def guess(self, columns: pl.DataFrame) -> None:
+        """Say, with an empty frame, which columns the main output probably has, in case it never gets a batch."""
+        self._node.outlets[OUTPUT].guess = columns
 
     def check(self) -> None:
         """Stop here if the run has failed. Call it in long loops that yield nothing."""
@@ -106,11 +116,17 @@ class RunContext:
         """Group `items` into lists of up to `most`, and let none linger while the next is slow to come."""
         monitor = self._node.monitor
         gathered: list[T] = []
-        closed = threading.Event()
+        closed, full = threading.Event(), threading.Event()
 
         def fill() -> None:
             with closing(iter(items)) as iterator:
                 for item in iterator:
+                    if item is self.FULL:
+                        full.set()
+                        monitor.wake()
+                        monitor.wait(lambda: not gathered or closed.is_set())
+                        full.clear()
+                        continue
                     gathered.append(item)
                     if not 1 < len(gathered) < most:
                         monitor.wake()
@@ -123,7 +139,7 @@ class RunContext:
         try:
             while gathered or not filling.done() or gathered:  # An item can arrive between the first two tests.
                 monitor.wait(lambda: gathered or filling.done())
-                monitor.wait(lambda: len(gathered) >= most or filling.done(), _LINGER_SECONDS)
+                monitor.wait(lambda: len(gathered) >= most or full.is_set() or filling.done(), _LINGER_SECONDS)
                 group = gathered[:most]
                 del gathered[: len(group)]
                 monitor.wake()

@@ -208,13 +208,14 @@ class Node(abc.ABC):
         errors = rejected.to_frame(self.step.name, self._rows_before)
         if not self.context.is_linked(ERRORS):
             self.counts.outputs[ERRORS] = errors.height
-            raise rejection_error(errors, "it rejected a row", "Fix the row, or link .errors to a destination.")
+            fix = "Fix the row, or link .errors to a destination."
+            raise rejection_error(errors, "it rejected a row", fix) from rejected.cause
         self._send(ERRORS, errors)
         allowed = self.step.component.max_errors
         if allowed is not None and self.counts.rows_rejected > allowed:
             raise rejection_error(
                 errors, f"it rejected more rows than max_errors={allowed}", "Fix them, or allow more."
-            )
+            ) from rejected.cause
 
     def _check_error_rate(self) -> None:
         allowed, rejected = self.step.component.max_error_rate, self.counts.rows_rejected
@@ -252,5 +253,5 @@ class Node(abc.ABC):
         blamed = kind(f"{name} failed: {summary}", detail)
         if isinstance(blamed, ComponentFailed):
             blamed.component = name
-        blamed.__cause__ = error
+        blamed.__cause__ = error.__cause__ or error if type(error) is DataflowError else error  # Its text is repeated.
         return blamed

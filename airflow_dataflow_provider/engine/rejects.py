@@ -36,6 +36,8 @@ class Rejected:
     raw: Text = None
     positions: pl.Series | None = None
     """Where `rows` stand in the batch just received; the engine makes record numbers of them."""
+    cause: Exception | None = None
+    """What the first row raised. If the rejection fails the run, it is the failure's cause."""
 
     @classmethod
     def where(cls, batch: pl.DataFrame, mask: pl.Series, message: Text, column: Text = None) -> Rejected:
