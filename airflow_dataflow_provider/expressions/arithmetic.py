@@ -139,7 +139,7 @@ class _Rewriter:
             return
         if name in _MULTIPLYING and (scale := sum(getattr(dtype, "scale", 0) for dtype in dtypes)) > _MAX_SCALE:
             raise ColumnError(
-                f"the product {tree.to_expr(node)} needs {scale} decimal places, and a decimal has {_MAX_SCALE} digits. "
+                f"the product {tree.to_expr(node)} needs {scale} decimal places, of at most {_MAX_SCALE}. "
                 "Cast a factor to fewer places, or to pl.Float64."
             )
         if name in _DIVIDING and getattr(dtypes[0], "scale", 0) < _DIVIDEND_PLACES:

@@ -9,25 +9,38 @@ import polars as pl
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow, require_columns
 from airflow_dataflow_provider.expressions.arithmetic import exact
 from airflow_dataflow_provider.expressions.checks import row_fault
+from airflow_dataflow_provider.expressions.tree import Columns, with_constants_blanked
 
 
 def bind_value(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
     """`expr` with exact arithmetic, once it is sure to give each row one value from that row alone."""
-    require_columns(schema, expr.meta.root_names())
-    if fault := row_fault(expr, schema):
+    columns = _columns_read(expr, schema)
+    if (fault := row_fault(expr, columns)) and row_fault(with_constants_blanked(expr), columns):
         raise InvalidFlow(fault)
-    return exact(expr, schema)
+    return exact(expr, columns)
 
 
 def bind_condition(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
     """Like `bind_value`, for an expression that must be true, false or null."""
     bound = bind_value(expr, schema)
-    dtype = pl.dtype_of(bound).collect_dtype(schema)
+    dtype = pl.dtype_of(bound).collect_dtype(_columns_read(expr, schema))
     if dtype == pl.Null:
         return bound.cast(pl.Boolean)
     if dtype != pl.Boolean:
         raise ColumnError(f"the condition {expr} is {dtype}, not true or false. Compare it with a value.")
     return bound
+
+
+def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
+    """As little of the schema as `expr` needs, since every question to Polars converts all that it is given."""
+    names = expr.meta.root_names()
+    require_columns(schema, names)
+    if not expr.meta.has_multiple_outputs():
+        return {name: schema[name] for name in names}
+    count = pl.LazyFrame(schema=schema).select(expr).collect_schema().len()
+    if count != 1:
+        raise ColumnError(f"{expr} stands for {count} columns, where one is needed. Name each with its own pl.col.")
+    return schema
 
 
 def evaluate(batch: pl.DataFrame, bound: Sequence[pl.Expr]) -> list[pl.Series]:

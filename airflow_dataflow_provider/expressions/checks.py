@@ -44,7 +44,7 @@ def named_expressions(
     return {name: check(value, f"{where}: {name!r}") for name, value in values.items()}
 
 
-def row_fault(expr: pl.Expr, schema: pl.Schema | None = None) -> str | None:
+def row_fault(expr: pl.Expr, schema: Mapping[str, pl.DataType] | None = None) -> str | None:
     """Why `expr` cannot be worked out one row at a time, with what to use instead."""
     meta = expr.meta
     if not meta.is_row_separable(schema=schema):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ Columns = Mapping[str, pl.DataType]
 Typer = Callable[[Node], pl.DataType]
 
 _LEAVES = frozenset({"Column", "Literal", "Selector", "Field"})
+_COUNTS_ROWS = re.compile(r"(?<!\.)len\(\)")
 _NAMESPACES = frozenset({"ListExpr", "ArrayExpr", "Sql", "Binary"})
 
 
@@ -100,6 +102,23 @@ def expand_selectors(root: Node, columns: Columns) -> None:
         if "Function" in node and _selectors(node) and len(_outputs(columns, node)) == 1:
             inputs = node["Function"]["input"]
             inputs[:] = [single for each in inputs for single in _expanded(each, columns)]
+
+
+def with_constants_blanked(expr: pl.Expr) -> pl.Expr:
+    """`expr` with a null for each constant made of a Series, as in `is_in(series.implode())`, for checking only.
+
+    Polars takes any Series for a column that has to line up with the whole input.
+    """
+    root = to_node(expr)
+    for node, _ in bottom_up(root, {}):
+        inputs = node.get("input")
+        for place, each in enumerate(inputs if isinstance(inputs, list) else ()):
+            part = to_expr(each)
+            if "Series" in str(part) and not part.meta.root_names() and not part.meta.has_multiple_outputs():
+                values = pl.select(part).to_series()
+                if len(values) == 1 and not _COUNTS_ROWS.search(str(part)):
+                    inputs[place] = cast(to_node(pl.lit(None)), values.dtype)  # type: ignore[index]
+    return to_expr(root)
 
 
 def _expanded(node: Node, columns: Columns) -> Iterator[Node]:

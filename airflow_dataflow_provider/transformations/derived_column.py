@@ -1,12 +1,15 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform
+from airflow_dataflow_provider.engine import Map, Options, Output, RunContext, Transform
 from airflow_dataflow_provider.expressions import bind_value, named_expressions
+from airflow_dataflow_provider.python_rows import Failure, reject, tolerated
+
+_ROW_FAULTS = (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError)
 
 
 class DerivedColumn(Map):
@@ -16,6 +19,9 @@ class DerivedColumn(Map):
 
     Args:
         columns: Each column's name, and a Polars expression on one row.
+
+    Ports:
+        errors: The rows on which an expression fails, as in a strict cast or a decimal division by zero.
 
     Example:
         >>> from decimal import Decimal
@@ -28,10 +34,52 @@ class DerivedColumn(Map):
         | 1.05  | 0.19 | 0.1995 |
     """
 
+    rejects = True
+
     def __init__(self, columns: Mapping[str, pl.Expr], **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self.columns = named_expressions(columns, str(self))
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         derived = [bind_value(expr, schema).alias(name) for name, expr in self.columns.items()]
-        return lambda batch: batch.with_columns(derived)
+        allowed = tolerated(self, context)
+
+        def derive(batch: pl.DataFrame) -> Iterator[Output]:
+            try:
+                result = batch.with_columns(derived)
+            except _ROW_FAULTS:
+                batch.clear().with_columns(derived)  # What fails on no rows is the fault of no row.
+                failures = _failures(batch, derived, allowed, context)
+                if not failures or not batch.height:
+                    raise
+                yield reject(batch, failures)
+                result = batch[[place for place in range(batch.height) if place not in failures]].with_columns(derived)
+            yield result
+
+        return derive
+
+
+def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, context: RunContext) -> dict[int, Failure]:
+    """Halve the batch until the rows that fail stand alone. Stop at the first one more than `allowed`."""
+    failures: dict[int, Failure] = {}
+    spans = [(0, batch.height, derived)]
+    while spans and len(failures) <= allowed:
+        context.check()
+        start, count, suspects = spans.pop()
+        rows = batch.slice(start, count)
+        errors = [(expr, error) for expr in suspects if (error := _error_of(expr, rows))]
+        if errors and count > 1:
+            half, suspects = count // 2, [expr for expr, _ in errors]
+            spans += [(start + half, count - half, suspects), (start, half, suspects)]
+        elif errors:
+            expr, error = errors[0]
+            failures[start] = Failure(str(error).partition("\n")[0], expr.meta.output_name(), error)
+    return failures
+
+
+def _error_of(expr: pl.Expr, rows: pl.DataFrame) -> Exception | None:
+    try:
+        rows.select(expr)
+    except _ROW_FAULTS as error:
+        return error
+    return None

@@ -1,0 +1,23 @@
+"""Python dicts to frames and back. A value is never cut or coerced to fit a type: its row is rejected."""
+
+from airflow_dataflow_provider.python_rows.builder import Schema, declared_types
+from airflow_dataflow_provider.python_rows.calls import Failure, describe_failure, reject, tolerated, user_function
+from airflow_dataflow_provider.python_rows.dicts import chunks, dicts_of
+from airflow_dataflow_provider.python_rows.reading import read_data, read_stream
+from airflow_dataflow_provider.python_rows.row_function import RowFunction, RowLoop
+
+__all__ = [
+    "Failure",
+    "RowFunction",
+    "RowLoop",
+    "Schema",
+    "chunks",
+    "declared_types",
+    "describe_failure",
+    "dicts_of",
+    "read_data",
+    "read_stream",
+    "reject",
+    "tolerated",
+    "user_function",
+]

@@ -1,0 +1,112 @@
+"""Builds one stream's frames from Python values, all with the schema of the first."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from airflow_dataflow_provider.conversion import as_dtype
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
+from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit
+from airflow_dataflow_provider.python_rows.kinds import infer, kind_held_by, plain
+
+Schema = Mapping[str, Any]
+
+
+class Failure(NamedTuple):
+    """Why one row is rejected."""
+
+    message: str
+    column: str | None = None
+    cause: Exception | None = None
+
+
+def declared_types(schema: Schema | None, owner: object) -> dict[str, pl.DataType]:
+    """A `schema=` argument, checked."""
+    if schema is not None and not isinstance(schema, Mapping):
+        raise InvalidFlow(f'{owner}: schema maps names to types, as in {{"id": pl.Int64}}.')
+    return {name: as_dtype(dtype) for name, dtype in (schema or {}).items()}
+
+
+class FrameBuilder:
+    """The first rows settle the columns and types.
+
+    Args:
+        declared: Types that are not inferred. These columns exist even if no row has them.
+        earlier: The types that the columns had before a function saw them. They stay if the values still fit.
+        unknown: The type of a column that holds only None.
+    """
+
+    def __init__(
+        self, declared: Mapping[str, pl.DataType], earlier: Mapping[str, pl.DataType], unknown: pl.DataType
+    ) -> None:
+        self._declared = declared
+        self._earlier = earlier
+        self._unknown = unknown
+        self._schema: dict[str, pl.DataType] | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self._schema is not None
+
+    def build(self, columns: Mapping[Any, Values], height: int) -> tuple[pl.DataFrame, dict[int, Failure]]:
+        """A frame of all the rows, and by their place those that must be left out of it."""
+        if self._schema is None:
+            fitted = {name: self._settle(name, values) for name, values in columns.items() if isinstance(name, str)}
+            self._schema = {name: column.dtype for name, (column, _) in fitted.items()} | dict(self._declared)
+            if height and not self._schema:
+                raise DataflowError("its first rows have no columns. Give each row a key that is text.")
+        else:
+            fitted = {
+                name: fit(values, self._schema[name], declared=name in self._declared)
+                for name, values in columns.items()
+                if name in self._schema
+            }
+        failures: dict[int, Failure] = {}
+        for name, values in columns.items():
+            if name in fitted:
+                for place in fitted[name][1]:
+                    failures.setdefault(place, self._misfit(name, values[place]))
+            else:
+                unexpected = _unexpected(name)
+                failures = {place: unexpected for place, value in enumerate(values) if value is not None} | failures
+        frame = pl.DataFrame(
+            {
+                name: fitted[name][0] if name in fitted else pl.Series(dtype=dtype).clear(height)
+                for name, dtype in self._schema.items()
+            }
+        )
+        return frame, failures
+
+    def _settle(self, name: str, values: Values) -> Fitted:
+        if name in self._declared:
+            return fit(values, self._declared[name], declared=True)
+        if isinstance(values, pl.Series):
+            return values, []
+        earlier = self._earlier.get(name)
+        if earlier is not None and plain(values)[1] <= {kind_held_by(earlier)}:
+            column, misfits = fit(values, earlier, declared=False)
+            if not misfits:
+                return column, misfits
+        return fit(values, infer(values, self._unknown), declared=False)
+
+    def _misfit(self, name: str, value: Any) -> Failure:
+        assert self._schema is not None
+        shown = f"{reprlib.repr(value)} ({type(value).__name__})"
+        if plain([value])[1] == {object}:
+            return Failure(f"{shown} fits no column type, with or without schema=. Convert it, with str() say.", name)
+        origin = "declared in schema=" if name in self._declared else "of the first rows"
+        return Failure(
+            f"{shown} does not fit {self._schema[name]}, the type {origin}. "
+            "Give the column a type that holds it with schema=, or convert the value.",
+            name,
+        )
+
+
+def _unexpected(name: Any) -> Failure:
+    if not isinstance(name, str):
+        return Failure(f"the key {name!r} is not text, so it cannot name a column.", str(name))
+    return Failure(f"the first rows had no column {name!r}. Declare it with schema=.", name)

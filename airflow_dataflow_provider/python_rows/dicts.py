@@ -1,0 +1,87 @@
+"""Columns to dicts and dicts to columns, as fast as CPython can."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, timedelta
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError
+
+Row = dict[str, Any]
+
+_CHUNK_VALUES = 16_000
+"""Few enough Python objects to stay in the processor's cache from one pass over them to the next."""
+_MIN_CHUNK_ROWS = 200
+_MAX_COLUMNS = 10_000
+_MAX_CACHED_DAYS = 100_000
+_ATOMS = frozenset({int, float, str, bool, type(None)})
+
+
+def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+    """A batch in short runs of rows: where each starts, and its columns as Python values."""
+    rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
+    for start in range(0, batch.height, rows):
+        yield start, {column.name: _to_list(column) for column in batch.slice(start, rows).get_columns()}
+
+
+def dicts_of(columns: dict[str, list[Any]]) -> Iterator[Row]:
+    return _row_maker(len(columns))(*columns, zip(*columns.values(), strict=True))
+
+
+@functools.cache
+def _row_maker(width: int) -> Callable[..., Iterator[Row]]:
+    """A dict display is twice as fast as `dict(zip(...))`. Only the width goes into the source, never a name."""
+    keys, values = ([f"{letter}{place}" for place in range(width)] for letter in "kv")
+    display = ", ".join(map("{}: {}".format, keys, values))
+    return eval(f"lambda {', '.join(keys)}, rows: ({{{display}}} for {', '.join(values)}, in rows)")
+
+
+class _Days(dict[int | None, date | None]):
+    """Dates repeat, and looking one up is faster than making it."""
+
+    def __missing__(self, days: int | None) -> date | None:
+        if len(self) > _MAX_CACHED_DAYS:
+            self.clear()
+        self[days] = day = None if days is None else date(1970, 1, 1) + timedelta(days)
+        return day
+
+
+_days = _Days()
+
+
+def _to_list(column: pl.Series) -> list[Any]:
+    if isinstance(column.dtype, pl.Date):
+        return list(map(_days.__getitem__, column.alias("").to_physical().to_list()))
+    return column.to_list()
+
+
+def transpose(rows: Sequence[Row]) -> dict[Any, list[Any]]:
+    """Every key that any row has, with None where a row lacks it."""
+    if rows and sum(map(len, rows)) == len(rows) * len(rows[0]) and len(rows[0]) <= _MAX_COLUMNS:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if len(names) > _MAX_COLUMNS:
+        raise DataflowError(f"its rows have more than {_MAX_COLUMNS:,} different keys. A key names a column.")
+    return {name: list(map(dict.get, rows, repeat(name))) for name in names}
+
+
+def detached(copy: Row) -> Row:
+    """A copy of a row with its lists and dicts copied too, in case their maker changes them for the next row."""
+    return _deep_copy(copy) if gc.is_tracked(copy) else copy  # CPython does not track a dict of plain values.
+
+
+def _deep_copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: each if type(each) in _ATOMS else _deep_copy(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [each if type(each) in _ATOMS else _deep_copy(each) for each in value]
+    return value

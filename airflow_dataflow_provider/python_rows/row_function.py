@@ -1,0 +1,135 @@
+"""Runs a function on each row of a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from gc import is_tracked
+from typing import Any, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import DataflowError, Map, Options, Output, RunContext, require_columns
+from airflow_dataflow_provider.keys import Names, columns_of, name_list
+from airflow_dataflow_provider.python_rows.builder import FrameBuilder, Schema, declared_types
+from airflow_dataflow_provider.python_rows.calls import describe_failure, reject, tolerated, user_function
+from airflow_dataflow_provider.python_rows.dicts import Row, chunks, detached, dicts_of
+from airflow_dataflow_provider.python_rows.results import Results
+
+_HELD_DICTS = 2_000
+_HELD_FROM_ONE_ROW = 100_000
+
+
+class RowFunction(Map):
+    """A component that calls `fn` with each row as a dict."""
+
+    rejects = True
+
+    def __init__(
+        self,
+        fn: Callable[[Row], Any],
+        *,
+        columns: Names | None = None,
+        schema: Schema | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        self.fn = user_function(fn, self)
+        self.columns = None if columns is None else name_list(columns, f"{self}: columns")
+        self.schema = declared_types(schema, self)
+
+
+class RowLoop:
+    """One run of a `RowFunction`."""
+
+    def __init__(self, component: RowFunction, schema: pl.Schema, context: RunContext) -> None:
+        require_columns(schema, component.columns or ())
+        self._fn = component.fn
+        self._columns = component.columns
+        self._context = context
+        self._builder = FrameBuilder(component.schema, schema, unknown=pl.String())
+        self._tolerated = tolerated(component, context)
+        context.guess(pl.DataFrame(schema={**schema, **component.schema}))
+
+    def one_for_one(self, batch: pl.DataFrame) -> Iterator[Output]:
+        """For a function that returns a dict, or None."""
+        fn, check, own, results = self._fn, self._context.check, self._own, Results(batch, self._columns)
+        for start, given in self._chunks(batch):
+            rows: list[Row] = []
+            places: list[int] = []
+            for place, row in enumerate(dicts_of(given)):
+                check()
+                try:
+                    result = fn(row)
+                    if result is not None:
+                        rows.append(row if result is row and not is_tracked(row) else own(result, row))
+                        places.append(place)
+                except Exception as error:
+                    if self._is_last_straw(error, results, start + place):
+                        break
+            results.add(rows, places, start, given)
+            if results.is_full or self._tolerated < 0:
+                yield from self._send(batch, results)
+        yield from self._send(batch, results)
+
+    def one_for_many(self, batch: pl.DataFrame) -> Iterator[Output]:
+        """For a function that returns or yields any number of dicts. A row gives all of its rows, or none."""
+        fn, check, own, results = self._fn, self._context.check, self._own, Results(batch, self._columns)
+        for start, given in self._chunks(batch):
+            rows: list[Row] = []
+            places: list[int] = []
+            for place, row in enumerate(dicts_of(given)):
+                check()
+                before, partly_sent = len(rows), None
+                try:
+                    for result in _several(fn(row)):
+                        check()
+                        rows.append(own(result, row))
+                        places.append(place)
+                        if len(rows) - before == _HELD_FROM_ONE_ROW:
+                            results.add(rows, places, start, given)
+                            rows, places, before, partly_sent = [], [], 0, start + place
+                            yield from self._send(batch, results, partly_sent)
+                except Exception as error:
+                    if partly_sent is not None:
+                        raise
+                    del rows[before:], places[before:]
+                    if self._is_last_straw(error, results, start + place):
+                        break
+                if len(rows) >= _HELD_DICTS or partly_sent is not None:
+                    results.add(rows, places, start, given)
+                    rows, places = [], []
+                    if results.is_full or partly_sent is not None:
+                        yield from self._send(batch, results, partly_sent)
+            results.add(rows, places, start, given)
+            if results.is_full or self._tolerated < 0:
+                yield from self._send(batch, results)
+        yield from self._send(batch, results)
+
+    def _chunks(self, batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+        return chunks(batch if self._columns is None else columns_of(batch, self._columns))
+
+    def _own(self, result: Any, row: Row) -> Row:
+        if type(result) is not dict and not isinstance(result, Mapping):
+            raise TypeError(f"the function gave a {type(result).__name__} where a row, as a dict, is needed")
+        return detached({**result} if self._columns is None else {**row, **result})
+
+    def _is_last_straw(self, error: Exception, results: Results, place: int) -> bool:
+        results.failures[place] = describe_failure(error)
+        self._tolerated -= 1
+        return self._tolerated < 0
+
+    def _send(self, batch: pl.DataFrame, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
+        frame, failures = results.take(self._builder)
+        if partly_sent is not None and partly_sent in failures:
+            raise DataflowError(
+                f"a row that gives over {_HELD_FROM_ONE_ROW:,} rows cannot be rejected, as they leave as they come.",
+                f"Reason: {failures[partly_sent].message}",
+            )
+        if failures:
+            yield reject(batch, failures)
+        if frame is not None:
+            yield frame
+
+
+def _several(returned: Any) -> Iterable[Any]:
+    return () if returned is None else (returned,) if isinstance(returned, dict) else returned

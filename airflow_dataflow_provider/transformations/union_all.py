@@ -1,0 +1,27 @@
+from __future__ import annotations
+
+import polars as pl
+
+from airflow_dataflow_provider.engine import Blocking, Map
+
+
+class UnionAll(Map):
+    """Passes on every row of all that is linked to it, in order of arrival. Columns and types must agree, in any order.
+
+    Any input does that when several links feed it: this component gives the junction a name and counts.
+
+    Example:
+        >>> north, south = MemorySource([{"id": 1, "total": 5}]), MemorySource([{"total": 7, "id": 2}])
+        >>> kept = [north, south] >> UnionAll() >> MemoryDestination()
+        >>> _ = Dataflow(kept).run()
+        >>> show(kept.frame.select("id", "total").sort("id"))
+        | id | total |
+        |----|-------|
+        | 1  | 5     |
+        | 2  | 7     |
+    """
+
+    blocking = Blocking.SEMI
+
+    def transform(self, batch: pl.DataFrame) -> pl.DataFrame:
+        return batch
