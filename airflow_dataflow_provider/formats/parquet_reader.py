@@ -18,6 +18,7 @@ _MAGIC = b"PAR1"
 _BATCH_BYTES = 2**20
 _MAX_JOINED = 256
 _WHOLE_FILE_BYTES = 8 * 2**20
+_TINY_FILE_BYTES = 32 * 2**10
 _LARGE_FILE_BYTES = 128 * 2**20
 _SLICE_BYTES = 8 * 2**20
 _WINDOW_BYTES = 128 * 2**20
@@ -62,6 +63,10 @@ def scans(file: Location, columns: Collection[str] | None, context: RunContext) 
             yield scan(stored.read())
         else:
             yield from _windows(stored, columns, context)
+
+
+def is_tiny(file: Location) -> bool:
+    return file.is_local and os.path.getsize(file.path) < _TINY_FILE_BYTES
 
 
 def is_large(file: Location) -> bool:

@@ -11,6 +11,7 @@ from airflow_dataflow_provider.expressions import bind_condition, row_expression
 from airflow_dataflow_provider.formats.parquet_reader import (
     coalesced,
     is_large,
+    is_tiny,
     naming,
     read_schema,
     scan,
@@ -19,6 +20,8 @@ from airflow_dataflow_provider.formats.parquet_reader import (
 )
 from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike
+
+_TINY_FILES_ROWS = 5_000
 
 
 class ParquetSource(FileSource):
@@ -85,8 +88,10 @@ class _Reading:
         if unchanged and len(files) > 1 and all(file.is_local for file in files) and not self._in_slices(files[0]):
             extra = "raise" if self._source.columns is None else "ignore"
             together = scan([file.path for file in files], schema=self._stored, extra_columns=extra)
+            # Polars hands over a batch for each file, unless it is given a size.
+            chunk = _TINY_FILES_ROWS if all(is_tiny(file) for file in files[:: len(files) // 10 + 1]) else None
             try:
-                for batch in self._chosen(self._renamed(together, self._stored)).collect_batches():
+                for batch in self._chosen(self._renamed(together, self._stored)).collect_batches(chunk_size=chunk):
                     done += batch.height
                     yield batch
                 return

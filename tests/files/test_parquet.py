@@ -151,7 +151,8 @@ def test_files_are_matched_by_name_and_converted_to_the_first():
     assert errors["_error_file"].item() == "3.parquet" and "schema=" in errors["_error_message"].item()
 
 
-def test_no_row_is_repeated_or_lost_when_a_late_file_differs():
+def test_no_row_is_repeated_or_lost_when_a_late_file_differs(monkeypatch):
+    monkeypatch.setattr("airflow_dataflow_provider.sources.parquet._TINY_FILES_ROWS", 7)
     for index in range(150):
         pl.DataFrame({"id": [index]}, schema={"id": pl.Int8 if index == 120 else pl.Int64}).write_parquet(f"{index:03}")
     assert read(ParquetSource("*", filter=pl.col("id") % 2 == 0))["id"].to_list() == list(range(0, 150, 2))
