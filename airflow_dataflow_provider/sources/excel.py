@@ -91,10 +91,14 @@ class ExcelSource(FileSource):
             return
         first, columns = model.file, self.choose_columns(model.names, model.file)
         conversions = {found: model.plan(found, declared, self.spelling) for found, declared in columns.values()}
-        yield pl.DataFrame(schema={name: conversions[found].dtype for name, (found, _) in columns.items()})
+        no_rows = pl.DataFrame(schema={name: conversions[found].dtype for name, (found, _) in columns.items()})
+        if not len(model) and not all(declared for _, declared in columns.values()):
+            context.guess(no_rows)
+        else:
+            yield no_rows
         for file in own:
             model = model if file == model.file else load(file)
-            if not model.names:
+            if not len(model):
                 continue
             found = self.match_columns(file, model.names, first, list(conversions))
             for output in model.rows(dict(zip(found, conversions.values(), strict=True))):

@@ -81,11 +81,17 @@ class JsonSource(FileSource):
                 conversions[key] = Conversion(seen.dtype(), Spelling(self.spelling.null_values), inferred=True)
             else:
                 conversions[key] = plan_conversion(pl.Series(key, seen.texts, pl.String), declared, self.spelling)
-        yield pl.DataFrame(schema={name: conversions[key].dtype for name, (key, _) in columns.items()})
+        no_rows = pl.DataFrame(schema={name: conversions[key].dtype for name, (key, _) in columns.items()})
+        if keys or all(declared for _, declared in columns.values()):
+            yield no_rows
+        else:
+            context.guess(no_rows)
         parser = JsonParser(shape, conversions, others_ignored=self.columns is not None)
         for output in read_rows(own, self.encoding, parser, context):
             if isinstance(output, pl.DataFrame):
-                if output.height and not columns:
+                if not output.height:
+                    continue
+                if not columns:
                     raise DataflowError("its first records have no keys. Declare the columns with schema=.")
                 output.columns = list(columns)
             yield output

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, ExcelDestination, ExcelSource
+from airflow_dataflow_provider import ComponentFailed, ExcelDestination, ExcelSource, Filter
 from airflow_dataflow_provider.formats import excel_limits
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
@@ -111,6 +111,7 @@ def test_header_options():
     ]
     assert read(workbook([["a", "a", None], [1, 2, 3]])).to_dicts() == [{"a": 1, "a_2": 2, "column_3": 3}]
     assert read(workbook(TABLE[:1])).shape == (0, 3)
+    assert read(workbook(TABLE[:1]) >> Filter(pl.col("price") > 1)).is_empty()
     with pytest.raises(ComponentFailed, match="is empty"):
         read(workbook([]))
 

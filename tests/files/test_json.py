@@ -9,7 +9,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, JsonDestination, JsonSource
+from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
 from airflow_dataflow_provider.formats import json_blocks, json_parser, json_reader
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
@@ -223,6 +223,7 @@ def test_a_truncated_file_fails(text):
 
 def test_files_with_no_records():
     assert read(source("[]")).shape == (0, 0)
+    assert read(source("[]", columns=["a"]) >> Filter(pl.col("a") > 1)).is_empty()
     assert read(source("", schema={"a": int})).schema == {"a": pl.Int64}
     for text in ("", "[{}]"):
         with pytest.raises(ComponentFailed, match="schema="):
