@@ -170,7 +170,10 @@ def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) 
     results = apply_all(frame, conversions)
     if not results:
         return ConvertedRows(frame)
-    converted = pl.DataFrame([results[each.name].values if each.name in results else each for each in frame])
+    converted = frame.clone()
+    for index, name in enumerate(frame.columns):
+        if name in results:
+            converted.replace_column(index, results[name].values)
     failed = {name: mask for name in conversions if name in results and (mask := results[name].misfits) is not None}
     if not failed:
         return ConvertedRows(converted)
@@ -194,10 +197,10 @@ def trimmed(text: pl.Series, spelling: Spelling) -> pl.Series:
 def apply_all(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> dict[str, Converted]:
     """Columns that convert alike go end to end through one call, or a wide table would spend its time in Python."""
     alike: dict[tuple[Conversion, pl.DataType], list[pl.Series]] = {}
-    for column in frame:
-        conversion = conversions.get(column.name)
-        if conversion and (column.dtype != conversion.dtype or conversion.spelling.null_values):
-            alike.setdefault((conversion, column.dtype), []).append(column)
+    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
+        conversion = conversions.get(name)
+        if conversion and (dtype != conversion.dtype or conversion.spelling.null_values):
+            alike.setdefault((conversion, dtype), []).append(frame.get_column(name))
     results, height = {}, frame.height
     for (conversion, _), columns in alike.items():
         values, misfits = conversion.apply(pl.concat(columns, rechunk=False))

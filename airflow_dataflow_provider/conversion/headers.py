@@ -11,6 +11,7 @@ from airflow_dataflow_provider.engine import ColumnError, DataflowError
 Row = Sequence[str | None]
 
 _VALUE = re.compile(r"[-+]?[0-9][0-9.,:/ T-]*")
+_YEAR = re.compile(r"(?:19|20)[0-9]{2}(?:$|[-/])")
 _MAX_LISTED = 30
 
 
@@ -28,11 +29,21 @@ def find_header(rows: Sequence[Row]) -> int | None:
     for index, count in filled:
         set_apart = index + 1 < len(rows) and not _cells(rows[index + 1]) and len(rows[index]) != width
         if count * 2 > fullest and not set_apart:
-            # What holds a number or a date under a row of words is no header, but that row's data.
-            words_only = not any(_VALUE.fullmatch(cell) for cell in _cells(rows[index]))
-            after_gap = index > 0 and not _cells(rows[index - 1])
-            return index if words_only or after_gap or count == width > 2 * filled[0][1] else filled[0][0]
+            if index == 0 or not _is_data(rows[index], rows[index - 1]):
+                return index
+            return index - 1 if len(rows[index - 1]) == width else filled[0][0]
     return filled[0][0]
+
+
+def _is_data(row: Row, above: Row) -> bool:
+    """Whether the first full row is data, and the sparse one above it a header with blank names, not a title."""
+    if not _cells(above):
+        return False
+    cells, padded = _cells(row), len(above) == len(row)
+    if padded and _cells(row[:1]) and not _cells(above[:1]):
+        return True
+    values = [cell for cell in cells if _VALUE.fullmatch(cell)]
+    return bool(values) and (values[0] == cells[0] or (padded and not all(map(_YEAR.match, values))))
 
 
 def column_names(header: Row) -> list[str]:

@@ -60,10 +60,24 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_fl
     if not inferred:
         sure |= size < _WHOLE_FLOATS
     elif long_floats:
-        zeros = sum((size < 10.0**-power).cast(pl.UInt32) for power in range(5))
-        sure |= (length <= _LONG_FLOAT_DIGITS + 1 + (values < 0).cast(pl.UInt32) + zeros) & (size < 1e9)
+        sure |= _has_float_digits(values, size, length) & (size < 1e9)
     in_range = ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
     return retry(only(values, sure & in_range), text, _parse_float)
+
+
+def _has_float_digits(values: pl.Series, size: pl.Series, length: pl.Series) -> pl.Series:
+    """Whether a number has no more digits than a float needs. A point, a sign and leading zeros come on top."""
+    longest, negative = _LONG_FLOAT_DIGITS + 1, values < 0
+
+    def at_most(characters: int) -> pl.Series:
+        return (length <= characters) | (negative & (length == characters + 1))
+
+    fits = at_most(longest)
+    for zeros in range(1, 6):
+        if fits.all():
+            break
+        fits |= (size < 10.0 ** (1 - zeros)) & at_most(longest + zeros)
+    return fits
 
 
 def _is_padded(text: pl.Series, values: pl.Series) -> pl.Series:

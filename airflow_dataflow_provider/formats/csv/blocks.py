@@ -22,6 +22,8 @@ from airflow_dataflow_provider.formats.csv.marks import Marks
 from airflow_dataflow_provider.storage import Location
 
 BLOCK_BYTES = 4 * 2**20
+WIDE = 100
+"""A table of this many columns has few rows to a block."""
 
 Read = Callable[[int], bytes]
 
@@ -147,9 +149,10 @@ def _read_head(read: Read, skip_rows: int) -> tuple[bytes, bool]:
 
 
 def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[Block]:
-    rest = start
+    rest, size = start, BLOCK_BYTES
     while True:
-        wanted = BLOCK_BYTES - len(rest) if len(rest) < BLOCK_BYTES else len(rest)
+        wanted = size - len(rest) if len(rest) < size else len(rest)
+        size = BLOCK_BYTES * min(1 + len(layout.names) // WIDE, 4)  # Each column of each block has a cost in Python.
         more = read(max(min(wanted, MAX_RECORD_BYTES - len(rest)), 1))
         if not more:
             yield _closed(Block(b"\n" + _with_line_end(rest), layout, [file], [1]))
@@ -181,7 +184,9 @@ def _whole_records(block: Block) -> tuple[Block, bytes]:
         records = block.split(through)
         end = 1 + int(records.str.len_bytes().sum())
     whole = Block(data[:end], block.layout, block.files, block.file_starts)
-    if records is not None:
+    if records is None:
+        whole.marks = block.marks.cut_to(whole.data)
+    else:
         whole.records = records
     return whole, data[end:]
 

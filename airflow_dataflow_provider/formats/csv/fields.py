@@ -9,11 +9,9 @@ import numpy as np
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.csv.blocks import Block
+from airflow_dataflow_provider.formats.csv.blocks import WIDE, Block
 
 _INTEGER_STEPS = [10**power for power in range(1, 19)]
-_WIDE = 100
-"""Past this many columns, a block's chunks are too short to be worth keeping apart."""
 
 
 class Fields(NamedTuple):
@@ -79,7 +77,7 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
 
 
 def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
-    names, dialect = block.layout.names, block.layout.dialect
+    names, dialect, wanted = block.layout.names, block.layout.dialect, set(wanted)
     # By position, as Polars takes some names for patterns.
     schema = {str(position): pl.Int64 if name in integers else pl.String for position, name in enumerate(names)}
     positions = [position for position, name in enumerate(names) if name in wanted]
@@ -93,7 +91,7 @@ def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collecti
         quote_char=dialect.quote,
     )
     frame.columns = [names[position] for position in positions]
-    return frame.rechunk() if frame.width > _WIDE else frame
+    return frame.rechunk() if frame.width >= WIDE else frame  # Short chunks are slow to work on.
 
 
 def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:

@@ -5,6 +5,7 @@ Whole-block arithmetic on these proves, for a small part of the cost of parsing,
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +65,18 @@ class Marks:
         """The last of `record_bounds`, without the cost of the others."""
         word = int(np.flatnonzero(self._line_ends)[-1])
         return word * 64 + int(self._line_ends[word]).bit_length()
+
+    def cut_to(self, data: bytes) -> Marks:
+        """The marks of a strict block's first records, which are `data`, without another look at its bytes."""
+        marks = copy.copy(self)
+        marks._data = data
+        words, spare = divmod(len(data), 64)
+        for name, bits in vars(self).items():
+            if isinstance(bits, np.ndarray) and bits.dtype == np.uint64:
+                kept = bits[: words + bool(spare)].copy()
+                kept[words:] &= np.uint64(2**spare - 1)
+                setattr(marks, name, kept)
+        return marks
 
     def delimiters_by_record(self) -> NDArray[np.int64]:
         words, bits = np.divmod(self.record_bounds - 1, 64)
