@@ -5,8 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Converted, convert
-from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS
-from airflow_dataflow_provider.databases.table import Column
+from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, Column
 from airflow_dataflow_provider.engine import ColumnError
 
 _BEYOND_POLARS = r"^(?:[+-]?[Ii]nfinity|NaN|24:00:00|.* BC|[0-9]{5,}-[0-9]{2}-.*)$"

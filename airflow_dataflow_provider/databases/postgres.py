@@ -29,6 +29,13 @@ _SETTINGS = """
     SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'
 """
+# Not to_regclass, whose cache can miss a table that another session has just created.
+_TABLE = """
+    SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relname = :name AND relkind IN ('r', 'p', 'v', 'm', 'f')
+        AND coalesce(nspname = :schema, nspname = ANY(current_schemas(true)))
+    ORDER BY array_position(current_schemas(true), nspname) LIMIT 1
+"""
 _COLUMNS = """
     WITH RECURSIVE typed AS (
         SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute WHERE attrelid = :oid
@@ -107,11 +114,7 @@ class Postgres(Server):
         return ". ".join(filter(None, [facts.message_primary, facts.message_detail]))
 
     def describe(self, name: TableName, context: RunContext) -> Table | None:
-        found = self.run(
-            "SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-            "WHERE c.oid = to_regclass(:name)",
-            name=self.quote_table(name),
-        )
+        found = self.run(_TABLE, schema=name.schema, name=name.name)
         if not found:
             return None
         ((oid, schema),) = found
@@ -139,7 +142,6 @@ class Postgres(Server):
             super().create(table, definition, context)
             return
         self.lock(f"create {table}")
-        self.run("SELECT FROM pg_class, pg_type LIMIT 0")  # Taking a table's lock refreshes the catalog's cache.
         if self.describe(table, context) is None:
             self.run(definition)
 

@@ -16,7 +16,6 @@ from urllib.parse import quote, unquote, urlsplit
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion.numbers import FLOAT_DIGITS
 from airflow_dataflow_provider.databases.database import Database, Encoded
 from airflow_dataflow_provider.databases.fitting import changed_by_float
 from airflow_dataflow_provider.databases.parameters import STANDARD_QUOTES, bind
@@ -28,7 +27,7 @@ from airflow_dataflow_provider.databases.reading import (
     result_schema,
     rows_to_outputs,
 )
-from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, Column, Reference, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
 _LOCK_SECONDS = 600

@@ -13,6 +13,8 @@ from airflow_dataflow_provider.engine import DataflowError
 
 ZONED = pl.Datetime("us", "UTC")
 MAX_DECIMAL_DIGITS = 38
+FLOAT_DIGITS = 15
+"""A Float64 keeps any number of this many digits."""
 
 _NAME = r'"(?:[^"]|"")+"|[^."][^.]*'
 _TYPE_NAMES: dict[pl.DataType, str] = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import json
 import os
 import subprocess
@@ -11,7 +12,6 @@ from pathlib import Path
 from benchmarks import tpch
 from benchmarks.harness import OURS, Job, Target
 
-SCALE = float(os.environ.get("BENCH_ORDERS_SCALE", "1"))
 COLUMNS = """
     o_orderkey BIGINT {key}, o_custkey BIGINT, o_orderstatus VARCHAR(1), o_totalprice DECIMAL(15,2), o_orderdate DATE,
     o_orderpriority VARCHAR(15), o_clerk VARCHAR(15), o_shippriority INTEGER, o_comment VARCHAR(79)
@@ -45,9 +45,9 @@ def _with_orders(kind):
         if kind == "mysql":
             database.client = _fastest_mysql_client()
         os.environ.update(database.env)
-        tpch.table("orders", "csv", SCALE)
+        tpch.table("orders", "csv")
         database.run(f"CREATE TABLE orders ({COLUMNS.format(key='')})")
-        orders = ParquetSource(tpch.table("orders", scale=SCALE))
+        orders = ParquetSource(tpch.table("orders"))
         Dataflow(orders >> DbDestination(conn_id="bench", table="orders", mode="append")).run()
         if kind == "postgres":
             database.run("VACUUM ANALYZE orders")
@@ -55,8 +55,6 @@ def _with_orders(kind):
 
 
 def _fastest_mysql_client():
-    import importlib.util
-
     return "mysqlclient" if importlib.util.find_spec("MySQLdb") else "mysql-connector-python"
 
 
@@ -161,11 +159,11 @@ def csv_flow(folder, mode="append", **options):
 
     _fresh_target(half_full=mode == "upsert")
     target = DbDestination(conn_id="bench", table="target", mode=mode, **options)
-    return _warmed(CsvSource(tpch.table("orders", "csv", SCALE)) >> target)
+    return _warmed(CsvSource(tpch.table("orders", "csv")) >> target)
 
 
 def _copy_csv(table):
-    return f"\\copy {table} FROM '{tpch.table('orders', 'csv', SCALE)}' (FORMAT csv, HEADER)"
+    return f"\\copy {table} FROM '{tpch.table('orders', 'csv')}' (FORMAT csv, HEADER)"
 
 
 def csv_psql(folder):

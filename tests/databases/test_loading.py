@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, DbDestination, InvalidFlow, MemorySource, VoidDestination
-from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
+from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
+from tests.support.databases import PASSWORD
 
 pytestmark = on_servers
 
@@ -136,6 +137,19 @@ def test_replace_keeps_indexes_and_views_and_is_never_seen_half_loaded(db):
     assert seen == [(-1,)]
     assert rows_of(db, "v") == [(1,), (2,)]
     assert load(db, {"id": [1]}).height == 1
+
+
+def test_a_user_with_few_rights_can_replace_and_keeps_them(postgres, monkeypatch):
+    postgres.run("DROP ROLE IF EXISTS loader", f"CREATE ROLE loader LOGIN PASSWORD '{PASSWORD}'")
+    postgres.run("CREATE TABLE t (id INT)", "GRANT USAGE ON SCHEMA public TO loader")
+    postgres.run("GRANT SELECT, INSERT, DELETE ON t TO loader")
+    name, value = postgres.env.popitem()
+    monkeypatch.setenv(name, value.replace("tester", "loader"))
+    for n in (1, 2):
+        load(postgres, {"id": [n]}, mode="replace", environment=Attempt())
+    with pytest.raises(ComponentFailed, match=r"cannot create public\.airflow_dataflow_loads"):
+        load(postgres, {"id": [3]}, environment=Attempt())
+    assert rows_of(postgres) == [(2,)]
 
 
 def test_a_failed_replace_leaves_the_table_as_it_was(db):
