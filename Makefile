@@ -11,6 +11,7 @@ PINS := requirements/constraints.txt
 demo airflow: export PATH := $(BIN):$(PATH)
 demo airflow: export AIRFLOW_HOME := $(CURDIR)/.airflow
 demo airflow: export AIRFLOW__CORE__DAGS_FOLDER := $(CURDIR)/dags
+demo airflow: export AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION := False
 demo airflow: export AIRFLOW__CORE__LOAD_EXAMPLES := False
 demo airflow: export AIRFLOW_CONN_EXAMPLES_DB := {"conn_type": "sqlite", "host": "$(CURDIR)/.airflow/examples.db"}
 
@@ -21,7 +22,6 @@ demo: .airflow/airflow.db
 
 # Not `airflow standalone`, whose log servers listen on every interface.
 airflow: export AIRFLOW__API__BASE_URL := http://127.0.0.1:$(PORT)
-airflow: export AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION := False
 airflow: export AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE := $(CURDIR)/.airflow/passwords.json
 airflow: .airflow/airflow.db .airflow/passwords.json
 	@echo "Starting Airflow. Its log is .airflow/airflow.log, and Ctrl-C stops it."

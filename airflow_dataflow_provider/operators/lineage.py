@@ -43,7 +43,7 @@ def count_rows_on_outlets(outlets: Iterable[object], context: Context, run: Run)
     rejected = sum(counts.rows_rejected for counts in run.counts.values())
     for outlet in outlets:
         if isinstance(outlet, Asset | AssetRef):
-            extra = context["outlet_events"][outlet].extra  # type: ignore[index]
+            extra = context["outlet_events"][outlet].extra
             extra.update(rows_read=rows(Source), rows_written=rows(Destination), rows_rejected=rejected)
 
 

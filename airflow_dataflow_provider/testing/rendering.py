@@ -15,6 +15,7 @@ from airflow.sdk.definitions.param import process_params
 from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
 from airflow_dataflow_provider.operators.templating import changed
+from airflow_dataflow_provider.sequences.stage_operator import StageOperator
 
 
 def as_task(flow: Any, op_kwargs: Mapping[str, Any]) -> DataflowOperator:
@@ -73,7 +74,8 @@ def render(task: DataflowOperator, context: Any, swapped: Collection[str]) -> Da
             lambda step: changed(step.component, _blank_xcom) if step.name in swapped else step.component
         )
     task.render_template_fields(context)
-    return task.build_flow(context)
+    # A stage would go on to look up its hand-offs, for which StageInput and StageOutput are swapped.
+    return DataflowOperator.build_flow(task, context) if isinstance(task, StageOperator) else task.build_flow(context)
 
 
 def _blank_xcom(value: Any, owner: object) -> Any:

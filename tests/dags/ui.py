@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import polars as pl
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, task
 from airflow.sdk.log import mask_secret
 
@@ -120,6 +121,7 @@ with DAG("ui_tab", params={"folder": ""}):
     for build in (failing, forty, killed):
         DataflowOperator(task_id=build.__name__, flow=build)
     mapped.expand(count=[1111, 2222])
+    EmptyOperator(task_id="plain")
 
 with DAG("ui_lineage", params={"folder": ""}):
     source = CsvSource("{{ params.folder }}/in*.csv")

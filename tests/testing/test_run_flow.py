@@ -17,6 +17,9 @@ from airflow_dataflow_provider import (
     Lookup,
     MemorySource,
     ParquetDestination,
+    StageInput,
+    StageOutput,
+    TransformationSequence,
     VoidDestination,
     WaitTransformation,
     XComSignal,
@@ -141,3 +144,14 @@ def test_stand_ins_keep_their_waits_and_callbacks():
     again = CsvSource("absent.csv", wait_for=first, on_completion=lambda: order.append("read"), name="again")
     run_flow(Dataflow(first, again >> VoidDestination()), sources={"again": [{"id": 1}]})
     assert order == ["written", "read"]
+
+
+def test_a_stage_runs_alone():
+    with DAG("stages") as dag, TransformationSequence("enrich", key="id") as sequence:
+        sequence.add_stage("read", Dataflow(MemorySource([{"id": 1}]) >> StageOutput()))
+        sequence.add_stage(
+            "double", Dataflow(StageInput() >> DerivedColumn({"two": pl.col("id") * 2}) >> StageOutput())
+        )
+        sequence.add_stage("load", Dataflow(StageInput() >> VoidDestination()))
+    outcome = run_flow(dag.get_task("enrich.double"), sources={"stage_input": [{"id": 4}]})
+    assert outcome.written["stage_output"].rows == [{"id": 4, "two": 8}]

@@ -102,7 +102,7 @@ def test_a_mapped_task_has_its_own_run_in_airflows_theme(page, run):
     expect(tab.locator(".label")).to_have_text("2,222")
     expect(tab.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     page.evaluate("dispatchEvent(new StorageEvent('storage', {key: 'theme', newValue: 'dark'}))")
-    expect(tab.locator("body")).to_have_css("background-color", "rgb(15, 21, 35)")
+    expect(tab.locator("body")).to_have_css("background-color", "rgb(23, 29, 45)")
 
 
 def test_a_failure_is_marked_where_it_happened_and_stays_text(page, run):
@@ -110,8 +110,8 @@ def test_a_failure_is_marked_where_it_happened_and_stays_text(page, run):
     tab = open_alone(page, run, "failing")
     expect(tab.locator(".card.failed .name")).to_have_text(MARKUP)
     expect(tab.locator(".card.failed .error")).to_have_text(f"the service refused the key *** {MARKUP}.")
-    expect(card(tab, "early").locator(".note")).to_have_text("Published")
-    expect(card(tab, "never").locator(".note")).to_have_text("Not published")
+    expect(card(tab, "early").locator(".note.plain")).to_have_text("Published")
+    expect(card(tab, "never").locator(".note.plain")).to_have_text("Not published")
     expect(tab.locator(".line.wait")).to_have_count(1)
     expect(tab.locator("img")).to_have_count(0)
 
@@ -154,8 +154,12 @@ def test_forty_components_are_legible_and_nothing_comes_from_outside(page, run):
     assert all(url.startswith(run.airflow.url) for url in requested)
 
 
-def test_a_task_without_a_flow_says_so(page, run):
-    expect(open_alone(page, run, "absent").locator("#notices")).to_contain_text("has not started its flow")
+def test_a_task_without_a_flow_has_no_tab_and_its_page_says_so(page, run):
+    page.goto(f"{run.airflow.url}{run.path.replace('dagRuns', 'runs')}/tasks/plain/details")
+    expect(page.locator("a[href$='/plain/xcom']")).to_be_visible()
+    expect(page.get_by_text("EmptyOperator").first).to_be_visible()
+    expect(page.locator("a[href*='/plugin/dataflow']")).to_have_count(0)
+    expect(open_alone(page, run, "plain").locator("#notices")).to_contain_text("No flow is on record")
 
 
 @pytest.mark.parametrize(("user", "status"), [(None, 401), ("outsider", 403), ("viewer", 200)])

@@ -11,12 +11,13 @@ const total = (components, figure) => components.reduce((sum, component) => sum 
 // Adds what follows from the counts and from the task's own state.
 function interpret(snapshot, task) {
   const { components } = snapshot;
-  if (task && snapshot.state === "running" && (task.state !== "running" || task.try_number !== snapshot.try)) {
+  const isLive = task?.try_number === snapshot.try && ["queued", "running"].includes(task?.state);
+  if (task && snapshot.state === "running" && !isLive) {
     snapshot.state = "stopped";
     snapshot.error = "The task ended before its flow did. These are the last counts that it reported.";
     for (const each of components) if (["running", "waiting"].includes(each.state)) each.state = "stopped";
   }
-  if (task && snapshot.state === "running") snapshot.seconds = Math.max(0, task.now - Date.parse(task.start_date)) / 1000;
+  if (isLive && task.start_date) snapshot.seconds ??= Math.max(0, task.now - Date.parse(task.start_date)) / 1000;
   const slowest = components.reduce((most, each) => (each.seconds > most.seconds ? each : most));
   if (slowest.seconds >= SHORTEST_BOTTLENECK_SECONDS) {
     slowest.share = Math.round((100 * slowest.seconds) / total(components, "seconds"));
@@ -86,7 +87,8 @@ function show(snapshot, task) {
   fill(byId("summary"), summary(snapshot));
   fill(byId("notices"), [...notices(snapshot, task)]);
   fill(byId("table"), [table(snapshot)]);
-  if (JSON.stringify(snapshot.components) !== JSON.stringify(viewport.snapshot?.components)) viewport.draw(snapshot);
+  const drawn = (each) => JSON.stringify([each?.components, each?.links]);
+  if (drawn(snapshot) !== drawn(viewport.snapshot)) viewport.draw(snapshot);
 }
 
 function showTable(shown) {
@@ -109,6 +111,12 @@ async function fetchJson(address) {
   return { ...(await response.json()), now: Date.parse(response.headers.get("Date")) || Date.now() };
 }
 
+function whyEmpty(state) {
+  if (ENDED_TASK_STATES.includes(state)) return "No flow is on record for this task. See its log.";
+  if (["deferred", "up_for_reschedule"].includes(state)) return "This task waits for its signals before it starts its flow.";
+  return "This task has not started its flow yet.";
+}
+
 async function follow(urls) {
   let ended = false;
   try {
@@ -119,9 +127,8 @@ async function follow(urls) {
     if (snapshot?.components) {
       show(snapshot, task);
     } else {
-      const why = ended ? "No flow is on record for this task. See its log." : "This task has not started its flow yet.";
       document.body.classList.remove("drawn");
-      fill(byId("notices"), [notice("", why)]);
+      fill(byId("notices"), [notice("", whyEmpty(task?.state))]);
     }
   } catch (error) {
     fill(byId("notices"), [notice("error", `This page is not being updated: ${error.message}.`)]);
