@@ -10,7 +10,7 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion import as_dtype
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
-from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit
+from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit, fit_plain
 from airflow_dataflow_provider.python_rows.kinds import infer, kind_held_by, plain
 
 Schema = Mapping[str, Any]
@@ -86,12 +86,13 @@ class FrameBuilder:
             return fit(values, self._declared[name], declared=True)
         if isinstance(values, pl.Series):
             return values, []
+        values, kinds = plain(values)
         earlier = self._earlier.get(name)
-        if earlier is not None and plain(values)[1] <= {kind_held_by(earlier)}:
-            column, misfits = fit(values, earlier, declared=False)
+        if earlier is not None and kinds <= {kind_held_by(earlier)}:
+            column, misfits = fit_plain(values, kinds, earlier, declared=False)
             if not misfits:
                 return column, misfits
-        return fit(values, infer(values, self._unknown), declared=False)
+        return fit_plain(values, kinds, infer(values, kinds, self._unknown), declared=False)
 
     def _misfit(self, name: str, value: Any) -> Failure:
         assert self._schema is not None

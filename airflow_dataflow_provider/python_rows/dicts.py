@@ -1,9 +1,8 @@
-"""Columns to dicts and dicts to columns, as fast as CPython can."""
+"""Columns to dicts and dicts to columns."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
@@ -28,20 +27,15 @@ _ATOMS = frozenset({int, float, str, bool, type(None)})
 def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
     """A batch in short runs of rows: where each starts, and its columns as Python values."""
     rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
-    for start in range(0, batch.height, rows):
-        yield start, {column.name: _to_list(column) for column in batch.slice(start, rows).get_columns()}
+    readers = {column.name: _reader(column) for column in batch.get_columns()}
+    start, count = 0, _MIN_CHUNK_ROWS  # A short first run shows a row function's pattern sooner.
+    while start < batch.height:
+        yield start, {name: read(start, count) for name, read in readers.items()}
+        start, count = start + count, rows
 
 
 def dicts_of(columns: dict[str, list[Any]]) -> Iterator[Row]:
-    return _row_maker(len(columns))(*columns, zip(*columns.values(), strict=True))
-
-
-@functools.cache
-def _row_maker(width: int) -> Callable[..., Iterator[Row]]:
-    """A dict display is twice as fast as `dict(zip(...))`. Only the width goes into the source, never a name."""
-    keys, values = ([f"{letter}{place}" for place in range(width)] for letter in "kv")
-    display = ", ".join(map("{}: {}".format, keys, values))
-    return eval(f"lambda {', '.join(keys)}, rows: ({{{display}}} for {', '.join(values)}, in rows)")
+    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True)))
 
 
 class _Days(dict[int | None, date | None]):
@@ -57,10 +51,11 @@ class _Days(dict[int | None, date | None]):
 _days = _Days()
 
 
-def _to_list(column: pl.Series) -> list[Any]:
+def _reader(column: pl.Series) -> Callable[[int, int], list[Any]]:
     if isinstance(column.dtype, pl.Date):
-        return list(map(_days.__getitem__, column.alias("").to_physical().to_list()))
-    return column.to_list()
+        days = column.alias("").to_physical()
+        return lambda start, count: list(map(_days.__getitem__, days.slice(start, count).to_list()))
+    return lambda start, count: column.slice(start, count).to_list()
 
 
 def transpose(rows: Sequence[Row]) -> dict[Any, list[Any]]:

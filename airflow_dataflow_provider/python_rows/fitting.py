@@ -27,7 +27,11 @@ def fit(values: Values, dtype: pl.DataType, *, declared: bool) -> Fitted:
     """A `declared` type also reads dates, times and decimals from text."""
     if isinstance(values, pl.Series):
         return _fit_series(values, dtype, declared)
-    values, kinds = plain(values)
+    return fit_plain(*plain(values), dtype, declared=declared)
+
+
+def fit_plain(values: Sequence[Any], kinds: set[type], dtype: pl.DataType, *, declared: bool) -> Fitted:
+    """For values and kinds that come from `plain`."""
     wanted = kind_held_by(dtype)
     column = None
     for kind in kinds:

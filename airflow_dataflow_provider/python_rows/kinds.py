@@ -68,12 +68,11 @@ def _plain_value(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else value
 
 
-def infer(values: Sequence[Any], unknown: pl.DataType, depth: int = 0) -> pl.DataType:
+def infer(values: Sequence[Any], kinds: set[type], unknown: pl.DataType, depth: int = 0) -> pl.DataType:
     """The type of the first value that has one, made wide enough for the others of its kind. Else `unknown`."""
     if depth > _MAX_DEPTH:
         raise DataflowError(f"a value is nested more than {_MAX_DEPTH} levels deep. Flatten it, or make it text.")
-    values, kinds = plain(values)
-    kinds.discard(object)
+    kinds = kinds - {object}
     if not kinds:
         return unknown
     kind = _first_kind(values, kinds)
@@ -87,14 +86,14 @@ def infer(values: Sequence[Any], unknown: pl.DataType, depth: int = 0) -> pl.Dat
     if kind is Decimal:
         return _decimal_type(alike)
     if kind is list:
-        return pl.List(infer(list(chain.from_iterable(alike)), unknown, depth + 1))
+        return pl.List(infer(*plain(list(chain.from_iterable(alike))), unknown, depth + 1))
     names = [name for name in dict.fromkeys(chain.from_iterable(alike)) if isinstance(name, str)]
     if len(names) > _MAX_FIELDS:
         raise DataflowError(
             f"the dicts in one column have more than {_MAX_FIELDS:,} different keys. "
             "Make each a list of key and value pairs, or JSON text."
         )
-    return pl.Struct({name: infer([each.get(name) for each in alike], unknown, depth + 1) for name in names})
+    return pl.Struct({name: infer(*plain([each.get(name) for each in alike]), unknown, depth + 1) for name in names})
 
 
 def _first_kind(values: Sequence[Any], kinds: set[type]) -> type:

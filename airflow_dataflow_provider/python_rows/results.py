@@ -41,6 +41,17 @@ class Results:
         changed = sum(values is not None for values in self._columns.values())
         return len(self._places) * (changed + 1) + len(self.failures) * 100 >= _HELD_VALUES
 
+    def pattern(self) -> tuple[set[str], list[Any]]:
+        """The columns that have come back unchanged so far, and the others."""
+        changed = [name for name, values in self._columns.items() if values is not None]
+        return self._columns.keys() - changed, changed
+
+    def add_regular(self, flat: list[Any]) -> None:
+        """Take rows that follow the pattern: for each, its place in the batch and then its changed values."""
+        targets = [self._places, *(values for values in self._columns.values() if values is not None)]
+        for offset, target in enumerate(targets):
+            target += flat[offset :: len(targets)]
+
     def add(self, rows: list[Row], places: list[int], start: int, given: dict[str, list[Any]]) -> None:
         """Take `rows`, made from those at `places` in a chunk that begins at `start` and had the columns `given`."""
         if not rows:
@@ -96,10 +107,12 @@ class Results:
     def _source(self, names: list[str]) -> pl.DataFrame:
         """These columns of the batch, with a row for each row held."""
         columns = columns_of(self._batch, names)
-        first, last = self._places[0], self._places[-1]
-        if len(self._places) == last + 1 - first and self._places == list(range(first, last + 1)):
-            return columns.slice(first, len(self._places))
-        return columns[pl.Series(self._places, dtype=pl.UInt32)] if columns.width else columns
+        if not columns.width:
+            return columns
+        places = pl.Series(self._places, dtype=pl.UInt32) - self._places[0]
+        span = columns.slice(self._places[0], places[-1] + 1)
+        mask = pl.repeat(False, span.height, eager=True).scatter(places, True)
+        return span.filter(mask) if mask.sum() == len(places) else span[places]  # A filter is the faster.
 
     def _is_finer_than_python(self, name: str) -> bool:
         dtype = self._batch.get_column(name).dtype

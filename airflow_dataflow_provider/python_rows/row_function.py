@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from gc import is_tracked
 from typing import Any, Unpack
 
 import polars as pl
@@ -14,6 +14,7 @@ from airflow_dataflow_provider.python_rows.builder import FrameBuilder, Schema, 
 from airflow_dataflow_provider.python_rows.calls import describe_failure, reject, tolerated, user_function
 from airflow_dataflow_provider.python_rows.dicts import Row, chunks, detached, dicts_of
 from airflow_dataflow_provider.python_rows.results import Results
+from airflow_dataflow_provider.python_rows.unrolled import unrolled_loop
 
 _HELD_DICTS = 2_000
 _HELD_FROM_ONE_ROW = 100_000
@@ -52,21 +53,9 @@ class RowLoop:
 
     def one_for_one(self, batch: pl.DataFrame) -> Iterator[Output]:
         """For a function that returns a dict, or None."""
-        fn, check, own, results = self._fn, self._context.check, self._own, Results(batch, self._columns)
+        results = Results(batch, self._columns)
         for start, given in self._chunks(batch):
-            rows: list[Row] = []
-            places: list[int] = []
-            for place, row in enumerate(dicts_of(given)):
-                check()
-                try:
-                    result = fn(row)
-                    if result is not None:
-                        rows.append(row if result is row and not is_tracked(row) else own(result, row))
-                        places.append(place)
-                except Exception as error:
-                    if self._is_last_straw(error, results, start + place):
-                        break
-            results.add(rows, places, start, given)
+            self._call_on_each(start, given, results)
             if results.is_full or self._tolerated < 0:
                 yield from self._send(batch, results)
         yield from self._send(batch, results)
@@ -104,6 +93,24 @@ class RowLoop:
             if results.is_full or self._tolerated < 0:
                 yield from self._send(batch, results)
         yield from self._send(batch, results)
+
+    def _call_on_each(self, start: int, given: dict[str, list[Any]], results: Results) -> None:
+        rows: list[Row] = []
+        places: list[int] = []
+
+        def irregular(place: int, result: Any, row: Row) -> None:
+            rows.append(self._own(result, row))
+            places.append(place - start)
+
+        def failed(place: int, error: Exception) -> bool:
+            return self._is_last_straw(error, results, place)
+
+        unchanged, changed = results.pattern()
+        unchanged_places = tuple(place for place, name in enumerate(given) if name in unchanged)
+        loop = unrolled_loop(len(given), unchanged_places, len(changed), self._columns is not None)
+        numbered, size = zip(itertools.count(start), *given.values()), len(unchanged) + len(changed) or -1
+        results.add_regular(loop(self._fn, self._context.check, failed, irregular, numbered, size, *given, *changed))
+        results.add(rows, places, start, given)
 
     def _chunks(self, batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
         return chunks(batch if self._columns is None else columns_of(batch, self._columns))

@@ -1,0 +1,61 @@
+"""The loop that calls a row function, written out for a given number of columns.
+
+Building a dict and checking it one key at a time, in straight-line code, is twice as fast as any loop over the keys.
+Only counts go into the source: names are passed as values.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+_SOURCE = """
+def loop(fn, check, failed, irregular, numbered_rows, size, {keys} {changed_keys}):
+    regular = []
+    for place, {values} in numbered_rows:
+        check()
+        row = {{{display}}}
+        try:
+            result = fn(row)
+            if result is None:
+                continue
+            if type(result) is dict:
+                if {overlay} and result is not row:
+                    result = row | result
+                try:
+                    if len(result) == size and {unchanged} not is_tracked(result):
+                        regular += (place, {changed_values})
+                        continue
+                except KeyError:
+                    pass
+            size = -1
+            irregular(place, result, row)
+        except Exception as error:
+            if failed(place, error):
+                break
+    return regular
+"""
+
+
+@functools.lru_cache(maxsize=256)
+def unrolled_loop(width: int, unchanged: tuple[int, ...], changed: int, overlay: bool) -> Callable[..., list[Any]]:
+    """A loop over rows of `width` values, which expects each result to look like those before it.
+
+    A result is regular if it has `size` keys, holds no list or dict, and has the very values that went in at the
+    places `unchanged`. The loop returns, in one flat list, the place and the `changed` other values of each. The
+    first result that is not regular, and all after it, go to `irregular`. It ends early if `failed` returns true.
+    """
+    source = _SOURCE.format(
+        keys="".join(f"k{n}, " for n in range(width)),
+        values="".join(f"v{n}, " for n in range(width)),
+        display="".join(f"k{n}: v{n}, " for n in range(width)),
+        unchanged="".join(f"result[k{n}] is v{n} and " for n in unchanged),
+        changed_keys="".join(f"c{n}, " for n in range(changed)),
+        changed_values="".join(f"result[c{n}], " for n in range(changed)),
+        overlay=overlay,
+    )
+    namespace: dict[str, Any] = {"is_tracked": gc.is_tracked}
+    exec(compile(source, "<row loop>", "exec"), namespace)
+    return namespace["loop"]
