@@ -24,8 +24,9 @@ def test_the_counts_show_the_three_classes():
     convert, join, sort = (run.counts[name] for name in ("convert", "merge_join", "sort"))
     try:
         eventually(lambda: convert.rows_out == sort.rows_in == lines // 2 and join.rows_out > lines // 3)
+        eventually(lambda: join.rows_in == (lines + example["ORDERS"]) // 2)
         assert convert.rows_in == convert.rows_out
-        assert join.rows_out < lines // 2 < join.rows_in
+        assert join.rows_out <= lines // 2
         assert sort.rows_out == 0
     finally:
         go_on.set()
