@@ -8,12 +8,16 @@ from __future__ import annotations
 import math
 import re
 from decimal import Decimal
+from typing import Any
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow
 from airflow_dataflow_provider.expressions import tree
 from airflow_dataflow_provider.expressions.tree import Columns, Node, Typer, become, cast
+
+_Slot = tuple[Any, str | int]
+"""Where an operand stands: the dict or list that holds it, and its key there."""
 
 _ADDING = {"Plus", "Minus", "SumHorizontal", "CumSumHorizontal"}
 _MULTIPLYING = {"Multiply", "Mul", "Dot"}
@@ -25,7 +29,7 @@ _ON_FIRST_INPUT = _RUNNING_PRODUCTS | {"Sum", "SumBy", "CumSum", "Diff"}
 _MENTIONS_ARITHMETIC = re.compile("|".join(sorted(_ON_ALL_INPUTS | _ON_FIRST_INPUT)).encode())
 
 _LARGEST_INT64 = 2**63 - 1
-_NARROW = {
+_NARROW: dict[type, int] = {
     pl.Int8: 2**7,
     pl.Int16: 2**15,
     pl.Int32: 2**31,
@@ -170,10 +174,6 @@ class _Rewriter:
         self.changed = True
 
 
-_Slot = tuple[Node, str] | tuple[list[Node], int]
-"""Where an operand stands: what holds it, and under which key."""
-
-
 def _operation(node: Node) -> tuple[str, list[_Slot]]:
     """The name of the arithmetic that a node does, and its operands. There are none if it does something else."""
     match node:
@@ -213,7 +213,7 @@ def _written_decimal(node: Node) -> Decimal | None:
     return Decimal(repr(value))
 
 
-def _widened(dtype: pl.DataType) -> pl.DataType:
+def _widened(dtype: Any) -> pl.DataType:
     match dtype:
         case pl.List():
             return pl.List(_widened(dtype.inner))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
@@ -44,8 +43,9 @@ def plain(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
     return values, set(map(kind_of, types - {NoneType}))
 
 
-@functools.lru_cache(maxsize=256)
 def kind_of(value_type: type) -> type:
+    if value_type in KINDS:
+        return value_type
     return next((kind for kind in KINDS if issubclass(value_type, kind)), object)
 
 
@@ -80,7 +80,7 @@ def infer(values: Sequence[Any], kinds: set[type], unknown: pl.DataType, depth: 
         kind = _first_kind(values, fractions)
     if kind in SIMPLE_TYPES:
         return SIMPLE_TYPES[kind]
-    alike = [value for value in values if isinstance(value, kind)]
+    alike: list[Any] = [value for value in values if isinstance(value, kind)]
     if kind is datetime:
         return pl.Datetime("us", None if alike[0].utcoffset() is None else getattr(alike[0].tzinfo, "key", "UTC"))
     if kind is Decimal:

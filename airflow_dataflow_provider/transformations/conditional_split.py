@@ -54,10 +54,10 @@ class ConditionalSplit(Map):
         conditions = [bind_condition(expr, schema).fill_null(False) for expr in self.branches.values()]
 
         def split(batch: pl.DataFrame) -> Iterator[Routed]:
-            unmatched = None
+            unmatched = pl.Series([True])
             for branch, matches in zip(self.branches, evaluate(batch, conditions), strict=True):
-                yield Routed(branch, batch.filter(matches if unmatched is None else matches & unmatched))
-                unmatched = ~matches if unmatched is None else unmatched & ~matches
+                yield Routed(branch, batch.filter(matches & unmatched))
+                unmatched = ~matches & unmatched
             yield Routed(_DEFAULT, batch.filter(unmatched))
 
         return split

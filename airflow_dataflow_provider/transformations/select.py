@@ -6,7 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform, require_columns
-from airflow_dataflow_provider.keys import name_list
+from airflow_dataflow_provider.keys import columns_of, name_list
 
 
 class Select(Map):
@@ -31,4 +31,4 @@ class Select(Map):
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         require_columns(schema, self.columns)
-        return lambda batch: batch[self.columns]
+        return lambda batch: columns_of(batch, self.columns)

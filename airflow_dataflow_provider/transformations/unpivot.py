@@ -50,8 +50,8 @@ class Unpivot(Map):
     def __init__(
         self,
         on: Names | None = None,
-        *,
         index: Names | None = None,
+        *,
         variable_name: str = "variable",
         value_name: str = "value",
         **options: Unpack[Options],
