@@ -1,6 +1,5 @@
 """Lets the examples in docstrings use the public names, `pl` and `show`, in an empty folder."""
 
-import contextlib
 from pathlib import Path
 
 import polars as pl
@@ -23,9 +22,6 @@ def show(frame):
 @pytest.fixture(autouse=True)
 def _docstring_examples(request):
     if isinstance(request.node, pytest.DoctestItem):
-        public = {}
-        for name in airflow_dataflow_provider.__all__:
-            with contextlib.suppress(ImportError):
-                public[name] = getattr(airflow_dataflow_provider, name)
+        public = {name: getattr(airflow_dataflow_provider, name) for name in airflow_dataflow_provider.__all__}
         request.getfixturevalue("doctest_namespace").update(public, pl=pl, show=show)
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

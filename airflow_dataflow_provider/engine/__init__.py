@@ -36,6 +36,7 @@ from airflow_dataflow_provider.engine.run import Run
 from airflow_dataflow_provider.engine.schemas import describe_difference, require_columns
 from airflow_dataflow_provider.engine.spool import Page, Spool
 from airflow_dataflow_provider.engine.units import Duration, format_bytes, to_seconds
+from airflow_dataflow_provider.engine.validation import refuse_other_flows
 
 __all__ = [
     "ERRORS",
@@ -80,6 +81,7 @@ __all__ = [
     "awaited_list",
     "describe_difference",
     "format_bytes",
+    "refuse_other_flows",
     "require_columns",
     "size_of",
     "to_seconds",

@@ -48,9 +48,11 @@ class Outlet:
             batch = batch.select(pl.selectors.by_name(self._first.columns))
         for receiver in self.receivers:
             if receiver.wanted:
-                receiver.put(batch)
+                # The columns are shared, the frame object is not: Polars locks it while it writes to a Python file,
+                # and a second thread that touches it then holds the GIL for ever.
+                receiver.put(batch.clone())
 
     def end(self, input_columns: pl.DataFrame) -> None:
         guess = input_columns if self.guess is None else self.guess
         for receiver in self.receivers:
-            receiver.end(None if self.started else guess)
+            receiver.end(None if self.started else guess.clone())

@@ -57,7 +57,7 @@ class Rejected:
             for value, (name, dtype) in zip(values, _ERROR_SCHEMA.items(), strict=True)
         ]
         kept = [] if self.rows is None else [column for column in self.rows if column.name not in _ERROR_SCHEMA]
-        return pl.DataFrame(kept + columns)
+        return pl.DataFrame({column.name: column for column in kept + columns})
 
 
 def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:

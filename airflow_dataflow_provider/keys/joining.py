@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, require_columns
+from airflow_dataflow_provider.keys.names import columns_of
 from airflow_dataflow_provider.keys.types import common_type
 
 
@@ -70,7 +71,7 @@ class JoinLayout:
         return batch.with_columns(changed) if changed else batch
 
     def right(self, batch: pl.DataFrame) -> pl.DataFrame:
-        return self.left(pl.DataFrame([batch[old].alias(new) for old, new in self._right_names.items()]))
+        return self.left(pl.DataFrame({new: batch[old] for old, new in self._right_names.items()}))
 
     def join(self, left: pl.DataFrame, right: pl.DataFrame, **options: Any) -> pl.DataFrame:
         """Join two frames that came through `left` and `right`. Null keys match nothing."""
@@ -81,4 +82,4 @@ class JoinLayout:
         joined = left.join(
             right, left_on=places[:count], right_on=places[count:], how=self.how, coalesce=True, **options
         )
-        return joined if joined.columns == self._names else pl.DataFrame([joined[name] for name in self._names])
+        return joined if joined.columns == self._names else columns_of(joined, self._names)

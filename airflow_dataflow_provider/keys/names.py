@@ -31,4 +31,4 @@ def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
 
 def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns, without a query and without reading any name as a pattern."""
-    return pl.DataFrame([batch.get_column(name) for name in names])
+    return pl.DataFrame({name: batch.get_column(name) for name in names})

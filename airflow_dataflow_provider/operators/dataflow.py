@@ -24,8 +24,8 @@ from airflow_dataflow_provider.engine import (
     FlowResult,
     InvalidFlow,
     Run,
+    refuse_other_flows,
 )
-from airflow_dataflow_provider.engine.validation import refuse_other_flows
 from airflow_dataflow_provider.operators import lineage, load_id, reports
 from airflow_dataflow_provider.operators.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.operators.environment import TaskEnvironment

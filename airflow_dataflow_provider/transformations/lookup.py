@@ -103,7 +103,7 @@ class Lookup(Stream):
                 "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
             )
         index = self._index(_keys(reference, list(self.on.values()), types))
-        values = [self._with_default(reference[old].alias(new)) for old, new in added.items()]
+        values = pl.DataFrame({new: self._with_default(reference[old].alias(new)) for old, new in added.items()})
         del reference
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = index.find(_keys(batch, list(self.on), types))
@@ -113,7 +113,7 @@ class Lookup(Stream):
             elif batch is first:
                 yield Routed(_NO_MATCH, batch.clear())
             # A miss is -1, which is the default at the end.
-            yield batch.hstack(pl.DataFrame(values)[rows]) if values else batch
+            yield batch.hstack(values[rows]) if added else batch
 
     def _added_names(self, reference: pl.Schema) -> dict[str, str]:
         if self.columns is None:

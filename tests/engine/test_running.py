@@ -184,3 +184,12 @@ def test_completions_are_called_from_upstream_to_downstream():
     out = MemoryDestination(on_completion=lambda: calls.append(out.frame.height))
     Dataflow(source >> Multicast(on_completion=lambda: calls.append("map")) >> out).run()
     assert calls == ["source", "map", 3]
+
+
+def test_a_branch_that_changes_its_batch_in_place_changes_no_other():
+    rows = pl.DataFrame({"n": [1, 2]})
+    source = MemorySource(rows)
+    source >> Call(lambda batch: batch.insert_column(0, pl.Series("new", [0, 0]))) >> VoidDestination()
+    out = source >> MemoryDestination()
+    Dataflow(source).run()
+    assert out.frame.columns == rows.columns == ["n"]
