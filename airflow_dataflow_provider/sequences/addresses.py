@@ -41,7 +41,7 @@ class Addresses:
                 continue
             notes = self._read_notes(name)
             if notes[0].get("passed_on"):
-                found |= self.find(self._plan.before(name))
+                found |= self.find(self._plan.passed_on_by(name))
             elif notes[0].get("address"):
                 addresses = [note["address"] for note in notes]
                 editions = self.agree((name, note["editions"]) for note in notes)

@@ -56,6 +56,11 @@ class Plan:
         """The stages that a `StageInput(named)` in this one turns to."""
         return self.before(name) if named is None else [named]
 
+    def passed_on_by(self, name: str) -> list[str]:
+        """The stages whose items are this one's input, for when it is skipped or is a pause."""
+        reads = role.reads if (role := self[name].role) else ()
+        return self.asked_by(name, reads[0] if reads and None not in reads else None)
+
     def partitioning_after(self, name: str) -> Partitioning | None:
         """How the next stages split this one's rows, if all do it alike."""
         reached = _follow(self.after(name), lambda each: self.after(each) if self[each].is_pause else [])
@@ -116,7 +121,7 @@ class Plan:
                 "Name an earlier stage, or add a transition."
             )
         asked = self.asked_by(name, named)
-        reached = _follow(asked, lambda each: self.before(each) if self[each].may_pass_on else [])
+        reached = _follow(asked, lambda each: self.passed_on_by(each) if self[each].may_pass_on else [])
         if not any(self[each].may_write for each in reached):
             raise InvalidFlow(
                 f"{name} has a StageInput, but gets no items from {' or '.join(asked)} in {self.name}. "

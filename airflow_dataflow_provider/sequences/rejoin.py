@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
@@ -31,15 +33,17 @@ class Rejoin:
         self.dropped = 0
 
     def batches(self, share: Share | None, context: RunContext) -> Iterator[pl.DataFrame]:
-        if not self._known:
-            return
         # Equal keys must meet to be checked, so a share by other columns is taken after the join.
         early = share if share and set(share.of.by) <= set(self._key) else None
-        no_keys = pl.DataFrame(schema={name: self._known[0].schema[name] for name in self._key})
-        streams = [[no_keys] if branch.columns_guessed else branch.batches(early) for branch in self._branches]
-        streams.append(self._fork.batches(early, self._key) if self._fork else [no_keys])
-        for joined in self._join_streams(streams, Room(context)):
-            if len(self._known) == len(self._branches):  # Or else there are no rows, and no telling the columns.
+        room = Room(context)
+        if len(self._known) < len(self._branches):  # Then no item is left, and there is no telling the columns.
+            context.guess(pl.DataFrame(schema={n: t for branch in self._branches for n, t in branch.schema.items()}))
+            if self._known:
+                deque(self._join_streams(self._streams(early, self._key), room), maxlen=0)
+        else:
+            masks = self._masks(early, room)
+            streams = self._streams(early)
+            for joined in self._join_streams(streams, room) if masks is None else self._join_in_step(streams, masks):
                 yield joined if share is None or early else share.rows(joined)
         if share and not early and share.number:
             self.dropped = 0  # Each partition has seen them all. The first reports them.
@@ -58,8 +62,45 @@ class Rejoin:
                     "Parallel stages may add columns, but not change those that they share: give it a new name."
                 )
 
+    def _streams(self, share: Share | None, columns: Sequence[str] | None = None) -> list[Iterable[pl.DataFrame]]:
+        """The rows of each branch, and last the keys of the fork."""
+        nothing = [pl.DataFrame(schema={name: self._known[0].schema[name] for name in self._key})]
+        streams = [nothing if each.columns_guessed else each.batches(share, columns) for each in self._branches]
+        return [*streams, self._fork.batches(share, self._key) if self._fork else nothing]
+
+    def _masks(self, share: Share | None, room: Room) -> list[pl.Series] | None:
+        """Which rows of each branch are in all. None unless the keys fit in memory and come in one order."""
+        streams, frames = self._streams(share, self._key), []
+        for stream in streams:
+            if (rows := Feed(stream).take_all(room.chunk_bytes / len(streams))) is None:
+                return None
+            frames.append(rows)
+        *branches, fork = frames
+        keys = [self._checked_keys(stage, rows) for stage, rows in zip(self._stages, branches, strict=True)]
+        kept = functools.reduce(lambda left, right: left.filter(_is_in(left, right)), keys)
+        masks = [_is_in(each, kept) for each in keys]
+        if not all(each.filter(mask).equals(kept) for each, mask in zip(keys, masks, strict=True)):
+            return None
+        missing = [each.filter(~mask) for each, mask in zip(keys, masks, strict=True)]
+        self._count_dropped([*missing, self._keys(fork)], kept)
+        return masks
+
+    def _join_in_step(
+        self, streams: Sequence[Iterable[pl.DataFrame]], masks: Sequence[pl.Series]
+    ) -> Iterator[pl.DataFrame]:
+        """Most stages keep the order of their items. Then rows pair up as they come, and nothing spills."""
+        kept = [_masked(stream, mask) for stream, mask in zip(streams, masks, strict=False)]
+        heads = [next(each) for each in kept]
+        while True:
+            count = min(head.height for head in heads)
+            yield self._merge([head.head(count) for head in heads])
+            try:
+                heads = [head[count:] if head.height > count else next(kept[n]) for n, head in enumerate(heads)]
+            except StopIteration:
+                return
+
     def _join_streams(self, streams: Sequence[Iterable[pl.DataFrame]], room: Room) -> Iterator[pl.DataFrame]:
-        """Join in memory what fits there, and deal the rest into parts that do. The last stream is the fork's keys."""
+        """Join in memory what fits there, and deal the rest into parts that do."""
         feeds = [Feed(stream) for stream in streams]
         taken = [feed.take_all(room.chunk_bytes / len(self._branches)) for feed in feeds]
         if all(rows is not None for rows in taken):
@@ -80,12 +121,18 @@ class Rejoin:
     def _join(self, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         *branches, fork = frames
         keys = [self._checked_keys(stage, rows) for stage, rows in zip(self._stages, branches, strict=True)]
+        joined = self._merge(branches)
+        self._count_dropped([*keys, self._keys(fork)], self._keys(joined))
+        return joined
+
+    def _count_dropped(self, seen: Sequence[pl.DataFrame], kept: pl.DataFrame) -> None:
+        keys = pl.concat(seen)
+        self.dropped += keys.filter(~_is_in(keys, kept)).n_unique()
+
+    def _merge(self, branches: Sequence[pl.DataFrame]) -> pl.DataFrame:
         joined = branches[0]
         for stage, rows in zip(self._stages[1:], branches[1:], strict=True):
             joined = self._add(joined, stage, rows)
-        everything = [*keys, self._keys(fork)]
-        if any(each.height and not each.equals(self._keys(joined)) for each in everything):
-            self.dropped += pl.concat(everything).n_unique() - joined.height
         return joined
 
     def _add(self, joined: pl.DataFrame, stage: str, rows: pl.DataFrame) -> pl.DataFrame:
@@ -112,7 +159,7 @@ class Rejoin:
             raise DataflowError(
                 f"{stage} has an item whose key {null[0]!r} is null, {cannot}. Fill the key, or drop such items."
             )
-        if keys.n_unique() < keys.height:
+        if keys.hash_rows().n_unique() < keys.height and keys.is_duplicated().any():
             raise DataflowError(
                 f"{stage} has a repeated key ({', '.join(self._key)}), {cannot}. "
                 "Give the sequence a key= that tells every item apart.",
@@ -125,3 +172,17 @@ class Rejoin:
 
     def _item(self, rows: pl.DataFrame, row: int) -> str:
         return ", ".join(f"{name}={rows[name][row]!r:.200}" for name in self._key)
+
+
+def _is_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
+    """By hash, which takes far less memory than a join. Keys that collide differ when `_masks` compares them."""
+    if keys.equals(others):
+        return pl.repeat(True, keys.height, eager=True)
+    return keys.hash_rows().is_in(others.hash_rows().implode())
+
+
+def _masked(batches: Iterable[pl.DataFrame], mask: pl.Series) -> Iterator[pl.DataFrame]:
+    start = 0
+    for batch in batches:
+        yield batch.filter(mask.slice(start, batch.height))
+        start += batch.height

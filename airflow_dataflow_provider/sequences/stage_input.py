@@ -37,8 +37,10 @@ class Items:
                 yield from rejoin.batches(self.share, context)
             finally:
                 self.dropped = rejoin.dropped
-            context.log.info("%s joined %s. Items dropped: %d", context.name, " and ".join(self.branches), self.dropped)
-        elif not branches[0].columns_guessed:
+            context.log.info("%s joined %s. Items dropped: %d", context.name, ", ".join(self.branches), self.dropped)
+        elif branches[0].columns_guessed:
+            context.guess(pl.DataFrame(schema=branches[0].schema))
+        else:
             yield from branches[0].batches(self.share)
 
 
