@@ -1,31 +1,54 @@
-"""Whole small files and folders under `staging`, on a disk or in an object store."""
+"""Whole files and folders under `staging`, on a disk or in an object store."""
 
 from __future__ import annotations
 
 import contextlib
+import io
+import json
 import os
 import shutil
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.storage import Location
+
+_BLOCK_BYTES = 2**16
 
 
 def read(file: Location) -> bytes:
     return Path(file.path).read_bytes() if file.is_local else file.fs.cat_file(file.path)
 
 
-def write(file: Location, data: bytes) -> None:
+def fetch(file: Location) -> tuple[str | bytes, int]:
+    """The file as Polars reads it fastest, and its CRC-32."""
+    if file.is_local:
+        return os.path.abspath(file.path), _checksum(file.path)
+    data = read(file)
+    return data, zlib.crc32(data)
+
+
+def write(file: Location, fill: Callable[[IO[bytes]], object]) -> int:
+    """Have `fill` write the file, and return its CRC-32."""
     try:
         if file.is_local:
             _make_private(Path(file.path).parent)
-            Path(file.path).write_bytes(data)
-        else:
-            file.fs.pipe_file(file.path, data)
+            with open(file.path, "wb") as stream:
+                fill(stream)
+            return _checksum(file.path)
+        fill(data := io.BytesIO())
+        file.fs.pipe_file(file.path, data.getvalue())
+        return zlib.crc32(data.getvalue())
     except OSError as error:
         raise DataflowError(
             f"it cannot write {file}: {error.strerror or error}. Give the sequence a staging= with room and access."
         ) from error
+
+
+def write_json(file: Location, value: object) -> None:
+    write(file, lambda stream: stream.write(json.dumps(value, indent=1).encode()))
 
 
 def children(folder: Location) -> list[Location]:
@@ -47,6 +70,14 @@ def remove(target: Location) -> None:
             shutil.rmtree(target.path)
         else:
             os.unlink(target.path)
+
+
+def _checksum(path: str) -> int:
+    checksum = 0
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _make_private(folder: Path) -> None:

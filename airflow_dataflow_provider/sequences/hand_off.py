@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import json
-import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -17,6 +16,8 @@ from airflow_dataflow_provider.keys import columns_of
 from airflow_dataflow_provider.sequences import folders
 from airflow_dataflow_provider.sequences.shares import Share
 from airflow_dataflow_provider.storage import Location
+
+T = TypeVar("T")
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -92,7 +93,7 @@ class HandOff:
 
     def _open(self, folder: Location) -> _Part:
         try:
-            manifest = json.loads(self._read(folder / MANIFEST))
+            manifest = json.loads(self._get(folders.read, folder / MANIFEST))
         except ValueError as error:
             raise self._damaged(folder / MANIFEST) from error
         if manifest["version"] != VERSION:
@@ -103,15 +104,17 @@ class HandOff:
         return _Part(folder, manifest, self._frame(folder, manifest["columns"]).schema)
 
     def _frame(self, folder: Location, entry: dict[str, Any], columns: list[str] | None = None) -> pl.DataFrame:
-        data = self._read(folder / entry["name"])
-        if zlib.crc32(data) != entry["crc32"]:
-            raise self._damaged(folder / entry["name"])
-        rows = pl.scan_parquet(data) if entry["name"].endswith(".parquet") else pl.scan_ipc(data)
+        file = folder / entry["name"]
+        source, checksum = self._get(folders.fetch, file)
+        if checksum != entry["crc32"]:
+            raise self._damaged(file)
+        scan: Any = pl.scan_parquet if file.name.endswith(".parquet") else pl.scan_ipc
+        rows: pl.LazyFrame = scan(source, glob=False, hive_partitioning=False)
         return (rows if columns is None else rows.select(pl.selectors.by_name(columns))).collect()
 
-    def _read(self, file: Location) -> bytes:
+    def _get(self, read: Callable[[Location], T], file: Location) -> T:
         try:
-            return folders.read(file)
+            return read(file)
         except FileNotFoundError as error:
             raise DataflowError(
                 f"the hand-off of {self.stage} is missing from staging ({self._staging}): there is no {file}. "

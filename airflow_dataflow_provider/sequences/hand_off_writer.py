@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import json
-import zlib
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import polars as pl
 
@@ -21,6 +20,7 @@ from airflow_dataflow_provider.storage import Location
 _LEAST_FILE_BYTES = 2**20
 _FILE_BYTES = 16 * 2**20
 _FILES_UNDER_WAY = 2
+_GROUP_ROWS = 2**16
 _MOST_CHUNKS = 8
 _COLUMN_OVERHEAD_BYTES = 256
 
@@ -38,6 +38,7 @@ class HandOffWriter(Writer):
             raise ColumnError(f"column {objects[0]!r} holds Python objects. Give it a Polars type, or drop it.")
         self._folder = folder
         self._schema = schema
+        self._fits_parquet = all(map(_fits_parquet, schema.values()))
         self._context = context
         self._partitioning = _usable(partitioning, schema)
         files_at_once = self._partitioning.partitions if self._partitioning else 1
@@ -69,7 +70,7 @@ class HandOffWriter(Writer):
             "partitioning": self._partitioning and self._partitioning._asdict(),
             "files": [self._context.result(file) for file in self._files],
         }
-        folders.write(self._folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+        folders.write_json(self._folder / MANIFEST, manifest)
 
     def abort(self) -> None:
         wait(self._files)
@@ -94,17 +95,21 @@ class HandOffWriter(Writer):
         self._files.append(self._context.spawn(lambda: self._store(name, rows) | {"share": share}))
 
     def _store(self, name: str, rows: pl.DataFrame) -> dict[str, Any]:
-        suffix, data = _encode(rows)
-        folders.write(self._folder / f"{name}{suffix}", data)
-        return {"name": f"{name}{suffix}", "rows": rows.height, "crc32": zlib.crc32(data)}
+        fill: Callable[[IO[bytes]], object]
+        if self._fits_parquet:
+            name += ".parquet"
+            fill = partial(rows.write_parquet, compression="snappy", statistics=False, row_group_size=_GROUP_ROWS)
+        else:
+            name += ".arrow"
+            fill = partial(rows.write_ipc, compression="lz4")
+        return {"name": name, "rows": rows.height, "crc32": folders.write(self._folder / name, fill)}
 
 
-def _encode(rows: pl.DataFrame) -> tuple[str, bytes]:
-    try:
-        rows.write_parquet(data := io.BytesIO(), compression="snappy", statistics=False, row_group_size=2**15)
-        return ".parquet", data.getvalue()
-    except pl.exceptions.InvalidOperationError:  # Parquet has no struct without fields, which is what JSON's {} gives.
-        return ".arrow", rows.write_ipc(None, compression="lz4").getvalue()
+def _fits_parquet(dtype: object) -> bool:
+    """Parquet has no struct without fields, which is what JSON's {} gives."""
+    if isinstance(dtype, pl.Struct):
+        return bool(dtype.fields) and all(_fits_parquet(field.dtype) for field in dtype.fields)
+    return _fits_parquet(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else True
 
 
 def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:

@@ -48,7 +48,7 @@ class Staging:
     def mark(self, address: str, root: Location) -> None:
         """Say whose the run's folder is, before anything else is put there."""
         marker = {"run_id": self.run_id, "written": datetime.now(UTC).isoformat()}
-        folders.write(root / os.path.dirname(address) / _MARKER, json.dumps(marker).encode())
+        folders.write_json(root / os.path.dirname(address) / _MARKER, marker)
 
     def remove_expired(self, retention: timedelta, finished_at: FinishedAt, context: RunContext) -> None:
         """Remove this sequence's hand-offs in the runs that finished over `retention` ago."""

@@ -54,7 +54,7 @@ def handed_on(data, staging, **options):
 
 @pytest.mark.parametrize("frame", [TYPED, TYPED.clear(), MANY, pl.DataFrame({"no fields": [{}, None]})])
 def test_rows_types_and_order_survive(tmp_path, frame):
-    _, rows = handed_on(frame, tmp_path)
+    _, rows = handed_on(frame, tmp_path / "a=[b]*")
     assert_frame_equal(rows.frame, frame)
 
 
