@@ -149,8 +149,6 @@ def _read_head(read: Read, skip_rows: int) -> tuple[bytes, bool]:
 
 
 def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[Block]:
-    # Once it has seen a buffer this large freed, glibc reuses the memory of blocks rather than mapping it afresh.
-    bytes(6 * BLOCK_BYTES)
     rest, size = start, BLOCK_BYTES
     while True:
         wanted = size - len(rest) if len(rest) < size else len(rest)
