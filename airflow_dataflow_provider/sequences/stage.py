@@ -27,7 +27,10 @@ class Role:
         components = [step.component for step in flow.graph()]
         outputs = sum(isinstance(each, StageOutput) for each in components)
         if outputs > 1:
-            raise InvalidFlow(f"{stage} has {outputs} StageOutputs. Link all that it hands on into one.")
+            raise InvalidFlow(
+                f"{stage} has {outputs} StageOutputs. Link all that it hands on into one, and give each stage "
+                "components of its own: one that two stages share makes their flows one."
+            )
         reads = tuple(each.stage for each in components if isinstance(each, StageInput))
         only = components[0] if len(components) == 1 else None
         return cls(reads, bool(outputs), only.delay if isinstance(only, Sleep) else None)

@@ -31,6 +31,12 @@ def test_the_last_two_stages_of_trans_seq_run_at_the_same_time(airflow, folder):
 
 
 @side_by_side
+def test_the_partitioned_example(airflow, folder):
+    start(airflow, "partitioned_sequence", folder).succeeds()
+    assert sorted(pl.read_parquet(folder / "totals.parquet").rows()) == [(n, 450 + 10 * n) for n in range(10)]
+
+
+@side_by_side
 def test_partitions_retry_alone_and_a_cleared_stage_reads_the_stored_hand_off(airflow, folder):
     run = start(airflow, "sequence_rejoin", folder).succeeds()
     expected = [(n, 2 * n) for n in (0, 2, 4, 6, 8)]
