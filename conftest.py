@@ -1,5 +1,7 @@
-"""Lets the examples in docstrings use the public names, `pl` and `show`, in an empty folder."""
+"""Keeps tests out of the developer's own Airflow, and gives examples in docstrings their names and an empty folder."""
 
+import os
+import tempfile
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +10,9 @@ import pytest
 import airflow_dataflow_provider
 
 pytest_plugins = [f"tests.support.{path.stem}" for path in Path(__file__).parent.glob("tests/support/[a-z]*.py")]
+
+_airflow_home = tempfile.TemporaryDirectory(prefix="airflow-home-")
+os.environ["AIRFLOW_HOME"] = _airflow_home.name
 
 
 def show(frame):
