@@ -21,7 +21,7 @@ import polars as pl
 import pytest
 
 import airflow_dataflow_provider as df
-from airflow_dataflow_provider.engine.graph import connected, upstream
+from airflow_dataflow_provider.engine.graph import connected, downstream, reachable, upstream
 from tests.contracts.random_steps import SCHEMA, STEPS, Rows, frame_of
 from tests.engine.parts import Call, Recorded, engine_threads, explode
 from tests.support.databases import Sqlite
@@ -149,7 +149,8 @@ class RandomGraph:
         awaitable = [each for each in self.components if not getattr(each, "holds_back", False)]
         for component in self.components:
             if isinstance(component, df.WaitTransformation) or (not component.inputs and self.random.random() < 0.15):
-                choices = [*awaitable, self.future, self.event]
+                behind = reachable([component], downstream) if self.random.random() < 0.75 else []
+                choices = [*(each for each in awaitable if each not in behind), self.future, self.event]
                 component.wait_for = self.random.sample(choices, self.random.choice([1, 1, 2]))
         needs = {each: [*upstream(each), *each.wait_for] for each in self.components}
         try:
