@@ -11,7 +11,7 @@ import polars as pl
 from airflow_dataflow_provider.conversion import as_dtype
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
 from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit, fit_plain
-from airflow_dataflow_provider.python_rows.kinds import infer, kind_held_by, plain
+from airflow_dataflow_provider.python_rows.kinds import filled, infer, kind_held_by, plain
 
 Schema = Mapping[str, Any]
 
@@ -32,12 +32,12 @@ def declared_types(schema: Schema | None, owner: object) -> dict[str, pl.DataTyp
 
 
 class FrameBuilder:
-    """The first rows settle the columns and types.
+    """The first rows settle the columns and types. A type that they do not show stays Null until a value does.
 
     Args:
         declared: Types that are not inferred. These columns exist even if no row has them.
         earlier: The types that the columns had before a function saw them. They stay if the values still fit.
-        unknown: The type of a column that holds only None.
+        unknown: The type of a column that has held only None by `stop_waiting`.
     """
 
     def __init__(
@@ -47,10 +47,26 @@ class FrameBuilder:
         self._earlier = earlier
         self._unknown = unknown
         self._schema: dict[str, pl.DataType] | None = None
+        self._untyped: list[str] = []
 
     @property
     def settled(self) -> bool:
         return self._schema is not None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether part of some column's type is still unknown."""
+        return bool(self._untyped)
+
+    def stop_waiting(self) -> None:
+        while self._schema and self._untyped:
+            name = self._untyped.pop()
+            self._schema[name] = filled(self._schema[name], None, self._unknown)
+
+    def with_final_types(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A frame that was built while it waited."""
+        assert self._schema is not None
+        return pl.DataFrame({column.name: column.cast(self._schema[column.name]) for column in frame})
 
     def build(self, columns: Mapping[Any, Values], height: int) -> tuple[pl.DataFrame, dict[int, Failure]]:
         """A frame of all the rows, and by their place those that must be left out of it."""
@@ -59,7 +75,14 @@ class FrameBuilder:
             self._schema = {name: column.dtype for name, (column, _) in fitted.items()} | dict(self._declared)
             if height and not self._schema:
                 raise DataflowError("its first rows have no columns. Give each row a key that is text.")
+            given = {**self._earlier, **self._declared}
+            self._untyped = [name for name, each in self._schema.items() if _has_gap(each) and each != given.get(name)]
         else:
+            for name in columns.keys() & self._untyped:
+                values = columns[name]
+                shown = values.dtype if isinstance(values, pl.Series) else infer(*plain(values))
+                self._schema[name] = filled(self._schema[name], shown, pl.Null())
+            self._untyped = [name for name in self._untyped if _has_gap(self._schema[name])]
             fitted = {
                 name: fit(values, self._schema[name], declared=name in self._declared)
                 for name, values in columns.items()
@@ -92,7 +115,7 @@ class FrameBuilder:
             column, misfits = fit_plain(values, kinds, earlier, declared=False)
             if not misfits:
                 return column, misfits
-        return fit_plain(values, kinds, infer(values, kinds, self._unknown), declared=False)
+        return fit_plain(values, kinds, infer(values, kinds), declared=False)
 
     def _misfit(self, name: str, value: Any) -> Failure:
         assert self._schema is not None
@@ -105,6 +128,10 @@ class FrameBuilder:
             "Give the column a type that holds it with schema=, or convert the value.",
             name,
         )
+
+
+def _has_gap(dtype: pl.DataType) -> bool:
+    return filled(dtype, None, pl.String()) != dtype
 
 
 def _unexpected(name: Any) -> Failure:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from itertools import chain
 from types import NoneType
 from typing import Any
+from uuid import UUID
 
 import polars as pl
 
@@ -61,6 +62,8 @@ def _plain_value(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, str):  # A member of a text Enum prints as its name.
         return str.__str__(value)
+    if isinstance(value, UUID):
+        return str(value)
     if isinstance(value, tuple | pl.Series):
         return list(value)
     if isinstance(value, bytearray | memoryview):
@@ -68,13 +71,13 @@ def _plain_value(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else value
 
 
-def infer(values: Sequence[Any], kinds: set[type], unknown: pl.DataType, depth: int = 0) -> pl.DataType:
-    """The type of the first value that has one, made wide enough for the others of its kind. Else `unknown`."""
+def infer(values: Sequence[Any], kinds: set[type], depth: int = 0) -> pl.DataType:
+    """The type of the first value that has one, made wide enough for the others of its kind. Else Null."""
     if depth > _MAX_DEPTH:
         raise DataflowError(f"a value is nested more than {_MAX_DEPTH} levels deep. Flatten it, or make it text.")
     kinds = kinds - {object}
     if not kinds:
-        return unknown
+        return pl.Null()
     kind = _first_kind(values, kinds)
     if kind is int and (fractions := kinds & {float, Decimal}):
         kind = _first_kind(values, fractions)
@@ -86,14 +89,24 @@ def infer(values: Sequence[Any], kinds: set[type], unknown: pl.DataType, depth: 
     if kind is Decimal:
         return _decimal_type(alike)
     if kind is list:
-        return pl.List(infer(*plain(list(chain.from_iterable(alike))), unknown, depth + 1))
+        return pl.List(infer(*plain(list(chain.from_iterable(alike))), depth + 1))
     names = [name for name in dict.fromkeys(chain.from_iterable(alike)) if isinstance(name, str)]
     if len(names) > _MAX_FIELDS:
         raise DataflowError(
             f"the dicts in one column have more than {_MAX_FIELDS:,} different keys. "
             "Make each a list of key and value pairs, or JSON text."
         )
-    return pl.Struct({name: infer(*plain([each.get(name) for each in alike]), unknown, depth + 1) for name in names})
+    return pl.Struct({name: infer(*plain([each.get(name) for each in alike]), depth + 1) for name in names})
+
+
+def filled(dtype: Any, model: Any, default: pl.DataType) -> pl.DataType:
+    """`dtype` with each Null in it replaced by what `model` has in that place, or else by `default`."""
+    if isinstance(dtype, pl.List):
+        return pl.List(filled(dtype.inner, model.inner if isinstance(model, pl.List) else None, default))
+    if isinstance(dtype, pl.Struct):
+        fields = model.to_schema() if isinstance(model, pl.Struct) else {}
+        return pl.Struct({each.name: filled(each.dtype, fields.get(each.name), default) for each in dtype.fields})
+    return dtype if dtype != pl.Null else default if model is None else model
 
 
 def _first_kind(values: Sequence[Any], kinds: set[type]) -> type:

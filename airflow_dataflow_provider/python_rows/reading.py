@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, Ru
 from airflow_dataflow_provider.python_rows.builder import Failure, FrameBuilder
 from airflow_dataflow_provider.python_rows.calls import reasons
 from airflow_dataflow_provider.python_rows.dicts import detached, transpose
+from airflow_dataflow_provider.python_rows.holding import once_typed
 from airflow_dataflow_provider.python_rows.tables import Table, as_table, from_columns
 
 _GROUP_ROWS = 20_000
@@ -24,10 +24,7 @@ _PYTHON_VALUE_BYTES = 64
 
 def read_data(data: Any, declared: Mapping[str, pl.DataType], context: RunContext) -> Iterator[Output]:
     """Data that is all there, so that all of it counts for the types."""
-    items = list(_items(data))
-    if not set(map(type, items)) <= {dict}:
-        items = list(map(_recognized, items))
-    return _Reader(declared, pl.Null(), context).read([items])
+    return _Reader(declared, pl.Null(), context).read(iter([_all_recognized(_items(data))]))
 
 
 def read_stream(
@@ -35,8 +32,7 @@ def read_stream(
 ) -> Iterator[Output]:
     """Data as it comes. `produce`, and the generator that it returns, run on one thread from start to end."""
     groups = context.gather(_weighed(produce, max(context.batch_bytes, _MIN_GROUP_BYTES)), _GROUP_ROWS)
-    with contextlib.closing(groups):  # type: ignore[type-var]
-        yield from _Reader(declared, pl.String(), context).read(groups)
+    return _Reader(declared, pl.String(), context).read(groups)
 
 
 def _items(data: Any) -> Iterable[Any]:
@@ -56,9 +52,22 @@ def _recognized(item: Any) -> Any:
     return detached({**item}) if isinstance(item, Mapping) else as_table(item) or item
 
 
+class _Together(list[Any]):
+    """Items that came at once, and all count for the types."""
+
+
+def _all_recognized(items: Iterable[Any]) -> _Together:
+    together = _Together(items)
+    return together if set(map(type, together)) <= {dict} else _Together(map(_recognized, together))
+
+
 def _weighed(produce: Callable[[], Any], most_bytes: int) -> Iterator[Any]:
     """Each item, safe from later changes, with `FULL` whenever `most_bytes` have gone by."""
-    items, held, unweighed = iter(_items(produce())), 0, 0
+    given = _items(produce())
+    if isinstance(given, list | tuple):
+        yield _all_recognized(given)
+        return
+    items, held, unweighed = iter(given), 0, 0
     try:
         for item in items:
             if type(item) is dict and unweighed:
@@ -91,9 +100,8 @@ class _Reader:
         self._context = context
         self._records = 0
 
-    def read(self, groups: Iterable[list[Any]]) -> Iterator[Output]:
-        for items in groups:
-            yield from self._group(items)
+    def read(self, groups: Iterator[list[Any]]) -> Iterator[Output]:
+        yield from once_typed(groups, self._group, self._builder, self._context)
         if self._declared and not self._builder.settled:
             yield pl.DataFrame(schema=self._declared)
 
@@ -102,6 +110,8 @@ class _Reader:
             if kind is dict:
                 rows = list(run)
                 yield from self._table(Table(dict(transpose(rows)), len(rows)), rows)
+            elif kind is _Together:
+                yield from self._group(next(run))
             elif kind is Table:
                 for table in run:
                     yield from self._table(table)

@@ -46,11 +46,9 @@ class Results:
         changed = [name for name, values in self._columns.items() if values is not None]
         return self._columns.keys() - changed, changed
 
-    def add_regular(self, flat: list[Any]) -> None:
-        """Take rows that follow the pattern: for each, its place in the batch and then its changed values."""
-        targets = [self._places, *(values for values in self._columns.values() if values is not None)]
-        for offset, target in enumerate(targets):
-            target += flat[offset :: len(targets)]
+    def regular_lists(self) -> list[list[Any]]:
+        """Where a row that follows the pattern is appended: its place in the batch, then each changed value."""
+        return [self._places, *(values for values in self._columns.values() if values is not None)]
 
     def add(self, rows: list[Row], places: list[int], start: int, given: dict[str, list[Any]]) -> None:
         """Take `rows`, made from those at `places` in a chunk that begins at `start` and had the columns `given`."""

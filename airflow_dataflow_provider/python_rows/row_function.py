@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import abc
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import DataflowError, Map, Options, Output, RunContext, require_columns
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    DataflowError,
+    Inputs,
+    Options,
+    Output,
+    RunContext,
+    Stream,
+    require_columns,
+)
 from airflow_dataflow_provider.keys import Names, columns_of, name_list
 from airflow_dataflow_provider.python_rows.builder import FrameBuilder, Schema, declared_types
 from airflow_dataflow_provider.python_rows.calls import describe_failure, reject, tolerated, user_function
 from airflow_dataflow_provider.python_rows.dicts import Row, chunks, detached, dicts_of
+from airflow_dataflow_provider.python_rows.holding import once_typed
 from airflow_dataflow_provider.python_rows.results import Results
 from airflow_dataflow_provider.python_rows.unrolled import unrolled_loop
 
@@ -20,7 +32,7 @@ _HELD_DICTS = 2_000
 _HELD_FROM_ONE_ROW = 100_000
 
 
-class RowFunction(Map):
+class RowFunction(Stream):
     """A component that calls `fn` with each row as a dict."""
 
     rejects = True
@@ -38,6 +50,18 @@ class RowFunction(Map):
         self.columns = None if columns is None else name_list(columns, f"{self}: columns")
         self.schema = declared_types(schema, self)
 
+    @abc.abstractmethod
+    def call(self, loop: RowLoop, batch: pl.DataFrame) -> Iterator[Output]:
+        """Hand the batch to the loop that suits `fn`."""
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
+        first = next(inputs[INPUT])
+        loop = RowLoop(self, first.schema, context)
+        batches = itertools.chain([first], inputs[INPUT])
+        del first
+        with context.interruptible(loop.halt):
+            yield from once_typed(batches, lambda batch: self.call(loop, batch), loop.builder, context)
+
 
 class RowLoop:
     """One run of a `RowFunction`."""
@@ -47,9 +71,13 @@ class RowLoop:
         self._fn = component.fn
         self._columns = component.columns
         self._context = context
-        self._builder = FrameBuilder(component.schema, schema, unknown=pl.String())
+        self.builder = FrameBuilder(component.schema, schema, unknown=pl.String())
         self._tolerated = tolerated(component, context)
+        self._halted: list[bool] = []  # Testing a list for each row is quicker than calling `context.check`.
         context.guess(pl.DataFrame(schema={**schema, **component.schema}))
+
+    def halt(self) -> None:
+        self._halted.append(True)
 
     def one_for_one(self, batch: pl.DataFrame) -> Iterator[Output]:
         """For a function that returns a dict, or None."""
@@ -109,7 +137,9 @@ class RowLoop:
         unchanged_places = tuple(place for place, name in enumerate(given) if name in unchanged)
         loop = unrolled_loop(len(given), unchanged_places, len(changed), self._columns is not None)
         numbered, size = zip(itertools.count(start), *given.values()), len(unchanged) + len(changed) or -1
-        results.add_regular(loop(self._fn, self._context.check, failed, irregular, numbered, size, *given, *changed))
+        keys = map(sys.intern, given)  # The function's own keys are interned, and the same object is found sooner.
+        loop(self._fn, self._halted, failed, irregular, numbered, size, *keys, *changed, *results.regular_lists())
+        self._context.check()
         results.add(rows, places, start, given)
 
     def _chunks(self, batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
@@ -126,7 +156,7 @@ class RowLoop:
         return self._tolerated < 0
 
     def _send(self, batch: pl.DataFrame, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
-        frame, failures = results.take(self._builder)
+        frame, failures = results.take(self.builder)
         if partly_sent is not None and partly_sent in failures:
             raise DataflowError(
                 f"a row that gives over {_HELD_FROM_ONE_ROW:,} rows cannot be rejected, as they leave as they come.",

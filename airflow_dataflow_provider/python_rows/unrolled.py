@@ -12,21 +12,22 @@ from collections.abc import Callable
 from typing import Any
 
 _SOURCE = """
-def loop(fn, check, failed, irregular, numbered_rows, size, {keys} {changed_keys}):
-    regular = []
+def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} places, {lists}):
     for place, {values} in numbered_rows:
-        check()
+        if halted:
+            break
         row = {{{display}}}
         try:
             result = fn(row)
             if result is None:
                 continue
-            if type(result) is dict:
-                if {overlay} and result is not row:
-                    result = row | result
+            if {overlay} and result is not row and type(result) is dict:
+                result = row | result
+            if (result is row or type(result) is dict) and len(result) == size and not is_tracked(result):
                 try:
-                    if len(result) == size and {unchanged} not is_tracked(result):
-                        regular += (place, {changed_values})
+                    if {unchanged} True:
+                        {take_changed}
+                        places.append(place); {append_changed}
                         continue
                 except KeyError:
                     pass
@@ -35,16 +36,15 @@ def loop(fn, check, failed, irregular, numbered_rows, size, {keys} {changed_keys
         except Exception as error:
             if failed(place, error):
                 break
-    return regular
 """
 
 
 @functools.lru_cache(maxsize=256)
-def unrolled_loop(width: int, unchanged: tuple[int, ...], changed: int, overlay: bool) -> Callable[..., list[Any]]:
+def unrolled_loop(width: int, unchanged: tuple[int, ...], changed: int, overlay: bool) -> Callable[..., None]:
     """A loop over rows of `width` values, which expects each result to look like those before it.
 
     A result is regular if it has `size` keys, holds no list or dict, and has the very values that went in at the
-    places `unchanged`. The loop returns, in one flat list, the place and the `changed` other values of each. The
+    places `unchanged`. The loop appends the place and the `changed` other values of each to lists of their own. The
     first result that is not regular, and all after it, go to `irregular`. It ends early if `failed` returns true.
     """
     source = _SOURCE.format(
@@ -53,7 +53,9 @@ def unrolled_loop(width: int, unchanged: tuple[int, ...], changed: int, overlay:
         display="".join(f"k{n}: v{n}, " for n in range(width)),
         unchanged="".join(f"result[k{n}] is v{n} and " for n in unchanged),
         changed_keys="".join(f"c{n}, " for n in range(changed)),
-        changed_values="".join(f"result[c{n}], " for n in range(changed)),
+        lists="".join(f"list{n}, " for n in range(changed)),
+        take_changed="".join(f"new{n} = result[c{n}]; " for n in range(changed)),
+        append_changed="".join(f"list{n}.append(new{n}); " for n in range(changed)),
         overlay=overlay,
     )
     namespace: dict[str, Any] = {"is_tracked": gc.is_tracked}

@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import polars as pl
 
-from airflow_dataflow_provider.engine import RunContext, Transform
+from airflow_dataflow_provider.engine import Blocking, Output
 from airflow_dataflow_provider.python_rows import RowFunction, RowLoop
 
 
@@ -33,5 +35,7 @@ class RowTransformation(RowFunction):
         | 1  | Ada Lovelace | AL       |
     """
 
-    def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        return RowLoop(self, schema, context).one_for_one
+    blocking = Blocking.NON
+
+    def call(self, loop: RowLoop, batch: pl.DataFrame) -> Iterator[Output]:
+        return loop.one_for_one(batch)

@@ -13,16 +13,18 @@ from polars.testing import assert_frame_equal
 from airflow_dataflow_provider import (
     ComponentFailed,
     CustomDestination,
+    CustomSource,
     Dataflow,
     Filter,
     FlowCancelled,
     InvalidFlow,
+    Limit,
     MemoryDestination,
     MemorySource,
     RowMultiplication,
     RowTransformation,
 )
-from airflow_dataflow_provider.python_rows import dicts, results, row_function
+from airflow_dataflow_provider.python_rows import dicts, holding, results, row_function
 from tests.rows.helpers import through, with_errors
 
 NUMBERS = pl.DataFrame({"n": [1, 2, 3, 4], "name": ["a", "b", "c", "d"]})
@@ -117,9 +119,47 @@ def test_a_later_fraction_is_never_cut():
     assert "schema=" in late.errors["_error_message"][0]
 
 
-def test_text_may_follow_a_first_batch_of_none():
-    note = RowTransformation(lambda row: {"note": "late" if row["n"] == 4 else None})
-    assert through(NUMBERS, note, batch_rows=1)["note"].to_list() == [None, None, None, "late"]
+@pytest.mark.parametrize("kind", [RowTransformation, RowMultiplication])
+@pytest.mark.parametrize(
+    ("first", "late"),
+    [
+        (None, "text"),
+        (None, 1.5),
+        (None, Decimal("1.5")),
+        (None, [{"a": 1}]),
+        (None, None),
+        ([], [date.max]),
+        ({"a": 1, "b": None}, {"a": 2, "b": [True]}),
+    ],
+    ids=str,
+)
+def test_a_type_that_shows_late_is_the_same_in_any_batches(kind, first, late):
+    def run(**options):
+        return through(NUMBERS, kind(lambda row: {"^v$": late if row["n"] == 3 else first}), **options)
+
+    assert run().to_series().to_list() == [first, first, late, first]
+    assert run(batch_rows=1).schema == run().schema
+    assert run(batch_rows=1).rows() == run().rows()
+
+
+def test_rejects_keep_their_numbers_while_rows_wait_for_a_type():
+    late = RowTransformation(lambda row: {"v": 1 // (row["n"] - 2) if row["n"] > 1 else None})
+    outcome = with_errors(MemorySource(NUMBERS), late, batch_rows=1)
+    assert (outcome.frame["v"].to_list(), outcome.rejected_records) == ([None, 1, 0], [2])
+
+
+@pytest.mark.parametrize("pause", [0, 0.005], ids=["out of room", "out of patience"])
+def test_a_column_that_stays_none_does_not_hold_an_endless_stream(pause, monkeypatch):
+    monkeypatch.setattr(holding, "_PATIENCE_SECONDS", 0.05 if pause else 60)
+
+    def endless():
+        while True:
+            yield from [{"n": 1, "none": None}] * (1 if pause else 1_000)
+            time.sleep(pause)
+
+    kept = CustomSource(endless) >> RowTransformation(lambda row: {"v": None}) >> Limit(2) >> MemoryDestination()
+    Dataflow(kept, memory_limit="1GB" if pause else "1MB").start().result(20)
+    assert (kept.frame.schema, kept.frame.height) == ({"v": pl.String}, 2)
 
 
 def test_columns_hides_the_others_and_lays_the_result_over_the_row():

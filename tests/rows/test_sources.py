@@ -24,6 +24,7 @@ from airflow_dataflow_provider import (
     InvalidFlow,
     MemorySource,
 )
+from airflow_dataflow_provider.python_rows import holding
 from tests.rows.helpers import through, with_errors
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -81,7 +82,7 @@ def test_values_come_back_as_they_were(values, dtype):
         (Decimal("1.5"), Decimal("NaN"), None),
         (Decimal("1.5"), Decimal("1E+40"), None),
         ("a", "\ud800", None),
-        ("a", uuid.UUID(int=1), None),
+        ("a", object(), None),
         (date(2024, 1, 1), datetime(2024, 1, 1, 12), None),
         (datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 1, 1), None),
         (datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC), None),
@@ -113,6 +114,10 @@ def test_a_misfit_is_rejected_alone(good, misfit, dtype):
     assert outcome.frame["v"].to_list() == [good, None, good]
     assert outcome.errors.select("_error_record", "_error_column").rows() == [(2, "v")]
     assert "schema=" in outcome.errors["_error_message"][0]
+
+
+def test_a_uuid_is_text_as_it_is_from_a_database():
+    assert column([uuid.UUID(int=1)]).rows == [{"v": "00000000-0000-0000-0000-000000000001"}]
 
 
 def test_declared_types_read_what_json_can_only_spell():
@@ -196,6 +201,23 @@ def test_what_the_first_rows_did_not_show_is_rejected_unless_declared():
     assert with_errors(CustomSource(late, schema={"n": float, "note": str})).errors.is_empty()
 
 
+@pytest.mark.parametrize("page", [lambda rows: rows, lambda rows: [pl.DataFrame(rows)]], ids=["dicts", "frames"])
+def test_a_slow_source_waits_for_a_column_to_show_its_type(page):
+    rows = [{"a": None, "b": []}, {"a": 1.5, "b": []}, {"a": None, "b": [1]}]
+
+    def slow():
+        for row in rows:
+            yield from page([row])
+            time.sleep(0.05)
+
+    assert with_errors(CustomSource(slow)).rows == rows
+
+
+def test_all_of_a_returned_list_counts_for_the_types():
+    rows = [{"v": 1}] * 25_000 + [{"v": 1.75, "late": True}]
+    assert with_errors(CustomSource(lambda: rows)).rows[-1] == rows[-1]
+
+
 def test_a_generator_may_reuse_its_dict_and_the_lists_in_it():
     def reusing():
         row = {"n": 0, "seen": []}
@@ -215,11 +237,13 @@ def test_a_generator_stays_on_one_thread():
     assert with_errors(CustomSource(query)).rows == [{"n": 1}, {"n": 2}]
 
 
-def test_a_row_moves_on_while_the_source_is_stuck():
+@pytest.mark.parametrize("value", [1, None])
+def test_a_row_moves_on_while_the_source_is_stuck(value, monkeypatch):
+    monkeypatch.setattr(holding, "_PATIENCE_SECONDS", 60 if value else 0.01)
     arrived = threading.Event()
 
     def waits_for_its_own_row():
-        yield {"n": 1}
+        yield {"n": value}
         assert arrived.wait(10)
 
     Dataflow(CustomSource(waits_for_its_own_row) >> CustomDestination(lambda row: arrived.set())).run()
