@@ -6,7 +6,7 @@ import polars as pl
 
 from airflow_dataflow_provider.destinations.file import FileDestination, FileDestinationOptions
 from airflow_dataflow_provider.engine import RunContext, Writer
-from airflow_dataflow_provider.formats.excel_writer import ExcelWriter
+from airflow_dataflow_provider.formats.excel.writer import ExcelWriter
 from airflow_dataflow_provider.storage import PathLike
 
 

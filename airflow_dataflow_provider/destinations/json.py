@@ -6,7 +6,7 @@ import polars as pl
 
 from airflow_dataflow_provider.destinations.file import FileDestination, FileDestinationOptions
 from airflow_dataflow_provider.engine import RunContext, Writer
-from airflow_dataflow_provider.formats.json_writer import JsonWriter
+from airflow_dataflow_provider.formats.json.writer import JsonWriter
 from airflow_dataflow_provider.storage import PathLike, path_text
 
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 Bits = NDArray[np.uint64]
 
-REACH = 64
 _STRIDE = 2**18  # What the processor's cache holds.
 _DOUBLINGS = (1, 2, 4, 8, 16, 32)
 
@@ -28,6 +27,7 @@ def count(bits: Bits) -> int:
 
 def ahead(bits: Bits, distance: int) -> Bits:
     """At each place, the bit that stands `distance` further on; or before, if it is negative."""
+    moved: Bits
     if distance > 0:
         moved = bits >> distance
         moved[:-1] |= bits[1:] << (64 - distance)
@@ -46,12 +46,12 @@ def runs(bits: Bits, length: int) -> Bits:
     return bits
 
 
-def spread(seeds: Bits, through: Bits, direction: int) -> Bits:
-    """The places in a run of `through` that have a seed less than `REACH` after them (1) or before them (-1)."""
-    for distance in _DOUBLINGS:
-        seeds = seeds | (through & ahead(seeds, direction * distance))
-        through = through & ahead(through, direction * distance)
-    return seeds
+def spans(bits: Bits) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The start and the length of each run of set bits."""
+    padded = np.append(bits, np.uint64(0))
+    changes = padded ^ ahead(padded, -1)
+    edges = np.flatnonzero(np.unpackbits(changes.view(np.uint8), bitorder="little").view(bool))
+    return edges[::2], edges[1::2] - edges[::2]
 
 
 def between(marks: Bits) -> Bits:

@@ -7,8 +7,8 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion import Spelling, as_dtype
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext
-from airflow_dataflow_provider.formats.excel_sheet import Sheet
-from airflow_dataflow_provider.formats.excel_table import Table
+from airflow_dataflow_provider.formats.excel.sheet import Sheet
+from airflow_dataflow_provider.formats.excel.table import Table
 from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike
 

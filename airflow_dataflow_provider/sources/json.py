@@ -64,9 +64,9 @@ class JsonSource(FileSource):
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
         # These import numpy, which building a flow should not wait for.
-        from airflow_dataflow_provider.formats.json_parser import JsonParser
-        from airflow_dataflow_provider.formats.json_reader import read_rows, read_sample
-        from airflow_dataflow_provider.formats.json_shape import Shape, infer
+        from airflow_dataflow_provider.formats.json.parser import JsonParser
+        from airflow_dataflow_provider.formats.json.reader import read_rows, read_sample
+        from airflow_dataflow_provider.formats.json.shape import Shape, infer
 
         sample = read_sample(files, checked_encoding(self.encoding), context)
         if not sample and not self.schema:

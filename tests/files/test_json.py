@@ -10,7 +10,9 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
-from airflow_dataflow_provider.formats import json_blocks, json_parser, json_reader
+from airflow_dataflow_provider.formats.json import blocks as json_blocks
+from airflow_dataflow_provider.formats.json import parser as json_parser
+from airflow_dataflow_provider.formats.json import reader as json_reader
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 RECORDS = [
@@ -141,6 +143,22 @@ def test_a_late_record_that_does_not_fit_is_rejected_alone(small_blocks, line, c
 def test_a_late_record_that_fits_is_kept_as_written(small_blocks, line, key, value):
     rows, errors = late(line)
     assert (rows.row(20, named=True)[key], errors.height) == (value, 0)
+
+
+@pytest.mark.parametrize("number", ["0.12345678901234567", "-1.2345678901234567e-05", "8.0000000000000001", "1E400"])
+@pytest.mark.parametrize("usual", ["0.30000000000000004", "0.10000000000000001", "1.2345678901234568e+300"])
+def test_floats_printed_in_full_excuse_no_later_number(small_blocks, usual, number):
+    text = "\n".join(f'{{"id":{2**62 + 1},"x":[{each}]}}' for each in [usual] * 20 + [number])
+    rows, errors = read_with_errors(source(text))
+    assert (rows["x"].to_list(), errors["_error_record"].to_list()) == ([[float(usual)]] * 20, [21])
+
+
+def test_a_declared_float_takes_the_nearest_and_a_declared_decimal_every_digit(monkeypatch):
+    text = '{"x":0.30000000000000004}\n{"x":0.12345678901234567}'
+    decimals = read(source(text, schema={"x": pl.Decimal(20, 17)}))["x"]
+    assert decimals.to_list() == [Decimal("0.30000000000000004"), Decimal("0.12345678901234567")]
+    monkeypatch.delattr(json_parser.JsonParser, "_parse_slowly")
+    assert read(source(text, schema={"x": float}))["x"].to_list() == [0.1 + 0.2, 0.12345678901234567]
 
 
 def test_schema_and_columns_settle_late_keys(small_blocks):

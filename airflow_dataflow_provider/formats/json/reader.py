@@ -11,8 +11,8 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
 from airflow_dataflow_provider.formats.ahead import map_ahead
-from airflow_dataflow_provider.formats.json_blocks import BLOCK_BYTES, divide, load, record_blocks
-from airflow_dataflow_provider.formats.json_parser import JsonParser, Parsed
+from airflow_dataflow_provider.formats.json.blocks import BLOCK_BYTES, divide, load, record_blocks
+from airflow_dataflow_provider.formats.json.parser import JsonParser, Parsed
 from airflow_dataflow_provider.storage import Location
 
 _SMALL_FILE = 0.125

@@ -8,17 +8,9 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.json_blocks import divide, load, records
-from airflow_dataflow_provider.formats.json_fast import parse_if_exact
-from airflow_dataflow_provider.formats.json_records import (
-    DOUBLE_DIGITS,
-    SURE_DIGITS,
-    BadRecord,
-    Number,
-    decode,
-    is_float,
-    significant_digits,
-)
+from airflow_dataflow_provider.formats.json.blocks import divide, load, records
+from airflow_dataflow_provider.formats.json.fast import are_floats, parse_if_exact
+from airflow_dataflow_provider.formats.json.records import SURE_DIGITS, BadRecord, Number, decode, is_float
 
 MAX_COLUMNS = 10_000
 MAX_FIELDS = 1_000
@@ -38,7 +30,6 @@ class Shape:
         self.texts: list[str] = []
         self._whole = self._small = self._floats = self._plain = True
         self._digits = self._scale = 0
-        self._doubles = False
 
     def observe(self, value: Any) -> None:
         if value is None:
@@ -65,7 +56,7 @@ class Shape:
     def dtype(self, unseen: Any = pl.String) -> pl.DataType:
         """Where kinds are mixed, or nothing else keeps every digit, it is text."""
         if not self.kinds:
-            return unseen()  # type: ignore[no-any-return]
+            return unseen()
         if self.kinds == {dict} and 0 < len(self.fields) <= MAX_FIELDS:
             return pl.Struct({key: field.dtype(unseen) for key, field in self.fields.items()})
         if self.kinds == {list} and self.item:
@@ -80,11 +71,6 @@ class Shape:
             if self._plain and self._digits + self._scale <= _DECIMAL_DIGITS:
                 return pl.Decimal(_DECIMAL_DIGITS, self._scale)
         return pl.String()
-
-    @property
-    def float_digits(self) -> int:
-        """The digits that a fraction may have and still be taken for a float, unchecked."""
-        return DOUBLE_DIGITS if any(each._doubles for each in self._all()) else SURE_DIGITS
 
     @property
     def has_long_numbers(self) -> bool:
@@ -102,9 +88,7 @@ class Shape:
         self._whole &= plain and not point
         self._digits, self._scale = max(self._digits, len(whole)), max(self._scale, len(fraction))
         if len(number) > SURE_DIGITS or not plain:
-            fits = is_float(number)
-            self._floats &= fits
-            self._doubles |= fits and bool(point) and significant_digits(number) > SURE_DIGITS
+            self._floats &= is_float(number)
             self._small &= not self._whole or (len(whole) < 20 and -(2**63) <= int(number) < 2**63)
 
 
@@ -118,10 +102,10 @@ def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
     """The shape of a block's sound records. Python looks only at the pieces that do not fit what it has seen."""
     shape = Shape()
     pending, passed = [sample], list[bytes]()
-    schema, quick, width, digits = pl.Schema(), False, 0, SURE_DIGITS
+    schema, quick, width = pl.Schema(), False, 0
     while pending:
         piece = pending.pop()
-        if quick and load(piece, width) <= 1 and parse_if_exact(piece, schema, digits) is not None:
+        if quick and load(piece, width) <= 1 and parse_if_exact(piece, schema, are_floats) is not None:
             passed.append(piece)
             continue
         if len(parts := divide(piece)) > 1:
@@ -138,6 +122,6 @@ def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
         widened = pl.Schema({key: field.dtype(pl.Null) for key, field in shape.fields.items()})
         if any(widened[key] != dtype for key, dtype in schema.items()):
             pending, passed = passed + pending, []
-        schema, width, digits = widened, key_count(pl.Struct(widened)), shape.float_digits
+        schema, width = widened, key_count(pl.Struct(widened))
         quick = bool(schema) and not shape.has_long_numbers
     return shape

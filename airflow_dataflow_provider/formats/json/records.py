@@ -13,10 +13,6 @@ import polars as pl
 MAX_DEPTH = 64
 SURE_DIGITS = 15
 """A float keeps any number of this many digits."""
-DOUBLE_DIGITS = 17
-"""A program that prints a float in full writes up to this many."""
-FLOAT_CEILING = 1e13
-"""From here up, a float cannot tell every cent."""
 
 _DECLARE = "Declare the column's type with schema=; pl.String takes any value."
 
@@ -65,10 +61,6 @@ def is_float(number: str) -> bool:
     )
 
 
-def significant_digits(number: str) -> int:
-    return len(number.lower().partition("e")[0].replace(".", "").strip("-0"))
-
-
 def text_type(dtype: Any) -> pl.DataType:
     """The same nesting, with text at every leaf."""
     if isinstance(dtype, pl.Struct):
@@ -76,7 +68,7 @@ def text_type(dtype: Any) -> pl.DataType:
     return pl.List(text_type(dtype.inner)) if isinstance(dtype, pl.List | pl.Array) else pl.String()
 
 
-def text_maker(dtype: Any, *, float_digits: int, decimal_comma: bool) -> Callable[[Any], Any]:
+def text_maker(dtype: Any, *, decimal_comma: bool) -> Callable[[Any], Any]:
     """A function that gives a value, not null, as `text_type(dtype)`, or raises BadRecord if its nesting differs."""
 
     def maker(dtype: Any) -> Callable[[Any], Any]:
@@ -89,7 +81,7 @@ def text_maker(dtype: Any, *, float_digits: int, decimal_comma: bool) -> Callabl
         return lambda value: number(value, dtype.is_float()) if type(value) is Number else _as_text(value)
 
     def number(text: str, to_float: bool) -> str:
-        if to_float and (is_float(text) or _is_near_float(text, float_digits)):
+        if to_float and is_float(text):
             text = repr(float(text)).replace("nan", "NaN")
         return text.replace(".", ",") if decimal_comma else text
 
@@ -98,10 +90,6 @@ def text_maker(dtype: Any, *, float_digits: int, decimal_comma: bool) -> Callabl
 
 def unknown_key(key: str) -> BadRecord:
     return BadRecord(f"It has a key {key!r}, which the first records lack. Declare it with schema=.")
-
-
-def _is_near_float(number: str, float_digits: int) -> bool:
-    return significant_digits(number) <= float_digits and 1e-300 < abs(float(number)) < FLOAT_CEILING
 
 
 def _object_maker(makers: dict[str, Callable[[Any], Any]]) -> Callable[[Any], Any]:

@@ -16,7 +16,7 @@ from airflow_dataflow_provider.conversion import (
     plan_conversion,
 )
 from airflow_dataflow_provider.engine import Output, Rejected, RunContext
-from airflow_dataflow_provider.formats.excel_sheet import Cells, Sheet, is_whole, number_text
+from airflow_dataflow_provider.formats.excel.sheet import Cells, Sheet, is_whole, number_text
 from airflow_dataflow_provider.storage import Location
 
 _HEADER_ROWS = 50

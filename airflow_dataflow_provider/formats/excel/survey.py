@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, RunContext, format_bytes
-from airflow_dataflow_provider.formats import excel_limits as limits
+from airflow_dataflow_provider.formats.excel import limits
 
 _CHUNK_BYTES = 16 * 2**20
 _OVERLAP_BYTES = 2**14

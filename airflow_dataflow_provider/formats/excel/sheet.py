@@ -14,8 +14,8 @@ import polars as pl
 from airflow_dataflow_provider.conversion import match_names
 from airflow_dataflow_provider.conversion.masks import only
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, format_bytes
-from airflow_dataflow_provider.formats import excel_limits as limits
-from airflow_dataflow_provider.formats.excel_survey import Survey, check_workbook, survey
+from airflow_dataflow_provider.formats.excel import limits
+from airflow_dataflow_provider.formats.excel.survey import Survey, check_workbook, survey
 from airflow_dataflow_provider.optional import require
 from airflow_dataflow_provider.storage import Location
 

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Conversion, convert_columns
-from airflow_dataflow_provider.formats.json_blocks import divide, records
-from airflow_dataflow_provider.formats.json_fast import parse_if_exact
-from airflow_dataflow_provider.formats.json_records import (
-    SURE_DIGITS,
-    BadRecord,
-    Number,
-    decode,
-    text_maker,
-    text_type,
-    unknown_key,
-)
-from airflow_dataflow_provider.formats.json_shape import Shape, key_count
+from airflow_dataflow_provider.conversion.nesting import leaves
+from airflow_dataflow_provider.formats.json.blocks import divide, records
+from airflow_dataflow_provider.formats.json.fast import are_floats, are_in_range, are_short, parse_if_exact
+from airflow_dataflow_provider.formats.json.records import BadRecord, Number, decode, text_maker, text_type, unknown_key
+from airflow_dataflow_provider.formats.json.shape import Shape, key_count
 
 
 class Fault(NamedTuple):
@@ -58,12 +51,9 @@ class JsonParser:
             for key, each in conversions.items()
             if each.dtype != self._fast_schema[key] or each.spelling.null_values
         }
-        has_decimals = any(_has_decimal(each.dtype) for each in conversions.values())
-        self._float_digits = SURE_DIGITS if has_decimals else shape.float_digits
+        self._floats_fit = _float_test(conversions.values())
         self._makers = {
-            key: text_maker(
-                each.dtype, float_digits=shape.float_digits, decimal_comma=bool(each.spelling.decimal_comma)
-            )
+            key: text_maker(each.dtype, decimal_comma=bool(each.spelling.decimal_comma))
             for key, each in conversions.items()
         }
 
@@ -83,7 +73,7 @@ class JsonParser:
 
     def parse_fast(self, block: bytes) -> pl.DataFrame | None:
         """The rows, if Polars reads them all exactly."""
-        rows = parse_if_exact(block, self._fast_schema, self._float_digits)
+        rows = parse_if_exact(block, self._fast_schema, self._floats_fit)
         if rows is None:
             return None
         if rows.width > len(self._conversions):
@@ -143,7 +133,9 @@ def _fast_type(dtype: Any, seen: Shape | None) -> pl.DataType:
     return pl.Boolean() if dtype == pl.Boolean and kinds <= {bool} else pl.String()
 
 
-def _has_decimal(dtype: Any) -> bool:
-    if isinstance(dtype, pl.Struct):
-        return any(_has_decimal(field.dtype) for field in dtype.fields)
-    return _has_decimal(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else bool(dtype.is_decimal())
+def _float_test(conversions: Iterable[Conversion]) -> Callable[[pl.Series], bool]:
+    """The strictest that any column needs, since the bytes do not tell whose a number is."""
+    types = [(leaf, each.inferred) for each in conversions for leaf in leaves(each.dtype)]
+    if any(leaf.is_decimal() for leaf, _ in types):
+        return are_short
+    return are_floats if any(leaf.is_float() and inferred for leaf, inferred in types) else are_in_range

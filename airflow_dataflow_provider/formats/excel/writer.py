@@ -15,8 +15,8 @@ from typing import IO
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Rejected, Writer, format_bytes
-from airflow_dataflow_provider.formats import excel_limits as limits
-from airflow_dataflow_provider.formats.excel_package import SHEET_END, SHEET_PART, Style, other_parts, sheet_start
+from airflow_dataflow_provider.formats.excel import limits
+from airflow_dataflow_provider.formats.excel.package import SHEET_END, SHEET_PART, Style, other_parts, sheet_start
 
 _MAX_TEXT = 32_767
 _DIGITS = 15

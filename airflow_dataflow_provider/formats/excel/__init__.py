@@ -1,0 +1,1 @@
+"""Workbooks: the table on one sheet, read and written."""

@@ -1,0 +1,1 @@
+"""JSON lines and arrays, read without changing a value, and written."""
