@@ -17,6 +17,7 @@ from airflow_dataflow_provider.engine.environment import Environment
 from airflow_dataflow_provider.engine.errors import DataflowError, FlowCancelled, Halt, InvalidFlow
 from airflow_dataflow_provider.engine.graph import Graph
 from airflow_dataflow_provider.engine.memory import Memory
+from airflow_dataflow_provider.engine.node import Node
 from airflow_dataflow_provider.engine.nodes import DestinationNode, MapNode, make_node
 from airflow_dataflow_provider.engine.result import FlowResult
 from airflow_dataflow_provider.engine.waiting import EVENT_CHECK_SECONDS
@@ -57,6 +58,7 @@ class Run:
         self._cancelled = False
         self._errors: list[DataflowError] = []
         self._threads: set[threading.Thread] = set()
+        self._mains: dict[Node, Future[None]] = {}
         self._news: queue.SimpleQueue[threading.Thread | None] = queue.SimpleQueue()
         self._resources = contextlib.ExitStack()
         self._shared: dict[Hashable, Any] = {}
@@ -162,14 +164,16 @@ class Run:
         for node in self.nodes.values():
             if not node.step.inline_depth and not self._cancelled:
                 with contextlib.suppress(Halt), node.reporting():
-                    self.spawn(node.step.name, node.main)
+                    self._mains[node] = self.spawn(node.step.name, node.main)
 
     def _await_threads(self) -> None:
         deadline = math.inf
         while self._threads and (now := monotonic()) < deadline:
             if self.error is not None:
                 self._halt_nodes()
-                deadline = min(deadline, now + (GRACE_AFTER_CANCEL if self._cancelled else GRACE_AFTER_FAILURE))
+                # One that publishes on failure is not stuck: it has a load or an upload to finish.
+                if not any(self._publishes_on_failure(node) and not main.done() for node, main in self._mains.items()):
+                    deadline = min(deadline, now + (GRACE_AFTER_CANCEL if self._cancelled else GRACE_AFTER_FAILURE))
             timeout = min(deadline - now, math.inf if self._cancel_event is None else EVENT_CHECK_SECONDS)
             with contextlib.suppress(queue.Empty):
                 if ended := self._news.get(timeout=None if timeout == math.inf else timeout):
