@@ -12,7 +12,7 @@ _MAX_CHANNEL_BYTES = 32 * 2**20
 
 def size_of(batch: pl.DataFrame) -> int:
     """The bytes of a batch's own rows. Text that was filtered or sliced can keep more alive: its parent's buffers."""
-    text_columns = sum(isinstance(dtype, pl.String | pl.Binary) for dtype in batch.dtypes)
+    text_columns = len([dtype for dtype in batch.dtypes if isinstance(dtype, (pl.String, pl.Binary))])
     return int(batch.estimated_size()) + text_columns * batch.height * _STRING_VIEW_BYTES
 
 

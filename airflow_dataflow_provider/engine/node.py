@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from time import perf_counter
@@ -25,7 +26,7 @@ from airflow_dataflow_provider.engine.errors import (
 )
 from airflow_dataflow_provider.engine.graph import Step
 from airflow_dataflow_provider.engine.memory import size_of
-from airflow_dataflow_provider.engine.outlet import Outlet
+from airflow_dataflow_provider.engine.outlet import Outlet, Receiver
 from airflow_dataflow_provider.engine.rejects import Rejected, rejection_error
 from airflow_dataflow_provider.engine.result import ComponentResult
 from airflow_dataflow_provider.engine.waiting import wait_for_all
@@ -56,7 +57,7 @@ class Node(abc.ABC):
         self.completion: Future[None] = Future()
         self._outside_completion = step.origin.completions.begin_run()
         self.channels = {} if step.inline_depth else self._open_channels()
-        self._input_columns = pl.DataFrame()
+        self._input_schema = pl.Schema()
         self._rows_before = 0
         self._working_since: float | None = None
 
@@ -66,7 +67,13 @@ class Node(abc.ABC):
 
     @property
     def wanted(self) -> bool:
-        return any(receiver.wanted for outlet in self.outlets.values() for receiver in outlet.receivers)
+        return any(channel.wanted for channel in self._channels_below)
+
+    @functools.cached_property
+    def _channels_below(self) -> list[Receiver]:
+        """Where its rows leave this thread."""
+        receivers = [receiver for outlet in self.outlets.values() for receiver in outlet.receivers]
+        return [below for each in receivers for below in (each._channels_below if isinstance(each, Node) else [each])]
 
     @property
     def guessing(self) -> bool:
@@ -116,7 +123,7 @@ class Node(abc.ABC):
         if port == INPUT:
             self._rows_before = self.counts.inputs[port]
             if self._rows_before == 0:
-                self._input_columns = batch.clear()
+                self._input_schema = batch.schema
         self.counts.inputs[port] += batch.height
 
     def emit_all(self, produce: Callable[[], Output | Iterable[Output] | None]) -> None:
@@ -138,10 +145,10 @@ class Node(abc.ABC):
         self._check_error_rate()
         errors = self.outlets.get(ERRORS)
         if errors is not None and errors.receivers and not errors.started:
-            self._send(ERRORS, Rejected("", self._input_columns).to_frame(self.step.name, 0))
+            self._send(ERRORS, Rejected("", self._input_schema.to_frame()).to_frame(self.step.name, 0))
         self.complete()
         for outlet in self.outlets.values():
-            outlet.end(self._input_columns)
+            outlet.end(self._input_schema)
 
     def complete(self) -> None:
         if self.step.component.on_completion is not None:
@@ -200,7 +207,11 @@ class Node(abc.ABC):
             rows = max(1, min(rows, batch.height * self.context.batch_bytes // max(size_of(batch), 1)))
         for part in [batch] if batch.height <= rows else batch.iter_slices(rows):
             self.counts.outputs[port] += part.height
-            outlet.send(part)
+            for receiver, delivered in outlet.deliveries(part):
+                self._deliver(receiver, delivered)
+
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        receiver.put(batch)
 
     def _reject(self, rejected: Rejected) -> None:
         if not len(rejected):

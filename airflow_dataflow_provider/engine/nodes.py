@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from airflow_dataflow_provider.engine.component import INPUT, OUTPUT
-from airflow_dataflow_provider.engine.contracts import Destination, Map, Source, Stream, Transform, Writer
+from airflow_dataflow_provider.engine.contracts import Destination, Map, Output, Source, Stream, Transform, Writer
 from airflow_dataflow_provider.engine.errors import Halt, InvalidFlow
 from airflow_dataflow_provider.engine.graph import Step
 from airflow_dataflow_provider.engine.node import COLUMN_FAULTS, Node
+from airflow_dataflow_provider.engine.outlet import Receiver
 from airflow_dataflow_provider.engine.rejects import Rejected
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class MapNode(Node):
         self._map = mapping
         self._transform: Transform | None = None
         self._guessed = False
+        self._deferred: list[tuple[MapNode, pl.DataFrame]] | None = None
 
     @property
     def guessing(self) -> bool:
@@ -60,12 +62,10 @@ class MapNode(Node):
 
     def work(self) -> None:
         for batch in self.pull(INPUT):
-            self._apply(batch)
+            _run_inline(self._apply(batch))
 
     def put(self, batch: pl.DataFrame) -> None:
-        with self.reporting():
-            self.receive(INPUT, batch)
-            self._apply(batch)
+        _run_inline([(self, batch)])
 
     def end(self, guess: pl.DataFrame | None) -> None:
         if guess is not None:
@@ -75,15 +75,37 @@ class MapNode(Node):
             self.resources.close()
             self.finish()
 
-    def _apply(self, batch: pl.DataFrame) -> None:
+    def _apply(self, batch: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
+        """Where the map gives one frame, the inline maps that it is for are returned with it, and not called."""
         try:
-            if self._transform is None:
-                self._transform = self._map.bind(batch.schema, self.context)
-            transform = self._transform
-            self.emit_all(lambda: transform(batch))
+            self.emit_all(lambda: self._transformed(batch))
         except COLUMN_FAULTS:
             if not self.guessing:
                 raise
+        deferred, self._deferred = self._deferred, None
+        return deferred or []
+
+    def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:
+        if self._transform is None:
+            self._transform = self._map.bind(self._input_schema, self.context)
+        produced = self._transform(batch)
+        self._deferred = [] if isinstance(produced, pl.DataFrame) else None
+        return produced
+
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        if self._deferred is not None and isinstance(receiver, MapNode):
+            self._deferred.append((receiver, batch))
+        else:
+            receiver.put(batch)
+
+
+def _run_inline(calls: list[tuple[MapNode, pl.DataFrame]]) -> None:
+    """Depth first, in a loop. Nested calls would keep a batch alive for each map of a chain."""
+    while calls:
+        node, batch = calls.pop(0)
+        with node.reporting():
+            node.receive(INPUT, batch)
+            calls[:0] = node._apply(batch)
 
 
 class DestinationNode(Node):

@@ -21,38 +21,40 @@ class Receiver(Protocol):
     def end(self, guess: pl.DataFrame | None) -> None: ...
 
 
+Delivery = tuple[Receiver, pl.DataFrame]
+
+
 class Outlet:
     """Gives every batch to every receiver, and holds the stream to its first schema."""
 
     def __init__(self) -> None:
         self.receivers: list[Receiver] = []
         self.guess: pl.DataFrame | None = None
-        self._first: pl.DataFrame | None = None
-        self._layout: tuple[list[str], list[pl.DataType]] = ([], [])
+        self._layout: tuple[list[str], list[pl.DataType]] | None = None
 
     @property
     def started(self) -> bool:
-        return self._first is not None
+        return self._layout is not None
 
-    def send(self, batch: pl.DataFrame) -> None:
-        if self._first is None:
-            self._first, self._layout = batch.clear(), (batch.columns, batch.dtypes)
+    def deliveries(self, batch: pl.DataFrame) -> list[Delivery]:
+        if self._layout is None:
+            self._layout = batch.columns, batch.dtypes
         elif batch.height == 0:
-            return
+            return []
         elif (batch.columns, batch.dtypes) != self._layout:
-            if difference := describe_difference(self._first.schema, batch.schema):
+            if difference := describe_difference(pl.Schema(zip(*self._layout, strict=True)), batch.schema):
                 raise DataflowError(
                     f"its columns changed from one batch to the next: {difference}. "
                     "Give every batch the same columns and types."
                 )
-            batch = batch.select(pl.selectors.by_name(self._first.columns))
-        for receiver in self.receivers:
-            if receiver.wanted:
-                # The columns are shared, the frame object is not: Polars locks it while it writes to a Python file,
-                # and a second thread that touches it then holds the GIL for ever.
-                receiver.put(batch.clone())
+            batch = batch.select(pl.selectors.by_name(self._layout[0]))
+        # The columns are shared, the frame object is not: Polars locks it while it writes to a Python file,
+        # and a second thread that touches it then holds the GIL for ever.
+        return [(receiver, batch.clone()) for receiver in self.receivers if receiver.wanted]
 
-    def end(self, input_columns: pl.DataFrame) -> None:
-        guess = input_columns if self.guess is None else self.guess
+    def end(self, input_schema: pl.Schema) -> None:
         for receiver in self.receivers:
-            receiver.end(None if self.started else guess.clone())
+            if self.started:
+                receiver.end(None)
+            else:
+                receiver.end(input_schema.to_frame() if self.guess is None else self.guess.clone())

@@ -36,7 +36,7 @@ class BatchTransformation(Map):
         self.fn = user_function(fn, self, may_yield=False)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        def transform(batch: pl.DataFrame) -> list[pl.DataFrame]:
+        def transform(batch: pl.DataFrame) -> pl.DataFrame | list[pl.DataFrame]:
             if batch.height:
                 result = self._call(batch)
             else:
@@ -44,7 +44,7 @@ class BatchTransformation(Map):
                 with contextlib.suppress(Exception):
                     result = self._call(batch).clear()
             if result.height:
-                return [result]
+                return result
             context.guess(result)  # Types that Python code gives to no rows must not bind the rows to come.
             return []
 

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import polars as pl
@@ -73,10 +73,8 @@ class DataConversion(Map):
         spelling = Spelling.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
         conversions = {name: Conversion(dtype, spelling) for name, dtype in self.types.items()}
 
-        def transform(batch: pl.DataFrame) -> Iterator[Output]:
+        def transform(batch: pl.DataFrame) -> pl.DataFrame | list[Output]:
             converted, misfits, column, message = convert_columns(batch, conversions)
-            if misfits is not None:
-                yield Rejected.where(batch, misfits, message, column)
-            yield converted
+            return converted if misfits is None else [Rejected.where(batch, misfits, message, column), converted]
 
         return transform

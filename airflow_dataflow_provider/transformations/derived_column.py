@@ -44,17 +44,19 @@ class DerivedColumn(Map):
         derived = [bind_value(expr, schema).alias(name) for name, expr in self.columns.items()]
         allowed = tolerated(self, context)
 
-        def derive(batch: pl.DataFrame) -> Iterator[Output]:
+        def derive(batch: pl.DataFrame) -> pl.DataFrame | Iterator[Output]:
             try:
-                result = batch.with_columns(derived)
+                return batch.with_columns(derived)
             except _ROW_FAULTS:
                 batch.clear().with_columns(derived)  # What fails on no rows is the fault of no row.
                 failures = _failures(batch, derived, allowed, context)
                 if not failures or not batch.height:
                     raise
-                yield reject(batch, failures)
-                result = batch[[place for place in range(batch.height) if place not in failures]].with_columns(derived)
-            yield result
+            return derive_the_rest(batch, failures)
+
+        def derive_the_rest(batch: pl.DataFrame, failures: dict[int, Failure]) -> Iterator[Output]:
+            yield reject(batch, failures)
+            yield batch[[place for place in range(batch.height) if place not in failures]].with_columns(derived)
 
         return derive
 

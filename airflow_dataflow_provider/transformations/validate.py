@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Unpack
 
 import polars as pl
@@ -50,15 +50,13 @@ class Validate(Map):
             "column": pl.coalesce(columns).replace("", None),
         }
 
-        def validate(batch: pl.DataFrame) -> Iterator[Output]:
+        def validate(batch: pl.DataFrame) -> pl.DataFrame | list[Output]:
             kept = evaluate(batch, rules)
             valid = functools.reduce(operator.and_, kept)
             if valid.all():
-                yield batch
-                return
+                return batch
             message, column = pl.DataFrame(kept).filter(~valid).select(**reasons).get_columns()
-            yield Rejected.where(batch, ~valid, message, column)
-            yield batch.filter(valid)
+            return [Rejected.where(batch, ~valid, message, column), batch.filter(valid)]
 
         return validate
 
