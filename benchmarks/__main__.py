@@ -9,14 +9,20 @@ from benchmarks import jobs
 from benchmarks.harness import measure, verdicts
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("patterns", nargs="*", default=["*"], help="MODULE or MODULE/JOB, with wildcards")
+parser.add_argument("patterns", nargs="*", default=["*"], help="MODULE, MODULE/JOB or width/CASE/SHAPE, with wildcards")
 parser.add_argument("--long", action="store_true", help="also run the jobs that take minutes")
 parser.add_argument("--rounds", type=int)
 arguments = parser.parse_args()
 
-for info in pkgutil.iter_modules(jobs.__path__):
+
+def patterns_in(group):
+    """What the patterns ask for within a module of jobs, or within the width matrix."""
     parts = [pattern.partition("/") for pattern in arguments.patterns]
-    wanted = [job or "*" for module, _, job in parts if fnmatch.fnmatch(info.name, module)]
+    return [rest or "*" for first, _, rest in parts if fnmatch.fnmatch(group, first)]
+
+
+for info in pkgutil.iter_modules(jobs.__path__):
+    wanted = patterns_in(info.name)
     module_name = f"{jobs.__name__}.{info.name}"
     for job in importlib.import_module(module_name).JOBS if wanted else []:
         if any(fnmatch.fnmatch(job.name, pattern) for pattern in wanted) and (arguments.long or not job.long):
@@ -26,3 +32,9 @@ for info in pkgutil.iter_modules(jobs.__path__):
                 print(f"  {name:<18} {each.seconds:>9.4f} s {each.cpu_seconds:>8.2f} s CPU {each.megabytes:>7.0f} MB")
             for text, met in verdicts(job, measures):
                 print(f"  {'met   ' if met else 'MISSED'} {text}", flush=True)
+
+if wanted := patterns_in("width"):
+    from benchmarks.width import matrix
+
+    wanted += [f"{case}/*" for case in wanted]
+    matrix.run(lambda cell: any(fnmatch.fnmatch(cell, pattern) for pattern in wanted), arguments.rounds)

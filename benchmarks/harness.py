@@ -47,6 +47,8 @@ class Job:
     rounds: int = 3
     long: bool = False
     """Left out unless `--long` is given."""
+    self_timed: bool = False
+    """The work returns its own seconds, which replace the wall time: for a task's duration, or a latency."""
 
 
 class Measure(NamedTuple):
@@ -77,8 +79,9 @@ def verdicts(job: Job, measures: dict[str, Measure]) -> Iterator[tuple[str, bool
     for target in job.targets:
         peer = min(target.peers, key=lambda name: measures[name].seconds)
         ratio = ours.seconds / measures[peer].seconds
+        slack = f", plus {target.slack:g} s" if target.slack else ""
         text = (
-            f"{ratio:.2f}x the time of {peer} (at most {target.ratio:g})"
+            f"{ratio:.2f}x the time of {peer} (at most {target.ratio:g}{slack})"
             if target.ratio >= 1
             else f"{1 / ratio:.2f}x as fast as {peer} (at least {1 / target.ratio:.3g})"
         )
@@ -114,6 +117,7 @@ def _child(module: str, job_name: str, contender: str, output: str, report: str)
     started, cpu_started = time.perf_counter(), time.process_time()
     returned = work()
     seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    seconds = returned if job.self_timed else seconds
     # Not getrusage: a child inherits its parent's peak there.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     digest = job.digest(Path(output), returned)
