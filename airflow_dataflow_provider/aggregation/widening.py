@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, size_of
-from airflow_dataflow_provider.keys import columns_of
-from airflow_dataflow_provider.spilling import Feed, Pages, Room, detach, numbered
+from airflow_dataflow_provider.keys import columns_of, numbered
+from airflow_dataflow_provider.spilling import Feed, Pages, Room, detach
 
 MAX_COLUMNS = 10_000
 _LEAST_TABLE_BYTES = 2**20

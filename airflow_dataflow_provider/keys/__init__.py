@@ -2,7 +2,7 @@
 
 from airflow_dataflow_provider.keys.cursor import Cursor
 from airflow_dataflow_provider.keys.joining import JoinLayout, key_types, widen
-from airflow_dataflow_provider.keys.names import NamePairs, Names, columns_of, name_list, name_pairs
+from airflow_dataflow_provider.keys.names import NamePairs, Names, columns_of, name_list, name_pairs, numbered, renamed
 from airflow_dataflow_provider.keys.order import Flags, SortOrder
 from airflow_dataflow_provider.keys.two_inputs import LEFT, RIGHT, TwoInputs
 
@@ -20,5 +20,7 @@ __all__ = [
     "key_types",
     "name_list",
     "name_pairs",
+    "numbered",
+    "renamed",
     "widen",
 ]

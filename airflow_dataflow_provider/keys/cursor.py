@@ -28,17 +28,17 @@ class Cursor:
         return self._order.key_at(self.rows, -1)
 
     def is_at(self, key: pl.DataFrame) -> bool:
-        """Whether the next row has this key, given that none is before it."""
-        return self._order.span(self.rows.head(1), key)[1] > 0
+        """Whether there is a next row in this batch, with this key."""
+        return self._order.key_at(self.rows, 0).equals(key)
 
     def take(self, count: int) -> pl.DataFrame:
         taken, self.rows = self.rows.head(count), self.rows.slice(count)
         return taken
 
     def take_group(self, key: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """The rows up to and with this key, through however many batches."""
-        while self.fill() and (count := self._order.span(self.rows, key)[1]):
-            yield self.take(count)
+        """The next rows, for as long as they have this key, through however many batches."""
+        while self.fill() and self.is_at(key):
+            yield self.take(self._order.span(self.rows, key)[1])
 
     def take_rest(self) -> Iterator[pl.DataFrame]:
         while self.fill():

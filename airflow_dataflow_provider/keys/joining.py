@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, require_columns
-from airflow_dataflow_provider.keys.names import columns_of
+from airflow_dataflow_provider.keys.names import columns_of, renamed
 from airflow_dataflow_provider.keys.types import common_type
 
 
@@ -71,7 +71,7 @@ class JoinLayout:
         return batch.with_columns(changed) if changed else batch
 
     def right(self, batch: pl.DataFrame) -> pl.DataFrame:
-        return self.left(pl.DataFrame({new: batch[old] for old, new in self._right_names.items()}))
+        return self.left(renamed(batch, self._right_names))
 
     def join(self, left: pl.DataFrame, right: pl.DataFrame, **options: Any) -> pl.DataFrame:
         """Join two frames that came through `left` and `right`. Null keys match nothing."""

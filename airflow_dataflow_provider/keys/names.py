@@ -31,4 +31,16 @@ def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
 
 def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns, without a query and without reading any name as a pattern."""
-    return pl.DataFrame({name: batch.get_column(name) for name in names})
+    return batch[list(dict.fromkeys(names))] if names else pl.DataFrame()
+
+
+def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """These columns as "0", "1", ...: names that no query reads as a pattern, and that clash with none added."""
+    return renamed(batch, {name: str(place) for place, name in enumerate(names)})
+
+
+def renamed(batch: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
+    """Only these columns, under their new names."""
+    chosen = columns_of(batch, list(names))
+    chosen.columns = list(names.values())
+    return chosen

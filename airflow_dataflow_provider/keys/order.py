@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, require_columns
-from airflow_dataflow_provider.keys.names import Names, columns_of, name_list
+from airflow_dataflow_provider.keys.names import Names, columns_of, name_list, numbered
 
 Flags = bool | Sequence[bool]
 
@@ -25,8 +26,22 @@ class SortOrder:
 
     def sort(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Rows with equal keys keep their order."""
-        keys = [pl.nth(batch.get_column_index(name)) for name in self.by]
-        return batch.sort(keys, descending=self.descending, nulls_last=self.nulls_last, maintain_order=True)
+        return batch.rechunk()[self.places(batch)]
+
+    def places(self, batch: pl.DataFrame) -> pl.Series:
+        """The numbers of the rows, as they are when sorted."""
+        keys = numbered(batch, self.by)
+        if pl.String not in keys.dtypes:
+            by = pl.arg_sort_by(
+                keys.columns, descending=self.descending, nulls_last=self.nulls_last, maintain_order=True
+            )
+            return keys.select(by).to_series()
+        # Given the number as a last key, Polars packs each row's keys side by side, and text compares thrice as fast.
+        query = keys.with_row_index().lazy()
+        query = query.sort(
+            [*keys.columns, "index"], descending=[*self.descending, False], nulls_last=[*self.nulls_last, False]
+        )
+        return query.collect(engine="streaming")["index"].rechunk()
 
     def key_at(self, batch: pl.DataFrame, row: int) -> pl.DataFrame:
         return columns_of(batch, self.by).slice(row, 1)
@@ -44,13 +59,13 @@ class SortOrder:
                 continue
             skipped = 0 if nulls_last else nulls
             column, value = _comparable(column.slice(skipped, len(column) - nulls)), _comparable(value)
-            first = start + skipped
-            start = first + column.search_sorted(value, "left", descending=descending)[0]
-            end = first + column.search_sorted(value, "right", descending=descending)[0]
+            search = functools.partial(pl.lit(column).search_sorted, pl.lit(value), descending=descending)
+            before, through = pl.DataFrame().select_seq(before=search("left"), through=search("right")).row(0)
+            start, end = start + skipped + before, start + skipped + through
         return start, end
 
     def precedes(self, key: pl.DataFrame, other: pl.DataFrame) -> bool:
-        return self.span(key, other)[0] == 1
+        return self._first_disorder(other.vstack(key)) is not None
 
     def checked(self, batches: Iterable[pl.DataFrame], where: str = "its input") -> Iterator[pl.DataFrame]:
         """The same batches, or an error at the first row that is out of order."""
@@ -96,4 +111,6 @@ def _comparable(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     if column.dtype.is_nested():
         raise DataflowError(f"the key {column.name!r} is {column.dtype}, which has no order here. Use its fields.")
-    return column.cast(pl.UInt8) if isinstance(column.dtype, pl.Boolean | pl.Null) else column.to_physical()
+    if isinstance(column.dtype, pl.Boolean | pl.Null):
+        return column.cast(pl.UInt8)
+    return column if column.dtype.is_integer() or column.dtype == pl.String else column.to_physical()

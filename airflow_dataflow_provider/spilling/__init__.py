@@ -1,7 +1,7 @@
 """Work on more rows than fit in memory: by sorted runs or by hash partitions, both on the engine's spool."""
 
+from airflow_dataflow_provider.keys import numbered
 from airflow_dataflow_provider.spilling.feed import Feed
-from airflow_dataflow_provider.spilling.numbering import numbered
 from airflow_dataflow_provider.spilling.partitions import Partitioner, whole_groups
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.sorting import sort_batches

@@ -7,8 +7,8 @@ from typing import Self
 
 import polars as pl
 
+from airflow_dataflow_provider.keys import numbered
 from airflow_dataflow_provider.spilling.feed import Feed
-from airflow_dataflow_provider.spilling.numbering import numbered
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.store import Pages, store
 

@@ -10,7 +10,6 @@ import polars as pl
 from airflow_dataflow_provider.engine import Spool
 from airflow_dataflow_provider.keys import SortOrder, columns_of
 from airflow_dataflow_provider.spilling.feed import Feed
-from airflow_dataflow_provider.spilling.numbering import numbered
 from airflow_dataflow_provider.spilling.room import Room, rows_in
 from airflow_dataflow_provider.spilling.store import Pages
 from airflow_dataflow_provider.spilling.text import detach
@@ -23,7 +22,7 @@ def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, room: Room) 
     feed = Feed(batches)
     if (rows := feed.take_all(room.chunk_bytes)) is not None:
         rows = rows.rechunk()
-        yield from _gather(rows, _places(rows, order), room.batch_rows(rows)) if rows.height else [rows]
+        yield from _gather(rows, order.places(rows), room.batch_rows(rows)) if rows.height else [rows]
         return
     with room.context.spool() as spool:
         sorter = _Sorter(order, room, spool, feed.empty)
@@ -51,7 +50,7 @@ class _Sorter:
 
     def add(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            pages = _gather(rows, _places(rows, self._order), rows_in(self._page_bytes, rows))
+            pages = _gather(rows, self._order.places(rows), rows_in(self._page_bytes, rows))
             self._runs.append(self._write(pages))
 
     def merge_all(self) -> Iterator[pl.DataFrame]:
@@ -78,7 +77,7 @@ class _Sorter:
         """Read pages in the order of their first keys. What sorts before the next page's first row is final."""
         first_keys = pl.concat([run.first_keys for run in runs], rechunk=True)
         pages = [(number, page) for number, run in enumerate(runs) for page in run.pages]
-        schedule = _places(first_keys, self._order).to_list()
+        schedule = self._order.places(first_keys).to_list()
         waiting: list[list[pl.DataFrame]] = [[] for _ in runs]
         step = max(len(runs), min(_LEAST_PAGES_A_STEP, self._fan_in))
         for start in range(0, len(schedule), step):
@@ -92,7 +91,7 @@ class _Sorter:
         ends = list(itertools.accumulate(sum(page.height for page in pages) for pages in waiting))
         rows = pl.concat([page for pages in waiting for page in pages], rechunk=True)
         keys, split = columns_of(rows, self._order.by), ends[run]
-        places = _places(pl.concat([keys.head(split), limit, keys.slice(split)], rechunk=True), self._order)
+        places = self._order.places(pl.concat([keys.head(split), limit, keys.slice(split)], rechunk=True))
         if limit.height:
             places = places.head(places.index_of(split) or 0)
             places = places - (places > split).cast(places.dtype)
@@ -108,13 +107,6 @@ def _without_first(count: int, pages: list[pl.DataFrame]) -> list[pl.DataFrame]:
             return [page.slice(count), *pages[place + 1 :]]
         count -= page.height
     return []
-
-
-def _places(rows: pl.DataFrame, order: SortOrder) -> pl.Series:
-    """The numbers of the rows, as they are when sorted."""
-    keys = numbered(rows, order.by)
-    places = pl.arg_sort_by(keys.columns, descending=order.descending, nulls_last=order.nulls_last, maintain_order=True)
-    return keys.select(places).to_series()
 
 
 def _gather(rows: pl.DataFrame, places: pl.Series, count: int) -> Iterator[pl.DataFrame]:

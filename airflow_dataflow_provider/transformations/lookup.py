@@ -22,7 +22,7 @@ from airflow_dataflow_provider.engine import (
     require_columns,
     size_of,
 )
-from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, widen
+from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, renamed, widen
 
 if TYPE_CHECKING:
     from airflow_dataflow_provider.keys.index import KeyIndex
@@ -102,8 +102,8 @@ class Lookup(Stream):
                 f"its input already has a column {clashes[0]!r}. "
                 "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
             )
-        index = self._index(_keys(reference, list(self.on.values()), types))
-        values = pl.DataFrame({new: self._with_default(reference[old].alias(new)) for old, new in added.items()})
+        index = self._index(_keys(reference, list(self.on.values()), types).rechunk())
+        values = self._with_defaults(renamed(reference, added)).rechunk()
         del reference
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = index.find(_keys(batch, list(self.on), types))
@@ -138,7 +138,7 @@ class Lookup(Stream):
                     "or take fewer columns=, or raise memory_limit=."
                 )
             kept.append(batch)
-        reference = pl.concat(kept, rechunk=True)
+        reference = pl.concat(kept, rechunk=False)
         return reference.reverse() if self.duplicates == "last" else reference
 
     def _index(self, keys: pl.DataFrame) -> KeyIndex:
@@ -152,20 +152,25 @@ class Lookup(Stream):
             )
         return index
 
-    def _with_default(self, column: pl.Series) -> pl.Series:
-        if self.default is _NO_DEFAULT:
-            return column
-        value = self.default.get(column.name) if isinstance(self.default, Mapping) else self.default
-        fill = pl.Series([value])
-        if column.dtype == pl.Null:
-            column = column.cast(fill.dtype)
-        fill = fill.cast(column.dtype, strict=False)
-        if fill[0] != value and not (fill.dtype.is_numeric() and str(fill.cast(pl.Float64)[0]) == str(value)):
-            raise DataflowError(
-                f"the default {value!r} does not fit the column {column.name!r}, which is {column.dtype}. "
-                "Give each column its own, with default={name: value}."
-            )
-        return pl.concat([column, fill], rechunk=True)
+    def _with_defaults(self, values: pl.DataFrame) -> pl.DataFrame:
+        """With a last row for the misses."""
+        if self.default is _NO_DEFAULT or not values.width:
+            return values
+        defaults = self.default if isinstance(self.default, Mapping) else dict.fromkeys(values.columns, self.default)
+        fills = [_fill(defaults[name], name, values[name].dtype) for name in defaults if defaults[name] is not None]
+        nulls = values.clear()[pl.Series([None], dtype=pl.UInt32)]
+        return pl.concat([values, nulls.with_columns(fills)], how="vertical_relaxed", rechunk=False)
+
+
+def _fill(value: Any, name: str, dtype: pl.DataType) -> pl.Series:
+    fill = pl.Series(name, [value])
+    fill = fill if dtype == pl.Null else fill.cast(dtype, strict=False)
+    if fill[0] != value and not (fill.dtype.is_numeric() and str(fill.cast(pl.Float64)[0]) == str(value)):
+        raise DataflowError(
+            f"the default {value!r} does not fit the column {name!r}, which is {dtype}. "
+            "Give each column its own, with default={name: value}."
+        )
+    return fill
 
 
 def _keys(batch: pl.DataFrame, names: list[str], types: list[pl.DataType]) -> pl.DataFrame:
