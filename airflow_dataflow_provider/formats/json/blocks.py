@@ -15,6 +15,7 @@ from airflow_dataflow_provider.engine import DataflowError, format_bytes
 
 BLOCK_BYTES = 4 * 2**20
 MAX_RECORD_BYTES = 64_000_000
+MAX_COLUMNS = 10_000
 MAX_CELLS = 4_000_000
 
 _NARROW = 24
@@ -38,15 +39,15 @@ def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
     rest = bytearray()
     for chunk in chunks:
         end = chunk.rfind(b"\n") + 1
-        if end:
-            yield b"".join((rest, memoryview(chunk)[:end]))
-            rest.clear()
-        rest += memoryview(chunk)[end:]
-        if len(rest) > MAX_RECORD_BYTES:
+        if len(rest) + (chunk.find(b"\n") if end else len(chunk)) > MAX_RECORD_BYTES:
             raise DataflowError(
                 f"{file} has a record of more than {format_bytes(MAX_RECORD_BYTES)}, or a quote or bracket that is "
                 "never closed. Write each row as an object of its own, in an array or on a line."
             )
+        if end:
+            yield b"".join((rest, memoryview(chunk)[:end]))
+            rest.clear()
+        rest += memoryview(chunk)[end:]
     if rest.strip():
         yield bytes(rest)
 
@@ -70,7 +71,27 @@ def divide(block: bytes, size: int | None = None) -> list[bytes]:
 
 
 def records(block: bytes) -> list[bytes]:
-    return [record for line in block.split(b"\n") if (record := line.strip())]
+    """For Python to parse, which would take gigabytes to find that one has millions of keys."""
+    lines = [record for line in block.split(b"\n") if (record := line.strip())]
+    for line in lines:
+        if len(line) > MAX_COLUMNS and line.startswith(b"{") and line.count(b":") > MAX_COLUMNS:
+            limit_keys(_top_level_keys(line))
+    return lines
+
+
+def limit_keys(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataflowError(
+            f"its records have more than {MAX_COLUMNS:,} different keys. Write each row as an object of its own."
+        )
+
+
+def _top_level_keys(record: bytes) -> int:
+    text = without_escapes(record)
+    marks = text[(text == ord('"')) | (text == ord(":")) | (text == ord("{")) | (text == ord("}"))]
+    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    depth = np.cumsum((marks == ord("{")).view(np.int8) - (marks == ord("}")).view(np.int8), dtype=np.int32)
+    return int(np.count_nonzero((depth == 1) & (marks == ord(":"))))
 
 
 def without_escapes(data: bytes) -> Any:

@@ -7,12 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.json.blocks import divide, load, records
+from airflow_dataflow_provider.formats.json.blocks import divide, limit_keys, load, records
 from airflow_dataflow_provider.formats.json.fast import are_floats, parse_if_exact
 from airflow_dataflow_provider.formats.json.records import SURE_DIGITS, BadRecord, Number, decode, is_float
 
-MAX_COLUMNS = 10_000
 MAX_FIELDS = 1_000
 """A nested object with more keys than this is a map from data to data, and is kept as JSON text."""
 
@@ -115,10 +113,7 @@ def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
             with contextlib.suppress(BadRecord):
                 record = decode(line)
                 shape.observe_fields({k: None if v in null_values else v for k, v in record.items()})
-        if len(shape.fields) > MAX_COLUMNS:
-            raise DataflowError(
-                f"its records have more than {MAX_COLUMNS:,} different keys. Write each row as an object of its own."
-            )
+        limit_keys(len(shape.fields))
         widened = pl.Schema({key: field.dtype(pl.Null) for key, field in shape.fields.items()})
         if any(widened[key] != dtype for key, dtype in schema.items()):
             pending, passed = passed + pending, []
