@@ -101,6 +101,9 @@ class Database(abc.ABC):
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
+        if self.cursor is not connection:
+            with contextlib.suppress(Exception):  # An unfinished statement would keep the connection open.
+                self.cursor.close()
         for step in ("rollback", "close"):  # Some drivers commit on close.
             with contextlib.suppress(Exception):
                 getattr(connection, step)()
@@ -115,11 +118,8 @@ class Database(abc.ABC):
     def commit(self) -> None:
         self.connection.commit()
 
-    def lock(self, name: str) -> None:  # noqa: B027
-        """Wait for, and hold until the commit, a lock that other tasks take under the same name."""
-
-    def limit_lock_waits(self, seconds: int) -> None:  # noqa: B027
-        """Fail a statement that waits for a lock for longer than this."""
+    def lock(self, name: str, part: str = "") -> None:  # noqa: B027
+        """Wait for, and hold until the commit, a lock that other tasks take too: on a whole, or at least on a part."""
 
     # Statements
 
@@ -196,8 +196,12 @@ class Database(abc.ABC):
             parts.append(f"PRIMARY KEY ({self.listed(keys)})")
         return f"CREATE TABLE {self.quote_table(table)} ({', '.join(parts)})"
 
-    def create(self, table: TableName, definition: str, context: RunContext, *, at_once: bool = False) -> None:
-        """Create a table on a connection apart, since that would commit this one. Another task may get there first."""
+    def create(self, table: TableName, definition: str, context: RunContext) -> None:
+        """Create the table of this transaction's load."""
+        self.create_lasting(table, definition, context)
+
+    def create_lasting(self, table: TableName, definition: str, context: RunContext) -> bool:
+        """Create a table on a connection apart, since that may commit. False if another task got there first."""
         with self.apart(context) as other:
             try:
                 other.run(definition)
@@ -205,6 +209,8 @@ class Database(abc.ABC):
             except Exception:
                 if self.describe(table, context) is None:
                     raise
+                return False
+        return True
 
     def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
         """An empty temporary table with some of a table's columns."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Converted, convert
+from airflow_dataflow_provider.conversion.nesting import leaves, not_finite
 from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, Column
 from airflow_dataflow_provider.engine import ColumnError
 
@@ -18,14 +19,15 @@ def fit(values: pl.Series, column: Column) -> Converted:
         values = values.cast(pl.String)
     if column.element is not None:
         return _fit_array(values.alias(name), column.element)
-    values = _reshaped(values, column)
+    faults = [not_finite(values)] if values.dtype.is_nested() else []
+    values = _reshaped(values, column, name)
     try:
         fitted, misfits = convert(values, column.dtype) if column.dtype is not None else (values, None)
     except ColumnError:
         raise ColumnError(
             f"column {name!r} is {values.dtype}, but {column.declared} in the table. Convert it with a DerivedColumn."
         ) from None
-    faults = [mask.fill_null(False) for mask in _further_faults(fitted, column)]
+    faults += [mask.fill_null(False) for mask in _further_faults(fitted, column)]
     if misfits is not None and values.dtype == pl.String and column.holds_infinity:
         special = misfits & values.str.contains(_BEYOND_POLARS)
         fitted, misfits = values.zip_with(special, convert(fitted, pl.String).values), misfits & ~special
@@ -34,9 +36,11 @@ def fit(values: pl.Series, column: Column) -> Converted:
     return Converted(fitted.alias(name), misfits if misfits is not None and misfits.any() else None)
 
 
-def _reshaped(values: pl.Series, column: Column) -> pl.Series:
+def _reshaped(values: pl.Series, column: Column, name: str) -> pl.Series:
     """The two changes of form that lose nothing: nested values as JSON, and a zoned time as UTC."""
     if values.dtype.is_nested():
+        if pl.Binary in leaves(values.dtype):
+            raise ColumnError(f"column {name!r} loads as JSON, which cannot hold bytes. Use .bin.encode('base64').")
         text = values.to_frame("v").to_struct().struct.json_encode().str.slice(len('{"v":')).str.head(-1)
         return text.set(values.is_null(), None)
     if getattr(values.dtype, "time_zone", None) and column.dtype == pl.Date:
@@ -59,6 +63,8 @@ def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
         faults.append(values.str.contains(rf"\.[0-9]{{{column.second_scale},}}[1-9]"))
     if column.scale is not None and (column.dtype is None or dtype.is_float()):
         faults.append(_has_digits_past(values, column.scale))
+    if column.numbered_members is not None:
+        faults.append(values.str.contains(r"^\s*\+?[0-9]+\s*$") & ~values.is_in(column.numbered_members))
     if dtype.is_float() and not column.holds_infinity:
         faults.append(values.is_nan())
     if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > FLOAT_DIGITS):

@@ -12,6 +12,7 @@ from airflow_dataflow_provider.conversion import convert
 from airflow_dataflow_provider.databases.database import Database, Encoded
 from airflow_dataflow_provider.databases.fitting import fit
 from airflow_dataflow_provider.databases.replacing import Replacement
+from airflow_dataflow_provider.databases.server import Server
 from airflow_dataflow_provider.databases.table import Table, TableName
 from airflow_dataflow_provider.engine import ERRORS, ColumnError, DataflowError, RunContext, require_columns
 
@@ -19,8 +20,6 @@ FAULTS = pl.Schema({"row": pl.UInt32, "column": pl.String, "message": pl.String}
 """Which rows of a batch are rejected, and why."""
 
 _PARTS = 16
-_MOST_ROUNDS = 16
-"""Of a batch's rows with one key, only this many last ones are sent. A hot key would take a statement for each row."""
 
 
 class Plan(NamedTuple):
@@ -55,6 +54,8 @@ class Load:
         self._plan = plan
         self._context = context
         self._names = {name: self._own_name(name) for name in schema}
+        self._require(list(self._names.values()), "Match the names with a Rename, or drop those columns with a Select.")
+        self._require(list(map(self._own_name, plan.where)), "Correct where=.")
         if len(set(self._names.values())) < len(schema):
             raise ColumnError(
                 f"two of its input's columns differ only in case, which {table.name} ignores. Rename one."
@@ -132,7 +133,7 @@ class Load:
         database, step = self._database, -(-frame.height // _PARTS)
         if database.has_savepoints or frame.height == 1 or not self._context.is_linked(ERRORS):
             self._context.check()
-            reason = database.attempt(functools.partial(self._change, frame, encoded or self._encode(frame)))
+            reason = database.attempt(functools.partial(self._change, frame, *(encoded or self._encode(frame))))
             if reason is None:
                 return
             if frame.height == 1:
@@ -145,34 +146,40 @@ class Load:
             yield from self._refusals(frame.slice(offset, step), start + offset)
 
     def _encode(self, frame: pl.DataFrame) -> list[Encoded]:
-        return [self._database.encode(part, self.table) for part in self._rounds(frame) if part.height]
+        """All the rows; or, where one statement can upsert a key only once, each key's last and then the others."""
+        parts = [frame]
+        if self._keys and isinstance(self._database, Server):
+            keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self._keys)])
+            if keys.n_unique() < frame.height:
+                is_last = keys.to_struct().is_last_distinct()
+                parts = [frame.filter(is_last), frame.filter(~is_last)]
+        return [self._database.encode(part, self.table) for part in parts if part.height]
 
-    def _rounds(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
-        """One statement can upsert a key only once, so a key's second row goes in a second statement, and so on."""
-        keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self._keys)])
-        if not self._keys or keys.n_unique() == frame.height:
-            return [frame]
-        skipped = (pl.len().cast(pl.Int64) - _MOST_ROUNDS).clip(0)
-        rounds = keys.select((pl.int_range(pl.len()) - skipped).over(keys.columns)).to_series()
-        return [frame.filter(rounds == number) for number in range(_MOST_ROUNDS)]
-
-    def _change(self, frame: pl.DataFrame, parts: Sequence[Encoded]) -> None:
-        for rows in parts:
-            if self._keys:
-                self._database.upsert(self.table, rows, self._keys)
-            elif self._replacement is not None and self._replacement.in_place:
-                self._replacement.load_in_place(frame, rows)
-            else:
-                self._database.insert(self._database.quote_table(self.table.name), rows)
+    def _change(self, frame: pl.DataFrame, rows: Encoded, overridden: Encoded | None = None) -> None:
+        database = self._database
+        if self._keys:
+            database.upsert(self.table, rows, self._keys)
+        elif self._replacement is not None and self._replacement.in_place:
+            self._replacement.load_in_place(frame, rows)
+        else:
+            database.insert(database.quote_table(self.table.name), rows)
+        if overridden is not None and isinstance(database, Server):
+            database.rehearse(self.table, overridden, self._keys)
 
     def _own_name(self, name: str) -> str:
         """The table's spelling of a column's name."""
         columns = self.table.columns
         if name not in columns and self._database.ignores_case:
             name = next((own for own in columns if own.lower() == name.lower()), name)
-        if name not in columns:
-            require_columns(pl.Schema(dict.fromkeys(columns, pl.Null)), [name], f"the table {self.table.name}")
         return name
+
+    def _require(self, names: Sequence[str], fix: str) -> None:
+        try:
+            require_columns(
+                pl.Schema(dict.fromkeys(self.table.columns, pl.Null)), names, f"the table {self.table.name}"
+            )
+        except ColumnError as error:
+            raise ColumnError(f"{error} {fix}") from None
 
     def _slice_value(self, name: str, value: Any) -> pl.Series:
         column = self.table.columns[self._own_name(name)]

@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import polars as pl
 
+from airflow_dataflow_provider.databases import mysql_catalog
 from airflow_dataflow_provider.databases.database import Encoded
-from airflow_dataflow_provider.databases.mysql_values import COLUMN_TYPES, literal_rows, result_dtype
+from airflow_dataflow_provider.databases.mysql_values import literal_rows, result_dtype
 from airflow_dataflow_provider.databases.parameters import is_one_statement
 from airflow_dataflow_provider.databases.reading import Query, fetch_rows, result_schema, rows_to_outputs
-from airflow_dataflow_provider.databases.server import Server
-from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.databases.server import LOCK_SECONDS, Server
+from airflow_dataflow_provider.databases.table import Column, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
-_NO_SUCH_TABLE = {1049, 1146}
 # Null, repeated key, range, truncation, wrong value, no default, length, foreign key, SIGNAL, JSON and CHECK.
 _REFUSALS = {1048, 1062, 1263, 1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586}
 _REFUSALS |= {1644, 1690, 3140, 3819, 4025}
-_HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
-# InnoDB checks a DELETE row by row, so a table's reference to itself can refuse it too.
-_REFERENCES = """
-    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE, REFERENCED_COLUMN_NAME
-    FROM information_schema.KEY_COLUMN_USAGE k
-    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
-    WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
-        AND ((k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
-            OR DELETE_RULE NOT REGEXP 'CASCADE|SET')
-    ORDER BY 1, 2, ORDINAL_POSITION
-"""
+_SESSION = "FROM information_schema.PROCESSLIST WHERE ID"
 
 
 class MySql(Server):
@@ -47,7 +36,9 @@ class MySql(Server):
         pl.Binary: "LONGBLOB",
         pl.Time: "TIME(6)",
     }
-    _lock_seconds = 3600
+    _wanted_lock = ""
+    _created: tuple[str, ...] = ()
+    """The tables made for this transaction, which a rollback leaves behind."""
 
     def asset_path(self, table: TableName) -> Sequence[str | None]:
         return table.schema or self.settings.schema, table.name
@@ -57,7 +48,7 @@ class MySql(Server):
         return self.settings.extra_dejson.get("client", "mysqlclient") == "mysqlclient"
 
     def open_connection(self, context: RunContext) -> Any:
-        self.connection = super().open_connection(context)
+        self.connection, self._created = super().open_connection(context), ()
         self.hook.set_autocommit(self.connection, False)
         if self._is_mysqlclient:
             self.connection.set_character_set("utf8mb4")
@@ -66,7 +57,8 @@ class MySql(Server):
         self.cursor = self.new_cursor()
         # A flow may leave a connection waiting for as long as one of its waits takes.
         self.run("SET time_zone = '+00:00', net_write_timeout = 604800, wait_timeout = 604800")
-        ((self._id,),) = self.run("SELECT CONNECTION_ID()")
+        # After a restart or a failover, another session has this one's id. The host includes the port.
+        ((self.session, self._host),) = self.run(f"SELECT CONNECTION_ID(), (SELECT HOST {_SESSION} = CONNECTION_ID())")
         return self.connection
 
     def new_cursor(self, *, raw: bool = False) -> Any:
@@ -81,7 +73,10 @@ class MySql(Server):
 
     def cancel(self) -> None:
         with contextlib.suppress(Exception), contextlib.closing(self.hook.get_conn()) as other:
-            other.cursor().execute(f"KILL {self._id}")
+            cursor = other.cursor()
+            cursor.execute(f"SELECT ID {_SESSION} = %s AND HOST = %s", (self.session, self._host))
+            for (session,) in cursor.fetchall():
+                cursor.execute(f"KILL {session}")
 
     def begin(self) -> None:
         # Strict, or the server cuts what does not fit. Without gap locks, tasks that load other slices do not deadlock.
@@ -93,13 +88,29 @@ class MySql(Server):
     def begin_reading(self) -> None:
         self.run("START TRANSACTION READ ONLY")
 
-    def lock(self, name: str) -> None:
-        query = "SELECT GET_LOCK(SHA1(CONCAT_WS(' ', DATABASE(), :name)), :seconds)"
-        if self.run(query, name=name, seconds=self._lock_seconds) != [(1,)]:
-            raise DataflowError(f"another load of the same rows has run for over {self._lock_seconds} s. Try later.")
+    def commit(self) -> None:
+        super().commit()
+        self._created = ()
 
-    def limit_lock_waits(self, seconds: int) -> None:
-        self._lock_seconds = seconds
+    def close(self) -> None:
+        super().close()
+        created, self._created = self._created, ()
+        for target in created:
+            with contextlib.suppress(Exception), contextlib.closing(self.hook.get_conn()) as other:
+                _drop_if_unused(other.cursor(), target)
+
+    def lock(self, name: str, part: str = "") -> None:
+        """Always on the whole: a DELETE waits for each changed row that it passes, so two slices would deadlock."""
+        self._wanted_lock = key = hashlib.sha256(name.encode()).hexdigest()
+        if self.run("SELECT GET_LOCK(:key, :seconds)", key=key, seconds=LOCK_SECONDS) != [(1,)]:
+            raise DataflowError(f"another replace in the same table has run for over {LOCK_SECONDS} s. Try later.")
+        self._wanted_lock = ""
+
+    def blockers(self, waiter: MySql) -> Collection[int]:
+        if key := waiter._wanted_lock:
+            return list(self.run("SELECT IS_USED_LOCK(:key)", key=key)[0])
+        waits = self.run("SELECT blocking_pid FROM sys.innodb_lock_waits WHERE waiting_pid = :id", id=waiter.session)
+        return [session for (session,) in waits]
 
     def refusal(self, error: Exception) -> str | None:
         return str(error.args[1]) if error.args and error.args[0] in _REFUSALS else None
@@ -116,44 +127,16 @@ class MySql(Server):
         return bound[0] % tuple(f"%({name})s" for name in names), dict(zip(names, bound[1], strict=True))
 
     def describe(self, name: TableName, context: RunContext) -> Table | None:
-        try:
-            described = self._text_rows(f"SHOW COLUMNS FROM {self.quote_table(name)}")
-        except Exception as error:
-            if error.args and error.args[0] in _NO_SUCH_TABLE:
-                return None
-            raise
-        columns = {
-            column: replace(
-                Column.parse(column, declared.removesuffix(" zerofill"), COLUMN_TYPES),
-                default=None if extra.endswith(" GENERATED") else "DEFAULT",
-                **({"second_scale": 0} if declared in ("time", "datetime", "timestamp") else {}),  # type: ignore[arg-type]
-            )
-            for column, declared, _, _, _, extra in described
-        }
-        place = {"schema": name.schema, "table": name.name}
-        indexed = self._text_rows(
-            "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS "
-            f"WHERE {_HERE} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX",
-            **place,
-        )
-        keys = {index: [row[1] for row in rows] for index, rows in itertools.groupby(indexed, lambda row: row[0])}
-        references = [
-            Reference(child, [row[3] for row in rows], rule.startswith(("CASCADE", "SET")))
-            for (child, _, rule), rows in itertools.groupby(self._text_rows(_REFERENCES, **place), lambda row: row[:3])
-        ]
-        engines = "information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)"
-        transactional = not self.run(f"SELECT 1 FROM {engines} WHERE {_HERE} AND TRANSACTIONS = 'NO'", **place)
-        return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), references, transactional)
-
-    def _text_rows(self, sql: str, **parameters: Any) -> list[list[Any]]:
-        """Some servers give their catalog's text as bytes."""
-        rows = self.run(sql, **parameters)
-        return [[value.decode() if isinstance(value, bytes | bytearray) else value for value in row] for row in rows]
+        return mysql_catalog.describe(self, name)
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
         if is_key and isinstance(dtype, pl.String | pl.Binary):
             return "VARBINARY(255)" if dtype == pl.Binary else "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
         return super().type_name(dtype, is_key=is_key)
+
+    def create(self, table: TableName, definition: str, context: RunContext) -> None:
+        if self.create_lasting(table, definition, context):
+            self._created += (self.quote_table(table),)
 
     def select_list(self, table: Table) -> str:
         """The server prints six digits of a FLOAT, but all of a DOUBLE."""
@@ -178,11 +161,6 @@ class MySql(Server):
             flags = cursor.description_flags if self._is_mysqlclient else [entry[7] for entry in entries]
             columns = [(entry[0], result_dtype(entry, flags[place], ask)) for place, entry in enumerate(entries)]
             yield from rows_to_outputs(fetch_rows(cursor), result_schema(columns, query.wanted))
-
-    def close(self) -> None:
-        with contextlib.suppress(Exception):
-            self.cursor.close()
-        super().close()
 
     def _ask_of_null(self, expression: str, query: Query, context: RunContext) -> Any:
         """Evaluate something on a row of nulls that has the query's types: the drivers leave out parts of those."""
@@ -212,7 +190,31 @@ class MySql(Server):
         if self.run(f"SELECT 1 FROM {stage} LIMIT 1"):
             self.run(f"INSERT INTO {target} ({self.listed(columns)}) SELECT * FROM {stage}")
 
+    def rehearse(self, table: Table, rows: Encoded, keys: Sequence[str]) -> None:
+        """An UPDATE would change each row once. With the row's other values, the duplicate can only be that row."""
+        stage, target = "dataflow_stage", self.quote_table(table.name)
+        kept = [name for name, column in table.columns.items() if column.default and name not in rows.columns]
+        values = ", ".join(filter(None, [self.listed(rows.columns, "s.{0}"), self.listed(kept, "t.{0}")]))
+        self.create_stage(stage, table, rows.columns)
+        self.insert(stage, rows)
+        self.run("SAVEPOINT rehearsal")
+        self.run(
+            f"INSERT INTO {target} ({self.listed([*rows.columns, *kept])}) SELECT {values} "
+            f"FROM {stage} s STRAIGHT_JOIN {target} t ON {self.listed(keys, 't.{0} = s.{0}', ' AND ')} "
+            f"ON DUPLICATE KEY UPDATE {self.listed(rows.columns, '{0} = s.{0}')}"
+        )
+        self.run("ROLLBACK TO SAVEPOINT rehearsal")
+
     def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {stage}")
         source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)} LIMIT 0"
         self.run(f"CREATE TEMPORARY TABLE {stage} {f'(UNIQUE ({self.listed(unique)}))' if unique else ''} {source}")
+
+
+def _drop_if_unused(cursor: Any, target: str) -> None:
+    """Another task may have begun to load it."""
+    cursor.execute("SET lock_wait_timeout = 2")
+    cursor.execute(f"LOCK TABLES {target} WRITE")
+    cursor.execute(f"SELECT 1 FROM {target} LIMIT 1")
+    if not cursor.fetchall():
+        cursor.execute(f"DROP TABLE {target}")

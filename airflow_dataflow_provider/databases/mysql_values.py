@@ -9,15 +9,6 @@ import polars as pl
 
 from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, ZONED
 
-COLUMN_TYPES: dict[str, pl.DataType | None] = {
-    **dict.fromkeys(["tinyint unsigned", "smallint unsigned", "mediumint unsigned", "int unsigned"], pl.Int64()),
-    **dict.fromkeys(["float", "float unsigned"], pl.Float32()),
-    "bigint unsigned": pl.UInt64(),
-    "double unsigned": pl.Float64(),
-    "year": pl.Int16(),
-    "timestamp": ZONED,
-}
-
 # The protocol's type codes and column flags.
 _CODES: dict[int, pl.DataType] = {
     **dict.fromkeys([1, 13], pl.Int16()),

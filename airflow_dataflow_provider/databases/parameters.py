@@ -47,7 +47,18 @@ def without_semicolon(sql: str, quotes: str) -> str:
 
 
 def is_one_statement(sql: str, quotes: str) -> bool:
-    return ";" not in re.sub(quotes, "", sql, flags=re.DOTALL | re.IGNORECASE)
+    return ";" not in _unquoted(sql, quotes)
+
+
+def refuse_other_styles(sql: str, parameters: Mapping[str, Any], quotes: str) -> None:
+    """Airflow's hooks take each driver's own."""
+    for name in parameters:
+        if f"%({name})s" in _unquoted(sql, quotes):
+            raise DataflowError(f"its query has %({name})s. Write that parameter as :{name}, on every database.")
+
+
+def _unquoted(sql: str, quotes: str) -> str:
+    return re.sub(quotes, "", sql, flags=re.DOTALL | re.IGNORECASE)
 
 
 def _plain(value: Any) -> Any:

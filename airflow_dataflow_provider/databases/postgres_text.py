@@ -28,8 +28,8 @@ def decode(block: bytes, described: Sequence[pl.DataType], wanted: Sequence[pl.D
         for own, want in zip(described, wanted, strict=True)
     ]
     with contextlib.suppress(pl.exceptions.ComputeError):  # Such as an infinite date.
-        return list(map(_parse, _read(block, direct), described, wanted))
-    return list(map(_parse, _read(block, [pl.String()] * len(described)), described, wanted))
+        return list(map(_parse, fields(block, direct), described, wanted))
+    return list(map(_parse, fields(block, [pl.String()] * len(described)), described, wanted))
 
 
 def encode(frame: pl.DataFrame) -> memoryview:
@@ -44,7 +44,7 @@ def _reads_directly(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype == pl.Date
 
 
-def _read(block: bytes, dtypes: Sequence[pl.DataType]) -> list[pl.Series]:
+def fields(block: bytes, dtypes: Sequence[pl.DataType]) -> list[pl.Series]:
     schema = {f"c{place}": dtype for place, dtype in enumerate(dtypes)}
     return pl.read_csv(block, schema=schema).get_columns()
 

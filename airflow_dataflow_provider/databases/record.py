@@ -84,7 +84,7 @@ class LoadRecord:
         columns = [f"{database.quote(column)} {declared} NOT NULL" for column, declared in _DEFINITION.items()]
         key = f"PRIMARY KEY ({database.listed(list(_DEFINITION)[:3])})"
         try:
-            database.create(name, f"CREATE TABLE {self._target} ({', '.join([*columns, key])})", context, at_once=True)
+            database.create_lasting(name, f"CREATE TABLE {self._target} ({', '.join([*columns, key])})", context)
         except Exception as error:
             raise DataflowError(
                 f"it cannot create {name}, which keeps a retry from appending twice. "

@@ -39,7 +39,7 @@ class Replacement:
         self._kept = f"dataflow_kept_{uuid.uuid4().hex[:12]}"
         self._pending = False
         # Two tasks that replace the same rows at once would not see each other's, and both would stay.
-        database.lock(f"replace {table.name} {sorted(where.items())}")
+        database.lock(f"replace {table.name}", str(sorted(where.items())) if where else "")
         self._start()
 
     @property

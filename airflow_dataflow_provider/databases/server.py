@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from airflow_dataflow_provider.databases.database import Database
+from airflow_dataflow_provider.databases.database import Database, Encoded
+from airflow_dataflow_provider.databases.table import Table
 from airflow_dataflow_provider.engine import RunContext
+
+LOCK_SECONDS = 3600
 
 # The system would take two hours to notice a server that vanished without a word. These make it a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
@@ -17,6 +21,8 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 class Server(Database):
     placeholder = "%s"
+    session = 0
+    """The server's number for this connection."""
 
     def open_connection(self, context: RunContext) -> Any:
         # Only a token needs Airflow, whose one thread a slow connect should not hold up.
@@ -27,6 +33,14 @@ class Server(Database):
             for name, value in _KEEPALIVE.items():
                 link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         return connection
+
+    @abc.abstractmethod
+    def blockers(self, waiter: Any) -> Collection[int]:
+        """The sessions that hold the lock for which another connection waits."""
+
+    @abc.abstractmethod
+    def rehearse(self, table: Table, rows: Encoded, keys: Sequence[str]) -> None:
+        """Raise if the table would refuse one of these updates of rows that it has, and keep none. Keys may repeat."""
 
     @contextlib.contextmanager
     def cancelled_if_cut_short(self) -> Iterator[None]:

@@ -1,14 +1,17 @@
 """How the components of one run share a database without waiting on each other for good.
 
 Destinations that publish together have one `Transaction`, and take turns on it. No turn lasts across a wait for
-another component. An SQLite file has room for one writer or else for readers, so there each turn first clears the way:
-readers set their remaining rows aside, and another open transaction is rolled back, to be redone at its next turn.
+another component. A server cannot see that a lock's holder and its waiter are one flow, so a thread watches for that.
+
+An SQLite file has room for one writer or else for readers, so there each turn first clears the way: readers set their
+remaining rows aside, and another open transaction is rolled back, to be redone at its next turn.
 """
 
 from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Generator, Hashable, Iterator
 from typing import Protocol, Self
@@ -16,11 +19,10 @@ from typing import Protocol, Self
 import polars as pl
 
 from airflow_dataflow_provider.databases.database import Database
-from airflow_dataflow_provider.engine import Output, Page, RunContext
+from airflow_dataflow_provider.databases.server import Server
+from airflow_dataflow_provider.engine import DataflowError, Output, Page, RunContext
 
-_LOCK_SECONDS = 3600
-_RIVAL_LOCK_SECONDS = 30
-"""A server cannot see that a lock's holder and its waiter are one flow, so this limit stands in for its check."""
+_WATCH_SECONDS = 1.0
 
 
 class Member(Protocol):
@@ -38,6 +40,8 @@ class Site:
         self.lock = threading.Lock()
         self.transactions: dict[Hashable, Transaction] = {}
         self.readers: list[Reader] = []
+        self._closed = threading.Event()
+        self._watcher: threading.Thread | None = None
 
     @classmethod
     def of(cls, database: Database, context: RunContext) -> Site:
@@ -45,7 +49,13 @@ class Site:
 
     def transaction(self, group: Hashable, database: Database) -> Transaction:
         key = group if database.exclusive else (group, database.settings.conn_id)
-        return self.transactions.setdefault(key, Transaction(database, self))
+        transaction = self.transactions.setdefault(key, Transaction(database, self))
+        if isinstance(database, Server) and len(self.transactions) > 1:
+            with self.lock:
+                if self._watcher is None:
+                    self._watcher = threading.Thread(target=self._watch, name="dataflow-locks", daemon=True)
+                    self._watcher.start()
+        return transaction
 
     def roll_back_others(self, kept: Transaction | None = None) -> None:
         for transaction in list(self.transactions.values()):
@@ -55,6 +65,16 @@ class Site:
     def close(self) -> None:
         for transaction in list(self.transactions.values()):
             transaction.abandon()
+        self._closed.set()
+        if self._watcher is not None:
+            self._watcher.join(_WATCH_SECONDS)
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_SECONDS):
+            transactions = list(self.transactions.values())
+            for transaction in transactions:
+                with contextlib.suppress(Exception):  # Without the right to ask, the server's own limit ends the wait.
+                    transaction.fail_if_blocked_by(transactions)
 
 
 class Transaction:
@@ -63,9 +83,12 @@ class Transaction:
         self.members: list[Member] = []
         self.failure: BaseException | None = None
         self.committed = False
+        self.user = ""
+        """The destination that had the last turn."""
         self._site = site
         self._lock = site.lock if database.exclusive else threading.Lock()
-        self._lock_seconds = 0
+        self._turn: tuple[float, RunContext] | None = None
+        self._blocked: DataflowError | None = None
         self._spoilt = False
 
     @contextlib.contextmanager
@@ -73,14 +96,38 @@ class Transaction:
         """Have the connection, with the work of all `members` on it. An error rolls all of it back."""
         with _holding(self._lock, context), context.interruptible(self.database.cancel):
             try:
+                self._turn, self._blocked, self.user = (time.monotonic(), context), None, context.name
                 self._resume(context)
                 yield
             except BaseException as error:
-                self.failure, self._spoilt = self.failure or error, True
+                self.failure, self._spoilt = self.failure or self._blocked or error, True
+                if self._blocked is not None:
+                    raise self._blocked from None
                 raise
             finally:
+                self._turn = None
                 if self._spoilt:
                     self.roll_back()
+
+    def fail_if_blocked_by(self, transactions: list[Transaction]) -> None:
+        """From another thread: end a turn that waits for a lock of one of these, which may wait for it in turn."""
+        turn, database = self._turn, self.database
+        rivals = {
+            each.database.session: each.user
+            for each in transactions
+            if each is not self and isinstance(each.database, Server) and each.database.connection is not None
+        }
+        if turn is None or time.monotonic() - turn[0] < _WATCH_SECONDS or not rivals:
+            return
+        assert isinstance(database, Server)
+        with database.apart(turn[1]) as other:
+            holders = [rivals[session] for session in other.blockers(database) if session in rivals]
+        if holders and self._turn is turn:
+            self._blocked = DataflowError(
+                f"it waits for a lock that {holders[0]} holds in another transaction of this flow. "
+                "Give both the same conn_id= and publish=, or make this one wait for one that publishes early."
+            )
+            database.cancel()
 
     def commit(self, context: RunContext) -> None:
         if not self.committed:
@@ -115,16 +162,10 @@ class Transaction:
             self._site.roll_back_others(self)
             for reader in list(self._site.readers):
                 reader.set_aside()
-        is_new = database.connection is None
-        if is_new:
+        if database.connection is None:
             database.connect(context).begin()
-        rivals = [each for each in list(self._site.transactions.values()) if each is not self and not each.committed]
-        seconds = _RIVAL_LOCK_SECONDS if rivals else _LOCK_SECONDS
-        if is_new or seconds < self._lock_seconds:
-            database.limit_lock_waits(seconds)
-            self._lock_seconds = seconds
-        for member in self.members if is_new else ():
-            member.redo()
+            for member in self.members:
+                member.redo()
 
 
 class Reader:

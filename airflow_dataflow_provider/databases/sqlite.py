@@ -137,6 +137,7 @@ class Sqlite(Database):
             Reference(child, [spelt[row[3].lower()] for row in rows if row[3]] or primary_key, action[0] in "CS")
             for (child, _, action), rows in itertools.groupby(foreign, lambda row: row[:3])
         ]
+        name = TableName(None, name.name) if name.schema == "main" else name
         return Table(name, columns, primary_key, [primary_key, *unique], references)
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
@@ -144,8 +145,10 @@ class Sqlite(Database):
             return f"{_EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
         return super().type_name(dtype, is_key=is_key)
 
-    def create(self, table: TableName, definition: str, context: RunContext, *, at_once: bool = False) -> None:
+    def create_lasting(self, table: TableName, definition: str, context: RunContext) -> bool:
+        """Within the transaction after all, since the file has room for no second writer."""
         self.run(definition)
+        return True
 
     def hash_of(self, column: str) -> str:
         return f"dataflow_hash({column})"

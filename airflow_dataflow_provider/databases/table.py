@@ -47,6 +47,10 @@ class TableName(NamedTuple):
         schema, name = (part[1:-1].replace('""', '"') if part and part[0] == '"' else part for part in match.groups())
         return cls(schema, name)
 
+    @property
+    def missing(self) -> str:
+        return f"there is no table {self}. Check its name and case{'' if self.schema else ', or write schema.table'}"
+
     def __str__(self) -> str:
         return ".".join(part for part in self if part)
 
@@ -65,6 +69,8 @@ class Column:
     """Whether it stores a fraction as a binary float."""
     holds_infinity: bool = False
     """Whether it takes NaN, and the dates and numbers that Polars has no value for."""
+    numbered_members: Sequence[str] | None = None
+    """Those of a MySQL ENUM or SET, which takes any other number for a member's place."""
     element: Column | None = None
     required: bool = False
     """Whether an insert has to give it a value."""

@@ -131,7 +131,7 @@ class TableWriter(Writer):
     def _create(self) -> Table | None:
         database, plan = self._database, self._plan
         if not plan.create:
-            raise DataflowError(f"there is no table {plan.table}. Check its name and case, or pass create=True.")
+            raise DataflowError(f"{plan.table.missing}, or pass create=True.")
         if not self._schema:
             self._context.log.warning("%s has no columns to create %s with", self._context.name, plan.table)
             return None

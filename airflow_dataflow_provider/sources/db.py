@@ -107,17 +107,19 @@ class DbSource(Source):
 
     def _query(self, database: Database, context: RunContext) -> tuple[str, list[str]]:
         """The query, and the columns by which its rows can be shared out."""
-        from airflow_dataflow_provider.databases.parameters import without_semicolon
+        from airflow_dataflow_provider.databases.parameters import refuse_other_styles, without_semicolon
         from airflow_dataflow_provider.databases.table import TableName
 
         key = [self.partition_column] if self.partition_column else []
         if self.sql is not None:
             is_path = self.sql.endswith(".sql") and "\n" not in self.sql
             sql = Path(self.sql).read_text(encoding="utf-8-sig") if is_path else self.sql
+            refuse_other_styles(sql, self.parameters or {}, database.quotes)
             return without_semicolon(sql, database.quotes), key
-        table = database.describe(TableName.parse(str(self.table)), context)
+        name = TableName.parse(str(self.table))
+        table = database.describe(name, context)
         if table is None:
-            raise DataflowError(f"there is no table {self.table}. Check its name and case.")
+            raise DataflowError(f"{name.missing}.")
         if self._share is not None and not key and table.unique_keys is None:
             raise DataflowError(f"it cannot tell the key of {self.table}. Give partition_column=, a whole number.")
         context.environment.asset_used(database.asset_uri(table.name), written=False)

@@ -30,15 +30,14 @@ def test_columns_match_by_name_and_a_lacking_one_takes_its_default(db):
     db.run("CREATE TABLE t (id INT, note VARCHAR(9) DEFAULT 'none', name TEXT)")
     load(db, {"name": ["a"], "id": [1]})
     assert rows_of(db) == [(1, "none", "a")]
-    with pytest.raises(ComponentFailed, match="has no column 'extra'"):
-        load(db, {"id": [2], "extra": [1]})
-    with pytest.raises(ComponentFailed, match=r"no table absent.*create=True"):
+    with pytest.raises(ComponentFailed, match=r"has no column 'extra', 'more'.*Rename.*Select"):
+        load(db, {"id": [2], "extra": [1], "more": [1]})
+    with pytest.raises(ComponentFailed, match=r"no table absent.*schema\.table.*create=True"):
         load(db, {"id": [2]}, "absent")
 
 
 def test_a_dot_separates_the_schema(db):
-    schema = {"sqlite": "main", "postgres": "public", "mysql": "test"}[db.kind]
-    load(db, {"id": [1]}, f'{schema}."a.b"', create=True)
+    load(db, {"id": [1]}, f'{db.schema}."a.b"', create=True)
     assert rows_of(db, '"a.b"') == [(1,)]
 
 
@@ -94,11 +93,15 @@ def test_upsert_lets_the_last_accepted_row_of_a_key_win(driver, batch_rows):
     assert rows_of(driver) == [(1, 11, "old"), (2, 21, "new"), (3, 30, "new"), (9, 9, "old")]
 
 
-def test_upsert_rejects_a_row_that_a_later_one_overrides_and_bears_a_hot_key(db):
-    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n >= 0))")
-    assert load(db, {"id": [1, 1], "n": [-1, 1]}, mode="upsert", keys="id")["n"].to_list() == [-1]
-    load(db, {"id": [2] * 50_000, "n": range(50_000)}, mode="upsert", keys="id")
-    assert rows_of(db) == [(1, 1), (2, 49_999)]
+def test_upsert_rejects_any_row_that_a_later_one_overrides_and_bears_a_hot_key(db):
+    db.run("CREATE TABLE parent (id INT PRIMARY KEY)", "INSERT INTO parent VALUES (0)")
+    columns = "id INT PRIMARY KEY, code INT UNIQUE, n INT CHECK (n >= 0), p INT, name TEXT NOT NULL"
+    db.run(f"CREATE TABLE t ({columns}, FOREIGN KEY (p) REFERENCES parent (id))")
+    db.run("INSERT INTO t VALUES (1, 1, 0, 0, 'a'), (2, 2, 0, 0, 'b')")
+    rows = {"code": [1] * 40, "n": [-1, *range(39)], "p": [0, 0, 7] + [0] * 37}
+    assert load(db, rows, mode="upsert", keys="code")["_error_record"].to_list() == [1, 3]
+    load(db, {"id": [2] * 20_000, "n": range(20_000)}, mode="upsert", keys="id")
+    assert rows_of(db) == [(1, 1, 38, 0, "a"), (2, 2, 19_999, 0, "b")]
 
 
 def test_upsert_updates_a_few_columns_of_a_table_that_requires_more(db):

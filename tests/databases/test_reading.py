@@ -85,13 +85,14 @@ def test_postgres_casts_slices_and_dollar_quotes_are_not_parameters(postgres):
     [
         ("SELECT :absent", "uses :absent"),
         ("SELECT 1 AS a, 2 AS a", "two columns named 'a'"),
+        ("SELECT %(day)s", "Write that parameter as :day"),
         ("SELEC 1", "(?i)syntax"),
         ("SELECT 1; SELECT 2", "statement"),
     ],
 )
 def test_a_bad_query_is_explained(db, sql, message):
     with pytest.raises(ComponentFailed, match=message):
-        read(db, sql)
+        read(db, sql, parameters={"day": 1})
 
 
 def test_a_source_changes_nothing(db):
@@ -117,6 +118,27 @@ def test_schema_overrides_a_type_exactly(db):
     frame, rejects = read_with_rejects(db, table="t", schema={"price": pl.Decimal(6, 2)})
     assert frame.rows() == [(Decimal("1.25"),)]
     assert rejects.select("_error_column", "_error_record").rows() == [("price", 2)]
+
+
+@pytest.mark.parametrize("count", [3, 5000], ids=["small", "large"])
+def test_postgres_types_a_numeric_without_precision_by_all_its_values(postgres, count):
+    late = {"fine": "-0.125", "long": "1e37", "nan": "'NaN'", "endless": "'-Infinity'"}
+    columns = ", ".join(f"CASE n WHEN :last THEN {value} ELSE 1.50 END AS {name}" for name, value in late.items())
+    sql = f"SELECT {columns}, NULL::numeric AS none, repeat('%', 1000) FROM generate_series(1, :last) n"
+    frame = read(postgres, sql, parameters={"last": count}).drop("repeat")
+    assert frame.dtypes == [pl.Decimal(38, 3), pl.String, pl.String, pl.String, pl.Decimal(38, 0)]
+    assert frame.row(-1) == (Decimal("-0.125"), "1" + "0" * 37, "NaN", "-Infinity", None)
+    assert (frame.height, frame[0, "fine"]) == (count, Decimal("1.5"))
+
+
+def test_postgres_sums_are_decimals_of_one_type_in_every_share(postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY, price numeric)", "INSERT INTO t VALUES (1, 1.25), (2, 2)")
+    totals = read(postgres, "SELECT sum(price), avg(price), sum(id::bigint) AS ids FROM t")
+    assert totals.rows() == [(Decimal("3.25"), Decimal("1.625"), 3)]
+    for index in range(3):
+        kept = MemoryDestination()
+        run(DbSource(conn_id=postgres.conn_id, table="t").share(index, 3) >> kept)
+        assert kept.frame.schema["price"] == pl.Decimal(38, 2)
 
 
 def test_sqlite_types_an_expression_by_all_its_rows(sqlite):

@@ -147,18 +147,62 @@ def test_two_connections_and_a_late_reader_on_one_sqlite_file(sqlite, monkeypatc
 def test_a_replace_that_could_wipe_a_sibling_is_refused(db):
     db.run("CREATE TABLE t (id INT)")
     with pytest.raises(ComponentFailed, match="also loads"):
-        run(Rows({"id": [1]}) >> [into(db, mode="replace"), into(db)])
+        run(Rows({"id": [1]}) >> [into(db, mode="replace"), into(db, f"{db.schema}.t")])
     run([Rows({"id": [n]}) >> into(db, mode="replace", where={"id": n}) for n in (1, 2)])
     assert rows_of(db) == [(1,), (2,)]
 
 
-def test_two_transactions_of_one_flow_that_want_one_row_fail_and_do_not_hang(postgres, monkeypatch):
-    monkeypatch.setattr(sharing, "_RIVAL_LOCK_SECONDS", 1)
-    postgres.run("CREATE TABLE t (id INT PRIMARY KEY)")
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_two_transactions_of_one_flow_that_want_one_row_fail_and_name_each_other(server, monkeypatch, mode):
+    monkeypatch.setattr(sharing, "_WATCH_SECONDS", 0.15)
+    server.run("CREATE TABLE t (id INT PRIMARY KEY)")
     held = threading.Event()
-    holder = Rows({"id": [1]}) >> into(postgres, on_completion=held.set)
-    with pytest.raises(ComponentFailed, match="lock timeout"):
-        run(holder, Rows({"id": [1]}, wait_for=held) >> into(postgres, publish="early"))
+    holder = Rows({"id": [1]}) >> into(server, mode=mode, name="holder", on_completion=held.set)
+    with pytest.raises(ComponentFailed, match=r"waiter failed: it waits for a lock that holder holds.*publish="):
+        run(holder, Rows({"id": [1]}, wait_for=held) >> into(server, mode=mode, name="waiter", publish="early"))
+    assert rows_of(server) == []
+
+
+def test_a_flow_with_two_transactions_waits_for_the_lock_of_another_program(server, monkeypatch):
+    monkeypatch.setattr(sharing, "_WATCH_SECONDS", 0.05)
+    server.run("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE other (id INT)")
+    holder = server.connect()
+    for statement in ("BEGIN", "INSERT INTO t VALUES (1)"):
+        holder.cursor().execute(statement)
+    started = Dataflow(Rows({"id": [1]}) >> [into(server, publish="early"), into(server, "other")]).start()
+    assert not started.wait(0.5)
+    holder.close()
+    started.result(timeout=60)
+    assert rows_of(server) == [(1,)]
+
+
+@pytest.mark.parametrize(("first", "left"), [({"day": 1}, [(1, 1), (2, 2)]), (None, [(2, 2)])])
+def test_a_replace_of_a_slice_beside_another_replace(server, first, left):
+    server.run("CREATE TABLE t (id INT, day INT)", "INSERT INTO t VALUES (8, 1), (9, 2)")
+    loaded = threading.Event()
+    slow = into(server, mode="replace", where=first, on_completion=lambda: (loaded.set(), time.sleep(0.3)))
+    started = Dataflow(Rows({"id": [1], "day": [1 if first else 2]}) >> slow).start()
+    run(Rows({"id": [2]}, wait_for=loaded) >> into(server, mode="replace", where={"day": 2}))
+    started.result(timeout=60)
+    assert rows_of(server) == left
+
+
+def test_a_failed_run_leaves_no_table_that_it_created(db):
+    loaded = threading.Event()
+    target = Rows({"id": [1]}) >> into(db, create=True, on_completion=loaded.set)
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(target, Rows(loaded.wait, fail) >> MemoryDestination())
+    db.run("CREATE TABLE t (other INT)")
+
+
+def test_a_failed_run_keeps_its_new_table_if_another_has_loaded_it(mariadb):
+    def overtaken():
+        mariadb.run("INSERT INTO t VALUES (2)")
+        fail()
+
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(Rows({"id": [1]}) >> into(mariadb, create=True, on_completion=overtaken))
+    assert rows_of(mariadb) == [(2,)]
 
 
 @pytest.mark.parametrize("create", [False, True])

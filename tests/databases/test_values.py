@@ -113,6 +113,19 @@ def test_postgres_takes_nested_values_and_durations(postgres):
     assert postgres.run("SELECT * FROM t") == frame.rows()
 
 
+def test_what_json_cannot_hold_is_not_loaded_as_null(db):
+    rejects = load(db, {"spec": [{"w": [1.0]}, {"w": [float("nan")]}, {"w": [float("inf")]}]}, create=True)
+    assert rejects["_error_record"].to_list() == [2, 3]
+    with pytest.raises(ComponentFailed, match=r"'spec'.*base64"):
+        load(db, {"spec": [{"w": b"x"}]})
+
+
+def test_a_number_is_not_taken_for_a_place_in_a_mysql_enum(mariadb):
+    mariadb.run("CREATE TABLE t (size ENUM('8', '4', '2'))")
+    assert load(mariadb, {"size": [2, 1]})["size"].to_list() == [1]
+    assert mariadb.run("SELECT size FROM t") == [("2",)]
+
+
 def test_mysql_to_mysql_is_exact(mysql):
     mysql.run(
         "CREATE TABLE t (a BIGINT UNSIGNED, b VARBINARY(8), c VARCHAR(8) COLLATE utf8mb4_bin, d JSON, e BIT(3), "

@@ -27,6 +27,7 @@ class Sqlite:
     """A database file. `run(sql)` commits one statement and returns its rows."""
 
     kind = "sqlite"
+    schema = "main"
 
     def __init__(self, path, conn_id="sqlite"):
         self.path, self.conn_id = path, conn_id
@@ -94,6 +95,7 @@ class Server(Sqlite):
 
 class Postgres(Server):
     kind = "postgres"
+    schema = "public"
     crash_signal = signal.SIGQUIT
 
     @property
@@ -120,6 +122,7 @@ class Postgres(Server):
 
 class MariaDb(Server):
     kind = "mysql"
+    schema = "test"
     crash_signal = signal.SIGKILL
     client = "mysql-connector-python"  # The hook's default, mysqlclient, needs a compiler to install.
 

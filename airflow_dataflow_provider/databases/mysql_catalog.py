@@ -1,0 +1,77 @@
+"""What MySQL tells of a table."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.databases.database import Database
+from airflow_dataflow_provider.databases.table import ZONED, Column, Reference, Table, TableName
+
+_TYPES: dict[str, pl.DataType | None] = {
+    **dict.fromkeys(["tinyint unsigned", "smallint unsigned", "mediumint unsigned", "int unsigned"], pl.Int64()),
+    **dict.fromkeys(["float", "float unsigned"], pl.Float32()),
+    "bigint unsigned": pl.UInt64(),
+    "double unsigned": pl.Float64(),
+    "year": pl.Int16(),
+    **dict.fromkeys(["enum", "set"], pl.String()),
+    "timestamp": ZONED,
+}
+
+_NO_SUCH_TABLE = {1049, 1146}
+_HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
+# InnoDB checks a DELETE row by row, so a table's reference to itself can refuse it too.
+_REFERENCES = """
+    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE, REFERENCED_COLUMN_NAME
+    FROM information_schema.KEY_COLUMN_USAGE k
+    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
+    WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
+        AND ((k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
+            OR DELETE_RULE NOT REGEXP 'CASCADE|SET')
+    ORDER BY 1, 2, ORDINAL_POSITION
+"""
+
+
+def describe(database: Database, name: TableName) -> Table | None:
+    try:
+        described = _text_rows(database, f"SHOW COLUMNS FROM {database.quote_table(name)}")
+    except Exception as error:
+        if error.args and error.args[0] in _NO_SUCH_TABLE:
+            return None
+        raise
+    columns = {column: _column(column, declared, extra) for column, declared, _, _, _, extra in described}
+    place = {"schema": name.schema, "table": name.name}
+    indexed = _text_rows(
+        database,
+        "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS "
+        f"WHERE {_HERE} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX",
+        **place,
+    )
+    keys = {index: [row[1] for row in rows] for index, rows in itertools.groupby(indexed, lambda row: row[0])}
+    references = [
+        Reference(child, [row[3] for row in rows], rule.startswith(("CASCADE", "SET")))
+        for (child, _, rule), rows in itertools.groupby(_text_rows(database, _REFERENCES, **place), lambda row: row[:3])
+    ]
+    engines = "information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)"
+    transactional = not database.run(f"SELECT 1 FROM {engines} WHERE {_HERE} AND TRANSACTIONS = 'NO'", **place)
+    name = TableName(name.schema or database.settings.schema, name.name)
+    return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), references, transactional)
+
+
+def _text_rows(database: Database, sql: str, **parameters: Any) -> list[list[Any]]:
+    """Some servers give their catalog's text as bytes."""
+    rows = database.run(sql, **parameters)
+    return [[value.decode() if isinstance(value, bytes | bytearray) else value for value in row] for row in rows]
+
+
+def _column(name: str, declared: str, extra: str) -> Column:
+    column = Column.parse(name, declared.removesuffix(" zerofill"), _TYPES)
+    if declared in ("time", "datetime", "timestamp"):
+        column = replace(column, second_scale=0)
+    if declared.startswith(("enum", "set")):
+        column = replace(column, length=None, numbered_members=re.findall(r"'([0-9]+)'", declared))
+    return replace(column, default=None if extra.endswith(" GENERATED") else "DEFAULT")
