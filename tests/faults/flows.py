@@ -1,0 +1,60 @@
+"""The flow that a plan describes."""
+
+import polars as pl
+
+import airflow_dataflow_provider as df
+from tests.faults.plans import BONUSES, COLUMNS, FORMATS
+
+SOURCES = {"csv": df.CsvSource, "jso": df.JsonSource, "par": df.ParquetSource}
+DESTINATIONS = {"csv": df.CsvDestination, "jso": df.JsonDestination, "par": df.ParquetDestination}
+
+
+def build(plan, folder):
+    if plan.source in FORMATS:
+        source = SOURCES[plan.source[:3]](folder / "in" / f"*.{plan.source}")
+    else:
+        source = df.DbSource(conn_id=plan.source, table="orders")
+    rows = source >> df.Validate({"not negative": pl.col("amount") >= 0})
+    rows.errors >> df.Select(COLUMNS) >> _destination(plan.invalid, folder)
+    for step in plan.steps:
+        rows = _step(step, rows, source)
+    made = {}
+    for target in plan.targets:
+        made[target.name] = _destination(target, folder)
+        (rows >> df.WaitTransformation(made[target.after]) if target.after else rows) >> made[target.name]
+    return df.Dataflow(source, memory_limit="256KB", spill_dir=folder / "spill")
+
+
+def _destination(target, folder):
+    options = {"name": target.name, "publish": target.publish}
+    if target.is_file:
+        return DESTINATIONS[target.place[:3]](folder / "out" / f"{target.name}.{target.place}", **options)
+    keys = ["id"] if target.mode == "upsert" else []
+    table = df.DbDestination(conn_id=target.place, table=f"{target.name}_rows", mode=target.mode, keys=keys, **options)
+    if target.refused:
+        table.errors >> df.Select(COLUMNS) >> _destination(target.refused, folder)
+    return table
+
+
+def _step(step, rows, source):
+    match step:
+        case "sort":
+            return rows >> df.Sort("amount")
+        case "distinct":
+            return rows >> df.Distinct()
+        case "aggregate":
+            total = df.Aggregate({"amount": pl.col("amount").sum()}, by=["id", "customer", "note"])
+            return rows >> total >> df.Select(COLUMNS)
+        case "function":
+            return rows >> df.RowTransformation(lambda row: row | {"amount": row["amount"] + 1})
+        case "wait":
+            return rows >> df.WaitTransformation(source)
+    bonuses = df.MemorySource({"customer": list(BONUSES), "bonus": list(BONUSES.values())})
+    if step == "join":
+        joined = df.Join("customer")
+        bonuses >> joined.left
+        rows >> joined.right
+    else:
+        joined = rows >> df.Lookup(on="customer", columns=["bonus"])
+        bonuses >> joined.reference
+    return joined >> df.DerivedColumn({"amount": pl.col("amount") + pl.col("bonus")}) >> df.Select(COLUMNS)

@@ -1,0 +1,32 @@
+"""Ways to break the package in the worker, which the campaign's checks must notice."""
+
+import threading
+import time
+import uuid
+
+_kept = []
+
+
+def do_nothing(*_):
+    pass
+
+
+def new_load_id(_context):
+    return uuid.uuid4().hex
+
+
+def keep_connection(database):
+    _kept.append(database.connection)
+    database.connection = None
+
+
+def leave_thread(*_):
+    threading.Thread(target=time.sleep, args=[600], name="forgotten", daemon=True).start()
+
+
+def publish_instead(writer):
+    writer.publish()
+
+
+def drop_last_row(writer, batch):
+    return writer._encoder.write(batch[:-1])

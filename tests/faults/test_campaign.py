@@ -1,0 +1,66 @@
+import pytest
+
+from tests.faults import sabotage
+from tests.faults.campaign import WEIGHTS, run_campaign
+from tests.faults.plans import Plan, Target
+from tests.faults.points import Fault, Point
+from tests.faults.trials import open_trials
+
+pytestmark = pytest.mark.xdist_group("databases")
+
+PACKAGE = "airflow_dataflow_provider"
+TABLE = Target("first", "postgres", mode="append", refused=Target("first_refused", "sqlite", "always", "append"))
+PLAN = Plan("csv", ("sort",), (TABLE, Target("second", "csv")), Target("invalid", "postgres", mode="upsert"))
+WRITING = Point("_FileWriter.write")
+COMMITTED = Point("Database.commit", publishing=True, returning=True)
+
+
+@pytest.fixture(scope="module")
+def trials(postgres_server, mariadb_server):
+    with open_trials([postgres_server, mariadb_server]) as trials:
+        yield trials
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_each_kind_of_fault_stops_a_run_and_the_retry_is_exact(trials, kind):
+    trials.begin(PLAN)
+    point = Point("Spool._spill" if "disk" in kind or "file" in kind else "Load.send")
+    struck = trials.attempt(Fault(kind, point, server="postgres"))
+    assert struck.struck
+    assert struck.ended != "succeeded"
+    assert struck.broken + trials.attempt().broken == []
+
+
+def test_random_faults_in_random_flows(trials):
+    tally = run_campaign(trials, 12, seed=0)
+    assert tally.broken == []
+    assert tally.struck.total() >= 12
+
+
+@pytest.mark.parametrize(
+    ("broken", "replacement", "fault", "noticed"),
+    [
+        ("operators.load_id.open_load", sabotage.new_load_id, Fault("SIGKILL", COMMITTED), "first is not exact"),
+        ("destinations.file._FileWriter.write", sabotage.drop_last_row, None, "second is not exact"),
+        ("destinations.file._FileWriter.abort", sabotage.publish_instead, Fault("cancel", WRITING), "neither"),
+        ("destinations.file._FileWriter.abort", sabotage.do_nothing, Fault("raise", WRITING), ".dataflow-tmp is left"),
+        ("engine.run.Run.cancel", sabotage.do_nothing, Fault("cancel", WRITING), "succeeded despite the cancel"),
+        ("destinations.file._FileWriter.abort", sabotage.do_nothing, Fault("raise", WRITING), "the open file"),
+        ("operators.lineage.count_rows_on_outlets", sabotage.leave_thread, None, "the thread 'forgotten' is left"),
+        ("databases.postgres.Postgres.close", sabotage.keep_connection, None, "a connection to postgres is left"),
+        (
+            "databases.sqlite.Sqlite.close",
+            sabotage.keep_connection,
+            Fault("raise", Point("Sqlite.commit", True)),
+            "lock",
+        ),
+    ],
+)
+def test_the_checks_can_fail(trials, monkeypatch, broken, replacement, fault, noticed):
+    trials.begin(PLAN)
+    patches = {f"{PACKAGE}.{broken}": replacement, "tests.faults.task._THREAD_EXIT_SECONDS": 0.1}
+    monkeypatch.setattr(trials, "patience", 0.2)
+    found = trials.attempt(fault, patches=patches).broken
+    if fault and fault.kind == "SIGKILL":
+        found += trials.attempt(patches=patches).broken
+    assert noticed in "\n".join(found)
