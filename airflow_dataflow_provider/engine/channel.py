@@ -10,6 +10,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.errors import DataflowError, Halt
 from airflow_dataflow_provider.engine.memory import size_of
+from airflow_dataflow_provider.engine.rejects import ERROR_COLUMNS
 from airflow_dataflow_provider.engine.schemas import describe_difference
 from airflow_dataflow_provider.engine.spool import Page, Spool
 
@@ -141,9 +142,11 @@ class Channel:
             self._schema = batch.schema
         elif self._is_union and batch.schema != self._schema:
             if difference := describe_difference(self._schema, batch.schema):
-                raise DataflowError(
-                    f"its rows differ from the others linked into {self._name}: {difference}. "
-                    "Make them agree with Select, Rename or DataConversion."
+                fix = (
+                    "Give each .errors its own destination, or put a Select([*ERROR_COLUMNS, key]) after each."
+                    if ERROR_COLUMNS[0] in batch.columns
+                    else "Make them agree with Select, Rename or DataConversion."
                 )
+                raise DataflowError(f"its rows differ from the others linked into {self._name}: {difference}. {fix}")
             return batch.select(pl.selectors.by_name(self._schema.names()))
         return batch

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from typing import Any, NamedTuple, NoReturn, Self, TypedDict, TypeVar, Unpack
 
 from airflow_dataflow_provider.engine.completions import Completions
 from airflow_dataflow_provider.engine.errors import InvalidFlow
@@ -18,6 +19,10 @@ ERRORS = "errors"
 
 _Target = TypeVar("_Target", bound="Linkable | Sequence[Linkable]")
 _serials = itertools.count()
+
+NOT_A_TASK = (
+    "A flow is no task: give it to DataflowOperator(task_id=..., flow=Dataflow(source)), and link that to tasks."
+)
 
 
 class Blocking(enum.Enum):
@@ -48,6 +53,8 @@ class Linkable:
         for target in flatten(targets):
             link = Link(self.as_output(), target.as_input())
             if link not in self.component.links_out:  # Linking twice must not double the rows.
+                for end in (self.component, target.component):
+                    end.refuse_if_claimed()
                 self.component.links_out.append(link)
                 target.component.links_in.append(link)
         return targets
@@ -56,6 +63,10 @@ class Linkable:
         for source in flatten(sources):
             source >> self
         return self
+
+    def update_relative(self, *_: object, **__: object) -> NoReturn:
+        """Airflow calls this on what is linked to a task."""
+        raise InvalidFlow(NOT_A_TASK)
 
 
 @dataclass(frozen=True)
@@ -91,8 +102,15 @@ def flatten(items: object) -> Iterator[Linkable]:
         for item in items:
             yield from flatten(item)
     else:
-        got = f"the class {items.__name__}: add ()" if isinstance(items, type) else f"a {type(items).__name__}"
-        raise InvalidFlow(f"A flow is made of components, their ports and lists of them. Got {got}.")
+        raise InvalidFlow(f"A flow is made of components, their ports and lists of them. Got {_stray(items)}")
+
+
+def _stray(item: object) -> str:
+    if isinstance(item, type):
+        return f"the class {item.__name__}: add ()."
+    if hasattr(item, "wait"):
+        return f"{type(item).__name__}: to hold rows until it fires, link a WaitTransformation(...) of it."
+    return f"{type(item).__name__}. {NOT_A_TASK if hasattr(item, 'update_relative') else ''}".strip()
 
 
 class Options(TypedDict, total=False):
@@ -126,10 +144,13 @@ class Component(Linkable):
     wait_for: Sequence[Any] = ()
     """What has to fire before it starts."""
     wait_timeout: float | None = None
+    claim: object = None
+    """Set by `Dataflow.claim`, once a task runs it."""
 
     def __init__(self, **options: Unpack[Options]) -> None:
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-            raise InvalidFlow(f"{type(self).__name__} has no argument {unknown[0]}=.")
+            known = ", ".join(self._arguments())
+            raise InvalidFlow(f"{type(self).__name__} has no argument {unknown[0]}=. It takes: {known}.")
         self.name = options.get("name")
         self.on_completion = options.get("on_completion")
         self.max_errors = options.get("max_errors")
@@ -175,6 +196,21 @@ class Component(Linkable):
 
     def output_port(self, name: str) -> Port:
         return self._port(name, self.all_outputs, is_input=False)
+
+    def refuse_if_claimed(self) -> None:
+        if self.claim is not None:
+            raise InvalidFlow(
+                f"{self} already belongs to a task's flow, and a task runs all that is linked to its components. "
+                "Link a flow fully before a task gets it, and give each flow components of its own: "
+                "a function can make one for each."
+            )
+
+    @classmethod
+    def _arguments(cls) -> list[str]:
+        initializers = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
+        parameters = [each for init in initializers for each in list(inspect.signature(init).parameters.values())[1:]]
+        named = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+        return list(dict.fromkeys([*named, *Options.__annotations__]))
 
     def _port(self, name: str, names: Sequence[str], *, is_input: bool) -> Port:
         if name in names:

@@ -7,9 +7,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from airflow_dataflow_provider.engine.component import Component, Linkable, flatten
+from airflow_dataflow_provider.engine.component import NOT_A_TASK, Component, Linkable, flatten
 from airflow_dataflow_provider.engine.environment import Environment
 from airflow_dataflow_provider.engine.errors import InvalidFlow
 from airflow_dataflow_provider.engine.explain import explain
@@ -49,13 +49,23 @@ class Dataflow:
         self.spill_dir = None if spill_dir is None else os.fspath(spill_dir)
         self.batch_rows = batch_rows
         self._substitutes: dict[Component, Component] = {}
-        self.graph()
+        self._identity = frozenset(self._roots), len(self.graph().edges)
 
     def graph(self) -> Graph:
         """The checked graph as it is linked now."""
         graph = Graph(self._roots, self._substitutes)
         validate(graph)
         return graph
+
+    def claim(self) -> None:
+        """Keep the components for this flow, whichever tasks run it.
+
+        Two flows that share a component are one graph, so each of their tasks would run both, and load twice.
+        """
+        for component in self.graph().steps:
+            if component.claim != self._identity:
+                component.refuse_if_claimed()
+            component.claim = self._identity
 
     def substitute(self, choose: Callable[[Step], Component]) -> Self:
         """A flow with the same links and names, where `choose` gives what runs at each step."""
@@ -95,6 +105,10 @@ class Dataflow:
     def explain(self) -> str:
         """The graph as text, with where it blocks, spills and publishes."""
         return explain(self.graph())
+
+    def update_relative(self, *_: object, **__: object) -> NoReturn:
+        """Airflow calls this on what is linked to a task."""
+        raise InvalidFlow(NOT_A_TASK)
 
     def __repr__(self) -> str:
         return f"Dataflow({', '.join(step.name for step in Graph(self._roots, self._substitutes))})"

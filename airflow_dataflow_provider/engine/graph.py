@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from airflow_dataflow_provider.engine.component import Component
-from airflow_dataflow_provider.engine.contracts import Awaited, Map, awaited_list
+from airflow_dataflow_provider.engine.component import ERRORS, Component
+from airflow_dataflow_provider.engine.contracts import Awaited, Map, Source, awaited_list
 from airflow_dataflow_provider.engine.errors import InvalidFlow
 
 # Inline maps call one another, so a longer chain would near Python's recursion limit.
@@ -41,6 +41,16 @@ class Edge(NamedTuple):
     output: str
     target: Step
     input: str
+
+    @property
+    def narrows(self) -> bool:
+        """Whether its error rows meet those of a source, which have no columns but the error's."""
+        return self.output == ERRORS and any(
+            other is not self
+            and (other.output, other.input) == (ERRORS, self.input)
+            and isinstance(other.source.origin, Source)
+            for other in self.target.edges_in
+        )
 
 
 def reachable(roots: Iterable[Component], neighbours: Callable[[Component], Iterable[Component]]) -> list[Component]:

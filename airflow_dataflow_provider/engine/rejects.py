@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from airflow_dataflow_provider.engine.errors import DataflowError
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.engine.outlet import Receiver
 
 Text = str | pl.Series | None
 
@@ -58,6 +63,29 @@ class Rejected:
         ]
         kept = [] if self.rows is None else [column for column in self.rows if column.name not in _ERROR_SCHEMA]
         return pl.DataFrame({column.name: column for column in kept + columns})
+
+
+class Narrowing:
+    """Passes on error rows in the form that a source's have: `ERROR_COLUMNS`, with the rest as JSON in `_error_raw`."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    @property
+    def wanted(self) -> bool:
+        return self._receiver.wanted
+
+    def put(self, batch: pl.DataFrame) -> None:
+        rows = batch.drop(ERROR_COLUMNS)
+        if rows.width:
+            # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
+            rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
+            texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
+            batch = batch.with_columns(pl.Series("_error_raw", texts, pl.String))
+        self._receiver.put(batch.select(ERROR_COLUMNS))
+
+    def end(self, guess: pl.DataFrame | None) -> None:
+        self._receiver.end(guess)
 
 
 def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:

@@ -19,6 +19,7 @@ from airflow_dataflow_provider.engine.graph import Graph
 from airflow_dataflow_provider.engine.memory import Memory
 from airflow_dataflow_provider.engine.node import Node
 from airflow_dataflow_provider.engine.nodes import DestinationNode, MapNode, make_node
+from airflow_dataflow_provider.engine.rejects import Narrowing
 from airflow_dataflow_provider.engine.result import FlowResult
 from airflow_dataflow_provider.engine.waiting import EVENT_CHECK_SECONDS
 
@@ -55,7 +56,6 @@ class Run:
             holders=sum(step.component.holds_rows for step in graph),
         )
         self._cancel_event = cancel
-        self._cancelled = False
         self._errors: list[DataflowError] = []
         self._threads: set[threading.Thread] = set()
         self._mains: dict[Node, Future[None]] = {}
@@ -73,12 +73,13 @@ class Run:
         for edge in graph.edges:
             target = self.nodes[edge.target.origin]
             inline = isinstance(target, MapNode) and edge.target.inline_depth
-            receiver = target if inline else target.channels[edge.input]
-            self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)  # type: ignore[arg-type]
+            receiver: Any = target if inline else target.channels[edge.input]
+            receiver = Narrowing(receiver) if edge.narrows else receiver
+            self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)
         self.counts = FlowResult({node.step.name: node.counts for node in self.nodes.values()})
         self._destinations = [node for node in self.nodes.values() if isinstance(node, DestinationNode)]
         self._supervisor = _thread("run", self._supervise)
-        self._supervisor.start()
+        self._start()
 
     def result(self, timeout: float | None = None) -> FlowResult:
         """Wait for the end, and return the counts or raise the first error. `TimeoutError` leaves it running."""
@@ -95,12 +96,16 @@ class Run:
 
     def cancel(self) -> None:
         """Stop the run and publish nothing, unless publishing has begun. Safe in a signal handler."""
-        self._cancelled = True
         self.fail(FlowCancelled("The flow was cancelled."))
 
     @property
     def error(self) -> DataflowError | None:
         return self._errors[0] if self._errors else None
+
+    @property
+    def _cancelled(self) -> bool:
+        """Not a flag of its own, which another thread could see before the error, or after."""
+        return any(isinstance(error, FlowCancelled) for error in self._errors)
 
     def fail(self, error: DataflowError) -> bool:
         """Stop the run. Returns whether this error is the first, which is the one raised."""
@@ -137,6 +142,15 @@ class Run:
                 self._shared[key] = self.own(create())
             resource: T = self._shared[key]
             return resource
+
+    def _start(self) -> None:
+        try:
+            self._supervisor.start()
+        except BaseException as error:  # Such as Ctrl-C. The caller gets no run to cancel.
+            self.cancel()
+            if isinstance(error, RuntimeError):  # There is no thread to end it.
+                self._supervise()
+            raise
 
     def _supervise(self) -> None:
         started = monotonic()

@@ -22,7 +22,8 @@ def validate(graph: Graph) -> None:
             if not isinstance(awaited, _AWAITABLE):
                 raise InvalidFlow(
                     f"{step.name} cannot wait for a {type(awaited).__name__}. "
-                    "Name a component, a signal, a concurrent.futures.Future or a threading.Event."
+                    "Name a component, a concurrent.futures.Future, a threading.Event, or a signal: "
+                    "TaskSignal(task), XComSignal(task), SensorSignal(SensorClass) or ExternalSignal(inbox)."
                 )
             if isinstance(awaited, Component) and awaited in graph.steps:
                 _check_visible(graph, step, graph.steps[awaited])

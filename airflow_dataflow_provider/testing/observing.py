@@ -75,7 +75,7 @@ class _Feed(Source):
 def observe(original: Component, samples: Samples, **flow_options: Any) -> Observation:
     seen = Observation(_open_inputs=set(samples))
     component = copy.copy(original)
-    component.links_in, component.links_out = [], []
+    component.links_in, component.links_out, component.claim = [], [], None
     _spy_on(component, seen)
     for port, frames in samples.items():
         for frame in frames:
