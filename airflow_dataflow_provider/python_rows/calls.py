@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -28,6 +30,20 @@ def user_function(fn: Function, owner: object, *, may_yield: bool = True) -> Fun
     if not may_yield and inspect.isgeneratorfunction(fn):
         raise InvalidFlow(f"{owner} takes a function that returns, not one that yields.")
     return fn
+
+
+def lacks_return(fn: Callable[..., Any]) -> bool:
+    """Whether it is a `def` that can only end by returning None."""
+    if not inspect.isfunction(fn) or fn.__name__ == "<lambda>" or inspect.isgeneratorfunction(fn):
+        return False
+    gives_none = [
+        step.argval is None
+        if step.opname == "RETURN_CONST"
+        else (before.opname, before.argval, step.is_jump_target) == ("LOAD_CONST", None, False)
+        for before, step in itertools.pairwise(dis.get_instructions(fn))
+        if step.opname in ("RETURN_CONST", "RETURN_VALUE")
+    ]
+    return bool(gives_none) and all(gives_none)
 
 
 def describe_failure(error: Exception) -> Failure:

@@ -14,6 +14,7 @@ from airflow_dataflow_provider.engine import (
     INPUT,
     DataflowError,
     Inputs,
+    InvalidFlow,
     Options,
     Output,
     RunContext,
@@ -22,7 +23,7 @@ from airflow_dataflow_provider.engine import (
 )
 from airflow_dataflow_provider.keys import Names, columns_of, name_list
 from airflow_dataflow_provider.python_rows.builder import FrameBuilder, Schema, declared_types
-from airflow_dataflow_provider.python_rows.calls import describe_failure, reject, tolerated, user_function
+from airflow_dataflow_provider.python_rows.calls import describe_failure, lacks_return, reject, tolerated, user_function
 from airflow_dataflow_provider.python_rows.dicts import Row, chunks, detached, dicts_of
 from airflow_dataflow_provider.python_rows.holding import once_typed
 from airflow_dataflow_provider.python_rows.results import Results
@@ -47,6 +48,8 @@ class RowFunction(Stream):
     ) -> None:
         super().__init__(**options)
         self.fn = user_function(fn, self)
+        if lacks_return(fn):
+            raise InvalidFlow(f"{self}: {fn.__name__} returns nothing, which would drop every row. Return the row.")
         self.columns = None if columns is None else name_list(columns, f"{self}: columns")
         self.schema = declared_types(schema, self)
 

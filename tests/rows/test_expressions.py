@@ -217,3 +217,22 @@ def test_a_row_on_which_an_expression_fails_is_rejected_alone(batch_rows):
 def test_a_wrong_type_fails_the_run_and_rejects_no_row():
     with pytest.raises(ComponentFailed, match="InvalidOperationError"):
         with_errors(MemorySource({"text": ["a", "b"]}), DerivedColumn({"x": col("text") * 2}))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        pl.col("day") == "{{ ds }}",
+        pl.col("day").is_in(["x", "day {{params.day}}"]),
+        pl.sql_expr("day >= '{{ macros.ds_add(ds, -7) }}'"),
+    ],
+)
+def test_an_airflow_template_in_an_expression_is_refused(condition):
+    with pytest.raises(InvalidFlow, match="expressions are not templated"):
+        Filter(condition)
+
+
+def test_other_braces_in_an_expression_are_text():
+    rows = pl.DataFrame({"text": ["{{ name }}", "{{ ds }}", "other"]})
+    wanted = (pl.col("text") == "{{ name }}") | (pl.col("text") == pl.lit("{") + "{ ds }}")
+    assert through(rows, Filter(wanted))["text"].to_list() == ["{{ name }}", "{{ ds }}"]

@@ -245,6 +245,7 @@ def test_a_slow_function_stops_at_the_next_row_when_cancelled(kind):
         started.set()
         cancelled.wait(10)
         time.sleep(0.01)
+        return row
 
     run = flow_calling(kind, slow, {"n": range(1_000)})[0].start()
     assert started.wait(10)
@@ -340,3 +341,17 @@ def test_random_functions_agree_with_a_plain_loop(seed, monkeypatch):
     outcome = with_errors(source, kind(fn, columns=columns, schema=schema), batch_rows=rng.choice([1, 7, None]))
     assert outcome.rows == expected
     assert outcome.rejected_records == rejected
+
+
+def test_a_function_that_forgets_to_return_is_refused():
+    def forgetful(row):
+        if row["n"]:
+            row["n"] += 1
+
+    def choosy(row):
+        return row if row["n"] else None
+
+    for component in (RowTransformation, RowMultiplication):
+        component(choosy)
+        with pytest.raises(InvalidFlow, match="forgetful returns nothing"):
+            component(forgetful)
