@@ -1,13 +1,7 @@
 """Type inference and conversion that never truncate or round: a value fits exactly, or is reported."""
 
-from airflow_dataflow_provider.conversion.columns import (
-    Conversion,
-    Converted,
-    ConvertedRows,
-    as_dtype,
-    convert,
-    convert_columns,
-)
+from airflow_dataflow_provider.conversion.columns import Conversion, Converted, as_dtype, convert
+from airflow_dataflow_provider.conversion.frames import ConvertedRows, convert_columns
 from airflow_dataflow_provider.conversion.headers import column_names, find_header, match_names
 from airflow_dataflow_provider.conversion.inference import plan_conversion, plan_conversions
 from airflow_dataflow_provider.conversion.spelling import Spelling

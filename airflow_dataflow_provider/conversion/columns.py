@@ -1,9 +1,7 @@
-"""Converts columns, and says which values do not fit and why."""
+"""Converts a column, and says which values do not fit and why."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,16 +24,6 @@ class Converted(NamedTuple):
     """As long as the input, with null for each misfit."""
     misfits: pl.Series | None
     """True where a value does not fit; None if all do."""
-
-
-class ConvertedRows(NamedTuple):
-    frame: pl.DataFrame
-    """The rows in which every value fits."""
-    misfits: pl.Series | None = None
-    """True for each other row of the input; None if there is none."""
-    column: pl.Series | None = None
-    """For each of those rows, the first column that does not fit."""
-    message: pl.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +107,7 @@ class Conversion:
     def _parse_number(self, text: pl.Series) -> pl.Series:
         wide = pl.Float64() if self.dtype.is_float() else self.dtype
         text = standard_form(text, self.spelling)
-        numbers = parse_number(text, wide, inferred=self.inferred, long_floats=self.spelling.long_floats)
+        numbers = parse_number(text, wide, inferred=self.inferred)
         return cast_exactly(numbers, self.dtype)
 
     def _convert_nested(self, values: pl.Series) -> pl.Series:
@@ -165,58 +153,10 @@ def convert(values: pl.Series, dtype: Any) -> Converted:
     return Conversion(as_dtype(dtype)).apply(values)
 
 
-def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> ConvertedRows:
-    """Convert the named columns in place, and set aside the rows that have a misfit."""
-    results = apply_all(frame, conversions)
-    if not results:
-        return ConvertedRows(frame)
-    converted = frame.clone()
-    for index, name in enumerate(frame.columns):
-        if name in results:
-            converted.replace_column(index, results[name].values)
-    failed = {name: mask for name in conversions if name in results and (mask := results[name].misfits) is not None}
-    if not failed:
-        return ConvertedRows(converted)
-    misfits = pl.repeat(False, frame.height, eager=True)
-    reasons = []
-    for name, mask in failed.items():
-        first = mask & ~misfits
-        message = conversions[name].explain(frame[name].filter(first))
-        reasons.append(pl.DataFrame({"row": first.arg_true(), "message": message}).with_columns(column=pl.lit(name)))
-        misfits |= mask
-    ordered = pl.concat(reasons).sort("row")
-    return ConvertedRows(converted.filter(~misfits), misfits, ordered["column"], ordered["message"])
-
-
 def trimmed(text: pl.Series, spelling: Spelling) -> pl.Series:
     """The text without outer spaces, and null where that leaves nothing or one of `null_values`."""
     text = text.str.strip_chars()
     return only(text, ~text.is_in(["", *(each.strip() for each in spelling.null_values)]))
-
-
-def apply_all(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> dict[str, Converted]:
-    """Columns that convert alike go end to end through one call, or a wide table would spend its time in Python."""
-    alike: dict[tuple[Conversion, pl.DataType], list[pl.Series]] = {}
-    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
-        conversion = conversions.get(name)
-        if conversion and (dtype != conversion.dtype or conversion.spelling.null_values):
-            alike.setdefault((conversion, dtype), []).append(frame.get_column(name))
-    results, height = {}, frame.height
-    for (conversion, _), columns in alike.items():
-        values, misfits = conversion.apply(pl.concat(columns, rechunk=False))
-        for index, column in enumerate(columns):
-            own = None if misfits is None else misfits.slice(index * height, height)
-            own_values = _chunked_like(values.slice(index * height, height), column).alias(column.name)
-            results[column.name] = Converted(own_values, own if own is not None and own.any() else None)
-    return results
-
-
-def _chunked_like(values: pl.Series, model: pl.Series) -> pl.Series:
-    """Polars copies a whole frame, text and all, before it filters one whose columns are cut up differently."""
-    if values.n_chunks() > 1 or model.n_chunks() == 1:
-        return values
-    lengths = model.chunk_lengths()
-    return pl.concat(map(values.slice, itertools.accumulate(lengths, initial=0), lengths), rechunk=False)
 
 
 def as_dtype(given: Any) -> pl.DataType:

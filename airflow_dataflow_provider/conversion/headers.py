@@ -18,7 +18,8 @@ _MAX_LISTED = 30
 def find_header(rows: Sequence[Row]) -> int | None:
     """The index of the header among a table's first rows (50 will do), or None if all are blank.
 
-    Titles come before it: rows that fill one cell, or at most half as many as the table's rows do.
+    Titles come before it: rows that fill one cell, or at most half as many as the table's rows do; and rows of another
+    width that a gap or a clear header follows.
     """
     filled = [(index, count) for index, row in enumerate(rows) if (count := len(_cells(row)))]
     if not filled:
@@ -27,21 +28,31 @@ def find_header(rows: Sequence[Row]) -> int | None:
     width = max(last, key=lambda each: (last[each], each))
     fullest = max(count for index, count in filled if len(rows[index]) == width)
     for index, count in filled:
-        set_apart = index + 1 < len(rows) and not _cells(rows[index + 1]) and len(rows[index]) != width
-        if count * 2 > fullest and not set_apart:
-            if index == 0 or not _is_data(rows[index], rows[index - 1]):
+        below = rows[index + 1 :]
+        is_title = len(rows[index]) != width and below and (not _cells(below[0]) or _starts_table(below, width))
+        if count * 2 > fullest and not is_title:
+            if index == 0 or not _is_data(rows[index], rows[index - 1], below):
                 return index
             return index - 1 if len(rows[index - 1]) == width else filled[0][0]
     return filled[0][0]
 
 
-def _is_data(row: Row, above: Row) -> bool:
+def _starts_table(rows: Sequence[Row], width: int) -> bool:
+    """Whether a full row of words comes first, and below it only rows with numbers or dates."""
+    first, *others = (any(map(_VALUE.fullmatch, cells)) for row in rows if (cells := _cells(row)))
+    return len(_cells(rows[0])) == len(rows[0]) == width and not first and bool(others) and all(others)
+
+
+def _is_data(row: Row, above: Row, below: Sequence[Row]) -> bool:
     """Whether the first full row is data, and the sparse one above it a header with blank names, not a title."""
     if not _cells(above):
         return False
     cells, padded = _cells(row), len(above) == len(row)
     if padded and _cells(row[:1]) and not _cells(above[:1]):
         return True
+    others = [other for other in below if other != row and len(other) == len(row)]
+    if any(cell and sum(other[place] == cell for other in others) > 1 for place, cell in enumerate(row)):
+        return True  # A name does not recur in its own column.
     values = [cell for cell in cells if _VALUE.fullmatch(cell)]
     return bool(values) and (values[0] == cells[0] or (padded and not all(map(_YEAR.match, values))))
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion.columns import Conversion, apply_all, as_dtype, trimmed
+from airflow_dataflow_provider.conversion.columns import Conversion, as_dtype, trimmed
 from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
+from airflow_dataflow_provider.conversion.frames import apply_all
 from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
 from airflow_dataflow_provider.conversion.spelling import Spelling
 from airflow_dataflow_provider.engine import DataflowError
 
 _MAX_DECIMAL_DIGITS = 38
 _NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
-_LONG_FRACTION = r"[.,][0-9]{11,}[1-9]"
 _TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
 
 
@@ -49,14 +49,10 @@ def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: 
         hunch = Conversion(dtype, spelling, inferred=True)
         results = apply_all(pl.DataFrame(columns), {column.name: hunch for column in columns})
         fitting = [column for column in columns if column.name not in results or results[column.name].misfits is None]
-        if dtype != pl.Float64:
-            plans |= {column.name: hunch for column in fitting}
-        elif fitting:
-            for column, plain, long in zip(
-                fitting, _matches(fitting, PLAIN), _matches(fitting, _LONG_FRACTION), strict=True
-            ):
-                if plain.all():
-                    plans[column.name] = replace(hunch, spelling=replace(spelling, long_floats=bool(long.any())))
+        if dtype == pl.Float64:
+            plain = pl.DataFrame(fitting).select(pl.all().str.contains(PLAIN).all())
+            fitting = [column for column in fitting if plain[column.name][0]]
+        plans |= {column.name: hunch for column in fitting}
     return {
         column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), spelling)
         for column in sample
@@ -80,19 +76,11 @@ def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
     return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
 
 
-def _matches(columns: list[pl.Series], pattern: str) -> list[pl.Series]:
-    """For each column, which of its values match."""
-    height = len(columns[0])
-    matches = pl.concat(columns, rechunk=False).alias("").str.contains(pattern)
-    return [matches.slice(index * height, height) for index in range(len(columns))]
-
-
 def _infer(text: pl.Series, spelling: Spelling) -> Conversion:
     for dtype, reading in _candidates(text, spelling) if len(text) else ():
         conversion = Conversion(dtype, reading, inferred=True)
         if conversion.apply(text).misfits is None:
-            long_floats = dtype == pl.Float64 and text.str.contains(_LONG_FRACTION).any()
-            return replace(conversion, spelling=replace(reading, long_floats=True)) if long_floats else conversion
+            return conversion
     return Conversion(pl.String(), spelling, inferred=True)
 
 

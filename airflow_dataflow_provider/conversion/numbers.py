@@ -17,8 +17,6 @@ PLAIN = (
 
 _FLOAT_DIGITS = 15
 """A Float64 keeps any number of this many digits."""
-_LONG_FLOAT_DIGITS = 17
-"""A program needs this many to write any Float64."""
 _WIDE_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,-"}
 _WHOLE_FLOATS = 2.0**53
 _SPACES = " \u00a0\u202f"
@@ -44,11 +42,11 @@ def plain_sign(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^\(([0-9][^()]*)\)$|^([0-9][^-]*)-$", "-$1$2")
 
 
-def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_floats: bool = False) -> pl.Series:
+def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.Series:
     """Parse text in standard form. For an `inferred` type the spelling counts too: 007 and +1 are no numbers."""
     values = text.cast(dtype, strict=False)
     if inferred:
-        plain = ~_is_padded(text, values)
+        plain = ~_is_padded(text)
         text, values = only(text, plain), only(values, plain)
     if dtype.is_integer():
         return values if inferred else retry(values, text, lambda rest: _parse_whole(rest, dtype))
@@ -59,35 +57,22 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool, long_fl
     sure = length <= _FLOAT_DIGITS
     if not inferred:
         sure |= size < _WHOLE_FLOATS
-    elif long_floats:
-        sure |= _has_float_digits(values, size, length) & (size < 1e9)
     in_range = ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
-    return retry(only(values, sure & in_range), text, _parse_float)
+    sure &= in_range
+    if (~sure).sum() > len(sure) // 2:  # As where a program wrote floats in full: picking them out would cost more.
+        return values.zip_with(sure.fill_null(False), _checked_floats(only(text, ~sure), values))
+    return retry(only(values, sure), text, lambda rest: _checked_floats(rest, rest.cast(pl.Float64, strict=False)))
 
 
-def _has_float_digits(values: pl.Series, size: pl.Series, length: pl.Series) -> pl.Series:
-    """Whether a number has no more digits than a float needs. A point, a sign and leading zeros come on top."""
-    longest, negative = _LONG_FLOAT_DIGITS + 1, values < 0
-
-    def at_most(characters: int) -> pl.Series:
-        return (length <= characters) | (negative & (length == characters + 1))
-
-    fits = at_most(longest)
-    for zeros in range(1, 6):
-        if fits.all():
-            break
-        fits |= (size < 10.0 ** (1 - zeros)) & at_most(longest + zeros)
-    return fits
-
-
-def _is_padded(text: pl.Series, values: pl.Series) -> pl.Series:
+def _is_padded(text: pl.Series) -> pl.Series:
     """Whether a number starts with a plus or a needless zero. Comparisons are far quicker than a pattern."""
-    padded = (text < ",") | ((text >= "00") & (text < "0:"))
-    return padded | ((text >= "-00") & (text < "-0:")) if (values <= 0).any() and (text < ".").any() else padded
+    padded = (text >= "00") & (text < "0:")
+    has_signs = (text < ".").any()
+    return padded | (text < ",") | ((text >= "-00") & (text < "-0:")) if has_signs else padded
 
 
-def _parse_float(text: pl.Series) -> pl.Series:
-    values = text.cast(pl.Float64, strict=False)
+def _checked_floats(text: pl.Series, values: pl.Series) -> pl.Series:
+    """The values that, when printed, have the digits of their text."""
     sure = values.cast(pl.String) == text
     if (values == 0).any():
         sure |= text.str.contains(r"^-?0\.0*$")

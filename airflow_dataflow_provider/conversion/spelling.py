@@ -19,8 +19,6 @@ class Spelling:
     thousands: str | None = None
     day_first: bool | None = None
     """Unset, 13/02/2026 is read and 01/02/2026 is not."""
-    long_floats: bool = False
-    """Whether a program wrote them from floats, such as 0.30000000000000004, so that a 17th digit is noise."""
     comma_is_likely: bool = False
     """Whether the text comes from where 1.234 may well mean 1234, as a file separated by semicolons does."""
 

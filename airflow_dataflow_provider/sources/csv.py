@@ -39,7 +39,8 @@ class CsvSource(FileSource):
         date_format: A strftime format, such as `"%d/%m/%Y"`, or a list of them. ISO 8601 needs none.
         decimal_comma: Whether `1,5` is one and a half. By default it is, in a file separated by semicolons.
         thousands: The mark between groups of digits.
-        keep_blank_rows: Whether a record of only delimiters is a row of nulls. By default it is skipped.
+        keep_blank_rows: Whether a record of only delimiters is a row of nulls. By default it is skipped, except in a
+            file of one column, where an empty line is how a null is written.
 
     Ports:
         errors: The rejected records, each with its file, number and text.
@@ -75,7 +76,7 @@ class CsvSource(FileSource):
         date_format: str | Sequence[str] | None = None,
         decimal_comma: bool | None = None,
         thousands: str | None = None,
-        keep_blank_rows: bool = False,
+        keep_blank_rows: bool | None = None,
         **options: Unpack[FileSourceOptions],
     ) -> None:
         super().__init__(path, **options)

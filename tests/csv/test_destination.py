@@ -31,6 +31,11 @@ def test_text_and_nulls_survive_a_round_trip(write, read, options):
     assert read(write(pl.DataFrame(rows, schema=["^id$", 'a,"b"'], orient="row"), **options)).rows == rows
 
 
+@pytest.mark.parametrize("values", [[None, "", "x", None], [1, None, None, 2]])
+def test_the_nulls_of_a_lone_column_survive_a_round_trip(write, read, values):
+    assert read(write({"v": values})).frame["v"].to_list() == values
+
+
 def test_duckdb_reads_what_is_written(write, tmp_path):
     write({"id": range(len(TEXTS)), "text": TEXTS})
     assert duckdb.read_csv(str(tmp_path / "out.csv"), allow_quoted_nulls=False).fetchall() == list(enumerate(TEXTS))

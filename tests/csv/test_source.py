@@ -25,6 +25,9 @@ SAME_TABLE = {
     "crcrlf": CLEAN.replace("\n", "\r\r\n"),
     "no last line end": CLEAN[:-1],
     "dos end": CLEAN + "\x1a",
+    "a title with a comma": "Sales, March 2026\nid,name,amt\n1,a,2.5\n2,b c,3\n",
+    "a delimiter after the header alone": "id,name,amt,\n1,a,2.5\n2,b c,3\n",
+    "a delimiter after the records alone": "id,name,amt\n1,a,2.5,\n2,b c,3,\n",
     "blank rows": "\n\nid,name,amt\n\n1,a,2.5\n,,\n  \n2,b c,3\n,\n\n",
     "titles": "Sales report\nrun 2026-01-01\n\n" + CLEAN,
     "padded titles": "Sales report,,\n,,\n" + CLEAN,
@@ -46,6 +49,11 @@ def test_however_a_table_is_saved_it_reads_the_same(read, text):
     result = read(text)
     assert result.frame.schema == {"id": pl.Int64, "name": pl.String, "amt": pl.Float64}
     assert result.rows == [(1, "a", 2.5), (2, "b c", 3)]
+
+
+def test_one_column_of_prose_is_not_taken_for_a_title_and_a_table(read):
+    with pytest.raises(ComponentFailed, match="skip_rows"):
+        read("address\n1 Main St, Springfield, IL\n2 Oak St, Paris, TX\n")
 
 
 def test_skipped_rows_are_counted_in_the_log(read, caplog):
@@ -180,7 +188,8 @@ def test_a_long_first_record_is_read(read):
         ('x,y\n"odd\na,b\n1,2\n', {"skip_rows": 2}, [{"a": 1, "b": 2}]),
         ("tags\na|b\n", {"skip_rows": 0}, [{"tags": "a|b"}]),
         ("a,b\n,\n\n1,2\n", {"keep_blank_rows": True}, [{"a": None, "b": None}, {"a": 1, "b": 2}]),
-        ("a\n\n1\n", {"keep_blank_rows": True}, [{"a": None}, {"a": 1}]),
+        ("a\n\n1\n", {"keep_blank_rows": False}, [{"a": 1}]),
+        ("id,\nx,a\ny,a\nz,a\n", {"columns": ["id"]}, [{"id": "x"}, {"id": "y"}, {"id": "z"}]),
     ],
 )
 def test_options(read, content, options, rows):

@@ -22,7 +22,7 @@ from airflow_dataflow_provider.formats.csv.marks import Marks
 from airflow_dataflow_provider.storage import Location
 
 BLOCK_BYTES = 4 * 2**20
-WIDE = 100
+_WIDE = 100
 """A table of this many columns has few rows to a block."""
 
 Read = Callable[[int], bytes]
@@ -152,7 +152,7 @@ def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[B
     rest, size = start, BLOCK_BYTES
     while True:
         wanted = size - len(rest) if len(rest) < size else len(rest)
-        size = BLOCK_BYTES * min(1 + len(layout.names) // WIDE, 4)  # Each column of each block has a cost in Python.
+        size = BLOCK_BYTES * min(1 + len(layout.names) // _WIDE, 4)  # Each column of each block has a cost in Python.
         more = read(max(min(wanted, MAX_RECORD_BYTES - len(rest)), 1))
         if not more:
             yield _closed(Block(b"\n" + _with_line_end(rest), layout, [file], [1]))

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.formats.csv.blocks import WIDE, Block
+from airflow_dataflow_provider.formats.csv.blocks import Block
+from airflow_dataflow_provider.formats.csv.dialect import MAX_COLUMNS
 
 _INTEGER_STEPS = [10**power for power in range(1, 19)]
 
@@ -27,8 +28,10 @@ class Fields(NamedTuple):
         return self.frame.height + self.blanks + (0 if self.faults is None else self.faults.height)
 
 
-def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool) -> Fields:
+def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool | None) -> Fields:
     """The wanted columns as text."""
+    if keep_blanks is None:
+        keep_blanks = len(block.layout.names) == 1  # There, an empty line is the only way to write a null.
     frame = _read_strict(block, wanted, ())
     return _split_carefully(block, wanted, keep_blanks) if frame is None else Fields(frame)
 
@@ -60,7 +63,7 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
     marks, width = block.marks, len(block.layout.names)
     if block.layout.dialect.spaced or not marks.is_strict:
         return None
-    if len(wanted) < width:  # Polars does not look at the fields that it leaves out.
+    if len(wanted) < width or _may_start_too_wide(block):  # Polars does not look at the fields that it leaves out.
         lengths = np.diff(marks.record_bounds)
         if (marks.delimiters_by_record() != width - 1).any() or (lengths <= width + 1).any():
             return None
@@ -74,6 +77,12 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
         if all(frame.null_count().row(0)) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return None
     return frame
+
+
+def _may_start_too_wide(block: Block) -> bool:
+    """Polars makes a column of each field of the first record before it counts them: gigabytes, for a long one."""
+    end = block.data.find(b"\n", 1)
+    return end > MAX_COLUMNS or (end > 0 and block.marks.is_quoted([end]))
 
 
 def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
@@ -91,7 +100,7 @@ def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collecti
         quote_char=dialect.quote,
     )
     frame.columns = [names[position] for position in positions]
-    return frame.rechunk() if frame.width >= WIDE else frame  # Short chunks are slow to work on.
+    return frame.rechunk()  # Short chunks are slow to work on.
 
 
 def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:

@@ -85,8 +85,23 @@ def find_layout(head: bytes, is_whole: bool, options: LayoutOptions, file: objec
         return Layout(best.dialect, tuple(names), b"")
     titles = sum(any(record.cells) for record in best.records[: best.header])
     dialect = replace(best.dialect, spaced=_is_spaced(best, text))
-    unnamed = len(list(itertools.takewhile(lambda cell: not (cell or "").strip(), reversed(first.cells))))
-    return Layout(dialect, tuple(column_names(first.cells)), text[: first.end].encode(), titles, unnamed)
+    named, width = _filled_width(first), _table_width(best)
+    names = column_names(first.cells[:named] + [None] * (width - named))
+    return Layout(dialect, tuple(names), text[: first.end].encode(), titles, width - named)
+
+
+def _filled_width(record: Record) -> int:
+    return max((place for place, cell in enumerate(record.cells, 1) if (cell or "").strip()), default=0)
+
+
+def _table_width(reading: _Reading) -> int:
+    """That of the header, unless a delimiter ends only the header, or every record but the header."""
+    named = _filled_width(reading.records[reading.header])
+    below = [record for record in reading.records[reading.header + 1 :] if any(record.cells)]
+    widths = {len(record.cells) for record in below}
+    if len(below) < 2 or len(widths) > 1 or reading.width in widths:
+        return reading.width
+    return min(widths) if max(map(_filled_width, below)) <= named <= min(widths) else reading.width
 
 
 def _is_spaced(reading: _Reading, text: str) -> bool:
@@ -141,7 +156,8 @@ def _refuse_doubt(best: _Reading, others: list[_Reading], options: LayoutOptions
 def _could_be_one_column(reading: _Reading) -> bool:
     """Whether neither a gap sets the header off from the titles, nor numbers set the rows off from the header."""
     above, below = reading.records[: reading.header], reading.records[reading.header + 1 :]
-    if not above or reading.width == 1 or (reading.dialect.delimiter == "," and reading.width > 2):
+    is_prose = all((cell or "").startswith(" ") for cell in reading.records[reading.header].cells[1:])
+    if not above or reading.width == 1 or (reading.dialect.delimiter == "," and reading.width > 2 and not is_prose):
         return False
-    numbers = any(re.match(r" *-?[0-9]", cell) for record in below for cell in record.cells if cell)
+    numbers = any(re.fullmatch(r" *-?[0-9][^a-z]*", cell) for record in below for cell in record.cells if cell)
     return not numbers and all(len(record.cells) == 1 and record.cells[0] for record in above)

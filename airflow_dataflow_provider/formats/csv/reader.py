@@ -33,7 +33,7 @@ class _Parsed(NamedTuple):
 class CsvReader:
     """Settles the types from a sample, then holds every block to them."""
 
-    def __init__(self, choose: Choose, *, keep_blanks: bool) -> None:
+    def __init__(self, choose: Choose, *, keep_blanks: bool | None) -> None:
         self._choose = choose
         self._keep_blanks = keep_blanks
         self._conversions: dict[str, Conversion] = {}
