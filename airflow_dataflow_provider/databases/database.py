@@ -242,6 +242,9 @@ class Database(abc.ABC):
 
     # Writing
 
+    def equals(self, column: Column, parameter: str) -> str:
+        return f"{self.quote(column.name)} = {parameter}"
+
     def parameter(self, value: pl.Series, table: Table) -> Any:
         """One fitted value, as a parameter that equals it once it is loaded."""
         return value[0]

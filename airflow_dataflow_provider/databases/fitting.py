@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from typing import Any
+
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Converted, convert
 from airflow_dataflow_provider.conversion.nesting import leaves, not_finite
-from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, Column
+from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, ZONED, Column
 from airflow_dataflow_provider.engine import ColumnError
 
+_UNZONED = pl.Datetime("us", None)
 _BEYOND_POLARS = r"^(?:[+-]?[Ii]nfinity|NaN|24:00:00|.* BC|[0-9]{5,}-[0-9]{2}-.*)$"
 
 
@@ -19,10 +23,11 @@ def fit(values: pl.Series, column: Column) -> Converted:
         values = values.cast(pl.String)
     if column.element is not None:
         return _fit_array(values.alias(name), column.element)
-    faults = [not_finite(values)] if values.dtype.is_nested() else []
-    values = _reshaped(values, column, name)
+    faults = []
+    if values.dtype.is_nested():
+        faults, values = [not_finite(values)], _as_json(values, name)
     try:
-        fitted, misfits = convert(values, column.dtype) if column.dtype is not None else (values, None)
+        fitted, misfits = _converted(values, column)
     except ColumnError:
         raise ColumnError(
             f"column {name!r} is {values.dtype}, but {column.declared} in the table. Convert it with a DerivedColumn."
@@ -36,18 +41,24 @@ def fit(values: pl.Series, column: Column) -> Converted:
     return Converted(fitted.alias(name), misfits if misfits is not None and misfits.any() else None)
 
 
-def _reshaped(values: pl.Series, column: Column, name: str) -> pl.Series:
-    """The two changes of form that lose nothing: nested values as JSON, and a zoned time as UTC."""
-    if values.dtype.is_nested():
-        if pl.Binary in leaves(values.dtype):
-            raise ColumnError(f"column {name!r} loads as JSON, which cannot hold bytes. Use .bin.encode('base64').")
-        text = values.to_frame("v").to_struct().struct.json_encode().str.slice(len('{"v":')).str.head(-1)
-        return text.set(values.is_null(), None)
-    if getattr(values.dtype, "time_zone", None) and column.dtype == pl.Date:
-        return values.dt.replace_time_zone(None)
-    if getattr(values.dtype, "time_zone", None) and column.dtype == pl.Datetime("us", None):
-        return values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    return values
+def _converted(values: pl.Series, column: Column) -> Converted:
+    """A time with a zone, also as text, goes into a column without one as UTC."""
+    zone = getattr(values.dtype, "time_zone", None)
+    if column.dtype == _UNZONED and (zone or values.dtype == pl.String):
+        moments, misfits = convert(values, ZONED)
+        return Converted(moments.dt.replace_time_zone(None), misfits)
+    if values.dtype != pl.String and re.fullmatch("interval .*(year|month|day|hour|minute)", column.declared):
+        raise ColumnError("It would drop the smaller units.")
+    if column.dtype is None:
+        return Converted(values, None)
+    return convert(values.dt.replace_time_zone(None) if zone and column.dtype == pl.Date else values, column.dtype)
+
+
+def _as_json(values: pl.Series, name: str) -> pl.Series:
+    if pl.Binary in leaves(values.dtype):
+        raise ColumnError(f"column {name!r} loads as JSON, which cannot hold bytes. Use .bin.encode('base64').")
+    text = values.to_frame("v").to_struct().struct.json_encode().str.slice(len('{"v":')).str.head(-1)
+    return text.set(values.is_null(), None)
 
 
 def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
@@ -69,6 +80,9 @@ def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
         faults.append(values.is_nan())
     if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > FLOAT_DIGITS):
         faults.append(changed_by_float(values))
+    if column.respells_numbers and dtype == pl.String:
+        is_number = values.str.contains(r"^\s*[+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?\s*$") & ~values.str.contains(r"\..*\.")
+        faults.append(is_number & ~values.str.contains(r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?$"))
     return faults
 
 
@@ -106,4 +120,13 @@ def _fit_array(values: pl.Series, element: Column) -> Converted:
     misfits = fit(items["item"].alias(values.name), element).misfits
     if misfits is not None:
         misfits = pl.repeat(False, len(values), eager=True).scatter(items["row"].filter(misfits).unique(), True)
+    if element.dtype == _UNZONED and getattr(items["item"].dtype, "time_zone", None):
+        values = _in_utc(values)
     return Converted(values, misfits)
+
+
+def _in_utc(lists: pl.Series) -> pl.Series:
+    def rezoned(dtype: Any) -> pl.DataType:
+        return pl.List(rezoned(dtype.inner)) if dtype.is_nested() else ZONED
+
+    return lists.cast(rezoned(lists.dtype))

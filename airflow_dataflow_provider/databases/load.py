@@ -88,7 +88,7 @@ class Load:
             fitted, misfits = fit(values, column)
             columns[column.name], fitted = fitted.alias(column.name), fitted.alias("")
             if misfits is not None:
-                advice = "Round or cut it first, or widen the column."
+                advice = "Correct, round or cut it first, or widen the column."
                 found.append((misfits, values.name, f"The value does not fit {column.declared} exactly. {advice}"))
             if column.name in self._keys and fitted.has_nulls():
                 found.append((fitted.is_null(), values.name, "A key is null, so it matches no row."))
@@ -183,6 +183,8 @@ class Load:
 
     def _slice_value(self, name: str, value: Any) -> pl.Series:
         column = self.table.columns[self._own_name(name)]
+        if isinstance(value, list | tuple | set | dict):
+            raise DataflowError(f"where= gives {name!r} several values. Give one, and a destination for each slice.")
         given = pl.Series(column.name, [str(value) if pl.Series([value]).dtype == pl.Object else value])
         fitted, misfits = fit(given, column)
         if misfits is not None or fitted.has_nulls() != (value is None):

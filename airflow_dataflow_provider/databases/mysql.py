@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,8 +12,8 @@ import polars as pl
 
 from airflow_dataflow_provider.databases import mysql_catalog
 from airflow_dataflow_provider.databases.database import Encoded
-from airflow_dataflow_provider.databases.mysql_values import literal_rows, result_dtype
-from airflow_dataflow_provider.databases.parameters import is_one_statement
+from airflow_dataflow_provider.databases.mysql_values import FLOAT_CODE, literal_rows, result_dtype
+from airflow_dataflow_provider.databases.parameters import unquoted
 from airflow_dataflow_provider.databases.reading import Query, fetch_rows, result_schema, rows_to_outputs
 from airflow_dataflow_provider.databases.server import LOCK_SECONDS, Server
 from airflow_dataflow_provider.databases.table import Column, Table, TableName
@@ -139,11 +140,8 @@ class MySql(Server):
             self._created += (self.quote_table(table),)
 
     def select_list(self, table: Table) -> str:
-        """The server prints six digits of a FLOAT, but all of a DOUBLE."""
-        return ", ".join(
-            f"{self.quote(name)}{f' + 0e0 AS {self.quote(name)}' if column.dtype == pl.Float32 else ''}"
-            for name, column in table.columns.items()
-        )
+        """A star would leave out INVISIBLE columns."""
+        return self.listed(list(table.columns))
 
     def hash_of(self, column: str) -> str:
         return f"CRC32({column})"
@@ -152,15 +150,31 @@ class MySql(Server):
         def ask(function: str, name: str) -> Any:
             return self._ask_of_null(function.format(f"q.{self.quote(name)}"), query, context)
 
-        if not is_one_statement(query.whole, self.quotes):  # The drivers would run all, and give the first one's rows.
+        if ";" in unquoted(query.whole, self.quotes):  # The drivers would run all, and give the first one's rows.
             raise DataflowError("its sql= holds several statements. Give one query.")
+        sql, floats = self._with_full_floats(query)
         self.cursor = cursor = self.new_cursor(raw=True)
         with self.cancelled_if_cut_short():
-            cursor.execute(*self.bind(query.sql, query.parameters))
+            cursor.execute(*self.bind(sql, query.parameters))
             entries = cursor.description or ()
             flags = cursor.description_flags if self._is_mysqlclient else [entry[7] for entry in entries]
             columns = [(entry[0], result_dtype(entry, flags[place], ask)) for place, entry in enumerate(entries)]
-            yield from rows_to_outputs(fetch_rows(cursor), result_schema(columns, query.wanted))
+            wanted = dict.fromkeys(floats, pl.Float32()) | dict(query.wanted)
+            yield from rows_to_outputs(fetch_rows(cursor), result_schema(columns, wanted))
+
+    def _with_full_floats(self, query: Query) -> tuple[str, list[str]]:
+        """The query to run, and its FLOAT columns. The server prints six digits of a FLOAT, but all of a DOUBLE."""
+        sql, floats = query.sql, []
+        with contextlib.suppress(Exception):  # Such as SHOW, which cannot stand in a subquery.
+            self.run(f"SELECT * FROM ({sql}\n) q LIMIT 0", **query.parameters)
+            floats = [entry[0] for entry in self.cursor.description if entry[1] == FLOAT_CODE]
+        if not floats:
+            return sql, floats
+        names = [entry[0] for entry in self.cursor.description]
+        columns = ", ".join(self.listed([name], "{0} + 0e0 AS {0}" if name in floats else "{0}") for name in names)
+        if re.search(r"(?is)\bORDER\s+BY\b(?!.*\b(?:LIMIT|FETCH)\b[^()]*$)", unquoted(sql, self.quotes)):
+            sql += f"\nLIMIT {2**64 - 1}"  # Without one, MariaDB drops a subquery's order.
+        return f"SELECT {columns} FROM ({sql}\n) q", floats
 
     def _ask_of_null(self, expression: str, query: Query, context: RunContext) -> Any:
         """Evaluate something on a row of nulls that has the query's types: the drivers leave out parts of those."""

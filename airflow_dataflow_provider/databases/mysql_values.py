@@ -21,6 +21,7 @@ _CODES: dict[int, pl.DataType] = {
     11: pl.Time(),
     12: pl.Datetime("us"),
 }
+FLOAT_CODE = 4
 _UNSIGNED_CODES: dict[int, pl.DataType] = {3: pl.Int64(), 8: pl.UInt64()}
 _DECIMAL_CODES = {0, 246}
 _STRING_CODES = {15, 249, 250, 251, 252, 253, 254}

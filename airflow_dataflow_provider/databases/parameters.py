@@ -28,13 +28,15 @@ def bind(sql: str, parameters: Mapping[str, Any], quotes: str, placeholder: str)
         if name not in parameters:
             raise DataflowError(f"its query uses :{name}, which has no value. Add it to parameters=.")
         value = parameters[name]
-        if not match["among"]:
-            return place(value)
-        if not isinstance(value, list | tuple) or not value:
+        among, is_list = match["among"] or "", isinstance(value, list | tuple | set)
+        if not among or ("(" in among and not is_list):
+            return among + place(value)
+        if not is_list or not value:
             raise DataflowError(f"its query has IN :{name}, which needs a list of at least one value.")
-        return f"IN ({', '.join(map(place, value))})"
+        items = ", ".join(map(place, value))
+        return among + (items if "(" in among else f"({items})")
 
-    parameter = r"(?P<among>\bIN\s+)?(?<![\w:\]]):(?P<name>[A-Za-z_]\w*)"
+    parameter = r"(?P<among>\bIN(?:\s*\(\s*|\s+))?(?<![\w:\]]):(?P<name>[A-Za-z_]\w*)"
     pattern = re.compile(f"{quotes}|{parameter}", re.DOTALL | re.IGNORECASE)
     text = pattern.sub(substitute, sql.replace("%", "%%") if placeholder == "%s" else sql)
     return (text, values) if values else (pattern.sub(substitute, sql),)
@@ -46,18 +48,14 @@ def without_semicolon(sql: str, quotes: str) -> str:
     return re.sub(f"{quotes}|{end}", lambda match: "" if match["end"] else match[0], sql, flags=re.DOTALL | re.I)
 
 
-def is_one_statement(sql: str, quotes: str) -> bool:
-    return ";" not in _unquoted(sql, quotes)
-
-
 def refuse_other_styles(sql: str, parameters: Mapping[str, Any], quotes: str) -> None:
     """Airflow's hooks take each driver's own."""
     for name in parameters:
-        if f"%({name})s" in _unquoted(sql, quotes):
+        if f"%({name})s" in unquoted(sql, quotes):
             raise DataflowError(f"its query has %({name})s. Write that parameter as :{name}, on every database.")
 
 
-def _unquoted(sql: str, quotes: str) -> str:
+def unquoted(sql: str, quotes: str) -> str:
     return re.sub(quotes, "", sql, flags=re.DOTALL | re.IGNORECASE)
 
 

@@ -9,6 +9,7 @@ from airflow_dataflow_provider.databases.database import Database
 from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError
 
+_SHORT_TEXTS = {"name": "varchar(63)", '"char"': "varchar(1)"}
 # Not to_regclass, whose cache can miss a table that another session has just created.
 _TABLE = """
     SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -76,6 +77,6 @@ def result_columns(database: Database, query: str) -> list[Column]:
 
 
 def _column(name: str, declared: str) -> Column:
-    column = Column.parse(name, declared)
+    column = replace(Column.parse(name, _SHORT_TEXTS.get(declared, declared)), declared=declared)
     element = column.element and replace(column.element, holds_infinity=True)
     return replace(column, holds_infinity=True, element=element)

@@ -26,7 +26,7 @@ class Replacement:
         self._target = database.quote_table(table.name)
         self._parameters = {f"w{place}": value for place, value in enumerate(where.values())}
         tests = [
-            f"{database.quote(name)} {'IS NULL' if value is None else f'= :w{place}'}"
+            f"{database.quote(name)} IS NULL" if value is None else database.equals(table.columns[name], f":w{place}")
             for place, (name, value) in enumerate(where.items())
         ]
         self._slice = " AND ".join(tests) or "1 = 1"

@@ -201,6 +201,12 @@ class Sqlite(Database):
             values[place::width] = _for_column(series.alias(""), table.columns[series.name])
         return Encoded(frame.columns, values)
 
+    def equals(self, column: Column, parameter: str) -> str:
+        """Each program spells a date in its own way."""
+        if isinstance(column.dtype, pl.Date | pl.Datetime):
+            return f"julianday({self.quote(column.name)}) = julianday({parameter})"
+        return super().equals(column, parameter)
+
     def parameter(self, value: pl.Series, table: Table) -> Any:
         return self.encode(value.to_frame(), table).data[0]
 
@@ -236,7 +242,8 @@ def _column(name: str, declared: str) -> Column:
         return Column(name, declared, pl.Float64())
     if "BLOB" in words:  # A view calls its untyped columns BLOB.
         return Column(name, declared)
-    return replace(column, second_scale=None, through_float=bool(declared) and column.dtype is None)
+    is_unknown = bool(declared) and column.dtype is None
+    return replace(column, second_scale=None, through_float=is_unknown, respells_numbers=is_unknown)
 
 
 def _dtype_of(values: list[Any], column: Column) -> pl.DataType:

@@ -67,6 +67,8 @@ class Column:
     length: int | None = None
     through_float: bool = False
     """Whether it stores a fraction as a binary float."""
+    respells_numbers: bool = False
+    """Whether it is no column for numbers, yet makes one of text such as 007."""
     holds_infinity: bool = False
     """Whether it takes NaN, and the dates and numbers that Polars has no value for."""
     numbered_members: Sequence[str] | None = None

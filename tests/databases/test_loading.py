@@ -175,6 +175,15 @@ def test_replace_swaps_one_slice(db):
         load(db, rows, mode="replace", where={"day": "{{ ds }}"})
 
 
+def test_a_slice_is_one_moment_however_it_is_spelt(db):
+    db.run(f"CREATE TABLE t (id INT, at {'DATETIME' if db.kind == 'mysql' else 'TIMESTAMP'})")
+    db.run("INSERT INTO t VALUES (1, '2024-01-02T00:00:00.000000'), (2, '2024-01-02'), (3, '2024-01-02 01:00:00')")
+    load(db, {"id": [4]}, mode="replace", where={"at": "2024-01-02T01:00:00+01:00"})
+    assert [row[0] for row in rows_of(db)] == [3, 4]
+    with pytest.raises(ComponentFailed, match="several values"):
+        load(db, {"id": [5]}, mode="replace", where={"at": ["2024-01-02", "2024-01-03"]})
+
+
 def test_many_small_upserts_hold_few_locks(postgres):
     postgres.run("CREATE TABLE t (id INT PRIMARY KEY, text TEXT)")
     locks = []

@@ -62,7 +62,8 @@ def test_parameters_are_bound_and_other_colons_are_left_alone(driver):
     load(driver, {"id": [1, 2, 3], "name": [name, name, "other"], "day": [date(2024, 1, 31)] * 3})
     sql = """
         SELECT id, ':no %s 5% ?' AS text /* :nor */ FROM t -- don't :either
-        WHERE name = :name AND name LIKE 'O%' AND day = :day AND id IN :ids AND id >= :low AND :low = 2; -- end
+        WHERE name = :name AND name LIKE 'O%' AND day = :day AND id IN :ids
+            AND id IN (:ids) AND id IN(:low) AND id >= :low AND :low = 2; -- end
     """
     parameters = {"name": name, "day": pendulum.date(2024, 1, 31), "ids": [2, 3], "low": 2}
     assert read(driver, sql, parameters=parameters).rows() == [(2, ":no %s 5% ?")]
@@ -139,6 +140,13 @@ def test_postgres_sums_are_decimals_of_one_type_in_every_share(postgres):
         kept = MemoryDestination()
         run(DbSource(conn_id=postgres.conn_id, table="t").share(index, 3) >> kept)
         assert kept.frame.schema["price"] == pl.Decimal(38, 2)
+
+
+@pytest.mark.parametrize("ending", ["", "LIMIT :most"])
+def test_mysql_gives_all_digits_of_a_float_and_keeps_the_order(mysql, ending):
+    mysql.run("CREATE TABLE t (id INT, f FLOAT)", "INSERT INTO t VALUES (1, 1234567), (3, NULL), (2, 0.1)")
+    frame = read(mysql, f"SELECT id, f AS `5% f` FROM t ORDER BY id DESC {ending} -- all", parameters={"most": 9})
+    assert frame["5% f"].equals(pl.Series([None, 0.1, 1234567], dtype=pl.Float32), check_dtypes=True)
 
 
 def test_sqlite_types_an_expression_by_all_its_rows(sqlite):

@@ -182,6 +182,21 @@ def test_an_array_item_that_would_be_rounded_is_rejected(postgres):
     assert load(postgres, {"v": [[1.5], [], None, [1.0, 1.005]]})["_error_record"].to_list() == [4]
 
 
+def test_postgres_arrays_and_rare_types_lose_nothing_in_silence(postgres):
+    postgres.run("CREATE TABLE t (at timestamp[], who name, took interval day)")
+    paris = pl.Series([datetime(2024, 7, 1, 12)]).dt.replace_time_zone("Europe/Paris")
+    assert load(postgres, {"at": [paris, paris], "who": ["a", "a" * 64]})["_error_column"].to_list() == ["who"]
+    assert postgres.run("SELECT at FROM t") == [([datetime(2024, 7, 1, 10)],)]
+    with pytest.raises(ComponentFailed, match="interval day in the table"):
+        load(postgres, {"took": [timedelta(hours=30)]})
+
+
+def test_sqlite_rejects_text_that_a_type_unknown_to_it_would_respell(sqlite):
+    sqlite.run("CREATE TABLE t (code STRING)")
+    assert load(sqlite, {"code": ["007", "7", "1e5", "1.2.3", "1.50"]})["code"].to_list() == ["007", "1e5", "1.50"]
+    assert read(sqlite, table="t")["code"].to_list() == ["7", "1.2.3"]
+
+
 def test_sqlite_rejects_what_it_would_change(sqlite):
     sqlite.run("CREATE TABLE t (price DECIMAL(20,2), ratio REAL)")
     prices = [Decimal("1.10"), Decimal("123456789012345678.91"), None]
