@@ -25,6 +25,10 @@ class Point(NamedTuple):
     def can_raise(self):
         return self.function.rpartition(".")[2] in _FALLIBLE
 
+    @property
+    def creates_table(self):
+        return self.function.endswith(".commit") and not self.publishing
+
 
 @dataclass(frozen=True)
 class Fault:

@@ -101,7 +101,12 @@ class Trials:
             if target.publish == "end" and not target.is_file:
                 together.setdefault(target.place, set()).add(rows == answer)
         yield from (f"only some tables of {place} were published" for place, done in together.items() if len(done) > 1)
-        if stopped_in_time and outcome.ended == "succeeded":
+        # If a new table proves to be there, an error from its commit does not matter.
+        if (
+            stopped_in_time
+            and outcome.ended == "succeeded"
+            and not (fault.kind == "raise" and fault.point.creates_table)
+        ):
             yield f"the task succeeded despite the {fault.kind}"
 
     def _read(self):
