@@ -58,6 +58,8 @@ def row_fault(expr: pl.Expr, schema: Mapping[str, pl.DataType] | None = None) ->
     """Why `expr` cannot be worked out one row at a time, with what to use instead."""
     meta = expr.meta
     if not meta.is_row_separable(schema=schema):
+        if re.search(r"[=<>] \(null\)", str(expr)):
+            return f"{expr} compares with None, which is never true. Use is_null() or is_not_null()."
         if ".strptime(" in str(expr):
             hint = " A date or time parsed with no format takes it from the batch: give one, or use DataConversion."
         elif ".python_udf(" in str(expr):

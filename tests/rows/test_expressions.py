@@ -236,3 +236,10 @@ def test_other_braces_in_an_expression_are_text():
     rows = pl.DataFrame({"text": ["{{ name }}", "{{ ds }}", "other"]})
     wanted = (pl.col("text") == "{{ name }}") | (pl.col("text") == pl.lit("{") + "{ ds }}")
     assert through(rows, Filter(wanted))["text"].to_list() == ["{{ name }}", "{{ ds }}"]
+
+
+@pytest.mark.filterwarnings("ignore:Comparisons with None")
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.gt])
+def test_a_comparison_with_none_names_is_null(compare):
+    with pytest.raises(InvalidFlow, match=r"Use is_null\(\)"):
+        through(ROW, Filter(compare(col("i8"), None)))
