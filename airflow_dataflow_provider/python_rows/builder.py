@@ -11,7 +11,7 @@ import polars as pl
 from airflow_dataflow_provider.conversion import as_dtype
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
 from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit, fit_plain
-from airflow_dataflow_provider.python_rows.kinds import filled, infer, kind_held_by, plain
+from airflow_dataflow_provider.python_rows.kinds import filled, infer, is_alike, plain
 
 Schema = Mapping[str, Any]
 
@@ -110,12 +110,17 @@ class FrameBuilder:
         if isinstance(values, pl.Series):
             return values, []
         values, kinds = plain(values)
-        earlier = self._earlier.get(name)
-        if earlier is not None and kinds <= {kind_held_by(earlier)}:
+        shown, earlier = infer(values, kinds), self._earlier.get(name)
+        if earlier is not None and is_alike(shown, earlier):
             column, misfits = fit_plain(values, kinds, earlier, declared=False)
             if not misfits:
                 return column, misfits
-        return fit_plain(values, kinds, infer(values, kinds), declared=False)
+        column, misfits = fit_plain(values, kinds, shown, declared=False)
+        if misfits and column.dtype == pl.Int64:  # Such as unsigned hashes. The file readers do the same.
+            wide = fit_plain(values, kinds, pl.Decimal(38, 0), declared=False)
+            if any(type(values[place]) is int for place in set(misfits) - set(wide[1])):
+                return wide
+        return column, misfits
 
     def _misfit(self, name: str, value: Any) -> Failure:
         assert self._schema is not None

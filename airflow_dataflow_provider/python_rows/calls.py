@@ -28,7 +28,7 @@ def user_function(fn: Function, owner: object, *, may_yield: bool = True) -> Fun
     if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
         raise InvalidFlow(f"{owner} takes a plain function, not an async one. Wrap it with asyncio.run().")
     if not may_yield and inspect.isgeneratorfunction(fn):
-        raise InvalidFlow(f"{owner} takes a function that returns, not one that yields.")
+        raise InvalidFlow(f"{owner} takes a function that returns, not one that yields, as RowMultiplication's may.")
     return fn
 
 

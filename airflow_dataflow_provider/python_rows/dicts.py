@@ -77,6 +77,8 @@ def detached(copy: Row) -> Row:
 def _deep_copy(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: each if type(each) in _ATOMS else _deep_copy(each) for key, each in value.items()}
+    if hasattr(value, "_asdict"):
+        return _deep_copy(value._asdict())
     if isinstance(value, list | tuple):
         return [each if type(each) in _ATOMS else _deep_copy(each) for each in value]
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -75,6 +75,8 @@ def _fit_kind(values: Sequence[Any], kind: type, dtype: Any, declared: bool) -> 
             for value in values
         ]
         column = _series(values, pl.Time() if kind is time else pl.Datetime("us", zone))
+    elif kind is timedelta:
+        column = _series([None if _has_nanoseconds(value) else value for value in values], SIMPLE_TYPES[kind])
     elif kind is int:
         try:
             column = pl.Series(values, dtype=pl.Int64)
@@ -85,8 +87,9 @@ def _fit_kind(values: Sequence[Any], kind: type, dtype: Any, declared: bool) -> 
     return column if column.dtype == dtype else convert(column, dtype).values
 
 
-def _has_nanoseconds(value: datetime | time) -> bool:
-    return type(value) is not datetime and bool(getattr(value, "nanosecond", 0))
+def _has_nanoseconds(value: object) -> bool:
+    """Whether it is one of pandas' times or durations, with digits that Python's own would cut."""
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
 
 
 def _series(values: Sequence[Any], dtype: pl.DataType) -> pl.Series:

@@ -64,6 +64,8 @@ def _plain_value(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, UUID):
         return str(value)
+    if hasattr(value, "_asdict"):
+        return value._asdict()
     if isinstance(value, tuple | pl.Series):
         return list(value)
     if isinstance(value, bytearray | memoryview):
@@ -97,6 +99,16 @@ def infer(values: Sequence[Any], kinds: set[type], depth: int = 0) -> pl.DataTyp
             "Make each a list of key and value pairs, or JSON text."
         )
     return pl.Struct({name: infer(*plain([each.get(name) for each in alike]), depth + 1) for name in names})
+
+
+def is_alike(shown: Any, dtype: Any) -> bool:
+    """Whether values inferred as `shown` are, at every level, of the kind that `dtype` holds."""
+    if isinstance(shown, pl.List) and isinstance(dtype, pl.List | pl.Array):
+        return is_alike(shown.inner, dtype.inner)
+    if isinstance(shown, pl.Struct) and isinstance(dtype, pl.Struct):
+        ours, theirs = shown.to_schema(), dtype.to_schema()
+        return ours.keys() == theirs.keys() and all(is_alike(ours[name], theirs[name]) for name in ours)
+    return shown == pl.Null or kind_held_by(shown) is kind_held_by(dtype)
 
 
 def filled(dtype: Any, model: Any, default: pl.DataType) -> pl.DataType:

@@ -48,8 +48,14 @@ def _items(data: Any) -> Iterable[Any]:
 
 
 def _recognized(item: Any) -> Any:
-    """A dict or a `Table`, if it can be either."""
-    return detached({**item}) if isinstance(item, Mapping) else as_table(item) or item
+    """A dict, a `Table` or a page of dicts, if it can be one of those."""
+    if hasattr(item, "_asdict") and not isinstance(item, Table):
+        item = item._asdict()
+    if isinstance(item, Mapping):
+        return detached({**item})
+    if isinstance(item, list) and all(isinstance(each, Mapping) for each in item):
+        return _Together(map(_recognized, item))
+    return as_table(item) or item
 
 
 class _Together(list[Any]):
@@ -87,6 +93,8 @@ def _weighed(produce: Callable[[], Any], most_bytes: int) -> Iterator[Any]:
 def _weight(item: Any) -> int:
     if isinstance(item, dict):
         return _WEIGH_EVERY * sum(map(sys.getsizeof, item.values()))
+    if isinstance(item, _Together):
+        return sum(map(_weight, item[::_WEIGH_EVERY]))
     if not isinstance(item, Table):
         return 0
     typed = [values.alias(name) for name, values in item.columns.items() if isinstance(values, pl.Series)]
@@ -106,12 +114,12 @@ class _Reader:
             yield pl.DataFrame(schema=self._declared)
 
     def _group(self, items: list[Any]) -> Iterator[Output]:
+        while _Together in map(type, items):
+            items = [each for item in items for each in (item if type(item) is _Together else [item])]
         for kind, run in itertools.groupby(items, type):
             if kind is dict:
                 rows = list(run)
                 yield from self._table(Table(dict(transpose(rows)), len(rows)), rows)
-            elif kind is _Together:
-                yield from self._group(next(run))
             elif kind is Table:
                 for table in run:
                     yield from self._table(table)

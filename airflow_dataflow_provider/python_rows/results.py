@@ -63,8 +63,9 @@ class Results:
         def unchanged(name: str, values: list[Any]) -> bool:
             if name not in given:
                 return False
-            if self._batch.get_column(name).dtype.is_nested():  # The same list may have been changed in place.
-                return tuple(values) == originals(name)
+            if self._batch.get_column(name).dtype.is_nested():
+                # The same list may have been changed in place, and == takes 1, 1.0 and True for the same.
+                return repr(tuple(values)) == repr(originals(name))
             return all(map(is_, values, pick(given[name])))
 
         for name in self._columns | columns:

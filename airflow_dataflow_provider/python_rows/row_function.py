@@ -12,6 +12,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import (
     INPUT,
+    Blocking,
     DataflowError,
     Inputs,
     InvalidFlow,
@@ -47,7 +48,7 @@ class RowFunction(Stream):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
-        self.fn = user_function(fn, self)
+        self.fn = user_function(fn, self, may_yield=self.blocking is not Blocking.NON)
         if lacks_return(fn):
             raise InvalidFlow(f"{self}: {fn.__name__} returns nothing, which would drop every row. Return the row.")
         self.columns = None if columns is None else name_list(columns, f"{self}: columns")
@@ -172,4 +173,4 @@ class RowLoop:
 
 
 def _several(returned: Any) -> Iterable[Any]:
-    return () if returned is None else (returned,) if isinstance(returned, dict) else returned
+    return () if returned is None else (returned,) if isinstance(returned, Mapping) else returned

@@ -13,8 +13,8 @@ class CustomSource(Source):
     The first rows settle the columns and their types. If the function raises, the run fails.
 
     Args:
-        fn: Called once a run, with no arguments. It yields dicts, or Polars, pandas or Arrow tables; or it returns
-            anything that `MemorySource` takes.
+        fn: Called once a run, with no arguments. It yields dicts, lists of them, or Polars, pandas or Arrow tables;
+            or it returns anything that `MemorySource` takes.
         schema: The types of some columns or all. Declare those that the first rows may not show.
 
     Ports:

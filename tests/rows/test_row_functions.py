@@ -86,6 +86,20 @@ def test_a_column_gets_a_new_type_when_its_values_do():
     assert frame.schema == {"small": pl.Int64, "n": pl.Float64, "one": pl.Boolean}
 
 
+@pytest.mark.parametrize("kind", [bool, float])
+def test_equal_items_of_another_type_are_a_change(kind):
+    frame = through({"items": [[1, 0]]}, RowTransformation(lambda row: {"items": list(map(kind, row["items"]))}))
+    assert frame.schema == pl.Schema({"items": pl.List(kind)})
+
+
+def test_a_key_removed_from_a_struct_is_gone():
+    def scrub(row):
+        del row["user"]["password"]
+        return row
+
+    assert through([{"user": {"id": 1, "password": "x"}}], RowTransformation(scrub)).rows() == [({"id": 1},)]
+
+
 def test_a_list_changed_in_place_is_noticed():
     def append(row):
         row["items"].append(9)

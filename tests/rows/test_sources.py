@@ -1,5 +1,6 @@
 """MemorySource and CustomSource, and through them the typing of Python values."""
 
+import collections
 import enum
 import sqlite3
 import threading
@@ -29,6 +30,7 @@ from tests.rows.helpers import through, with_errors
 
 PARIS = ZoneInfo("Europe/Paris")
 FRAME = pl.DataFrame({"id": [1, 2], "name": ["a", None]})
+Person = collections.namedtuple("Person", FRAME.columns)
 
 
 class Colour(str, enum.Enum):  # noqa: UP042
@@ -46,6 +48,7 @@ def column(values, dtype=None):
         ([None, None, 3], pl.Int64),
         ([None], pl.Null),
         ([2, Decimal("1.5"), Decimal("0.125"), Decimal("1E+3")], pl.Decimal(38, 3)),
+        ([1, 2**64 - 1], pl.Decimal(38, 0)),
         ([True, False], pl.Boolean),
         ([Colour.RED, "blue"], pl.String),
         ([np.int32(1), np.float64(0.5)], pl.Float64),
@@ -75,7 +78,7 @@ def test_values_come_back_as_they_were(values, dtype):
         (True, 1, None),
         ("a", 7, None),
         (7, "7", None),
-        (1, 2**63, None),
+        (1, 2**63, pl.Int64),
         (1, 10**400, None),
         (0.5, 2**53 + 1, None),
         (0.5, 2**70 + 1, None),
@@ -89,6 +92,7 @@ def test_values_come_back_as_they_were(values, dtype):
         (datetime(2024, 1, 1), pd.Timestamp("2024-01-01 00:00:00.000000001"), None),
         (clock(1), clock(1, tzinfo=UTC), None),
         (timedelta(1), timedelta.max, None),
+        (timedelta(1), pd.Timedelta(1_500, "ns"), None),
         ([1], [2, "x"], None),
         ([1], {1, 2}, None),
         ({"a": 1}, {"a": True}, None),
@@ -116,6 +120,12 @@ def test_a_misfit_is_rejected_alone(good, misfit, dtype):
     assert "schema=" in outcome.errors["_error_message"][0]
 
 
+def test_a_named_tuple_keeps_its_names():
+    rows = [{"v": Person(1, "a")}]
+    for source in MemorySource(rows), CustomSource(lambda: iter(rows)):
+        assert with_errors(source).rows == [{"v": {"id": 1, "name": "a"}}]
+
+
 def test_a_uuid_is_text_as_it_is_from_a_database():
     assert column([uuid.UUID(int=1)]).rows == [{"v": "00000000-0000-0000-0000-000000000001"}]
 
@@ -134,6 +144,8 @@ def test_declared_types_read_what_json_can_only_spell():
         FRAME.to_pandas(),
         FRAME.to_arrow(),
         FRAME.to_dicts(),
+        [FRAME.to_dicts()[:1], [], FRAME.to_dicts()[1:]],
+        [Person(1, "a"), Person(2, None)],
         FRAME.to_dict(as_series=False),
         [FRAME.head(1), FRAME.tail(1)],
         FRAME.to_pandas().set_index("id"),
@@ -249,7 +261,11 @@ def test_a_row_moves_on_while_the_source_is_stuck(value, monkeypatch):
     Dataflow(CustomSource(waits_for_its_own_row) >> CustomDestination(lambda row: arrived.set())).run()
 
 
-@pytest.mark.parametrize("item", [{"text": "x" * 100_000}, pl.DataFrame({"n": range(100_000)})], ids=["dict", "frame"])
+@pytest.mark.parametrize(
+    "item",
+    [{"text": "x" * 100_000}, [{"text": "x" * 1_000}] * 100, pl.DataFrame({"n": range(100_000)})],
+    ids=["dict", "page", "frame"],
+)
 def test_a_source_does_not_run_far_ahead(item):
     made, lead = [], []
 
