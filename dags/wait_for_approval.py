@@ -25,7 +25,7 @@ with DAG("wait_for_approval", doc_md=__doc__, params={"folder": f"{AIRFLOW_HOME}
     payments = MemorySource([{"invoice": "A-1", "amount": 120}, {"invoice": "A-2", "amount": 75}])
     (
         payments
-        >> WaitTransformation(ExternalSignal(approvals, key="finance"), timeout="2d")
+        >> WaitTransformation(ExternalSignal(approvals, key="finance", expect=True), timeout="2d")
         >> CsvDestination("{{ params.folder }}/payments.csv")
     )
 

@@ -37,6 +37,7 @@ from airflow_dataflow_provider.engine.schemas import describe_difference, requir
 from airflow_dataflow_provider.engine.spool import Page, Spool
 from airflow_dataflow_provider.engine.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.validation import refuse_other_flows
+from airflow_dataflow_provider.engine.waiting import told_apart
 
 __all__ = [
     "ERRORS",
@@ -85,4 +86,5 @@ __all__ = [
     "require_columns",
     "size_of",
     "to_seconds",
+    "told_apart",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,14 +31,20 @@ class _Watch(NamedTuple):
 
 def name_awaited(awaited: list[Awaited], graph: Graph) -> list[str]:
     """Futures and events have no names, so they go by their place in the list."""
-    return [
+    return told_apart(
         graph.name_of(each)
         if isinstance(each, Component)
         else str(each)
         if isinstance(each, Signal)
         else f"{type(each).__name__} {place}"
         for place, each in enumerate(awaited, 1)
-    ]
+    )
+
+
+def told_apart(names: Iterable[str]) -> list[str]:
+    """Values are kept by name, so one that repeats gets its place in the list."""
+    names = list(names)
+    return [f"{name} {place + 1}" if name in names[:place] else name for place, name in enumerate(names)]
 
 
 def wait_for_all(node: Node) -> None:

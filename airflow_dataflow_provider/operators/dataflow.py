@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 _KILL_CHECK_SECONDS = 0.2
 _STOP_SECONDS = 1.4
-_OBSERVE_SECONDS = 2
+_RECORD_SECONDS = 2
 _PROGRESS_SECONDS = 5
 _LAST_CALLS_SECONDS = 10
 
@@ -103,7 +103,7 @@ class DataflowOperator(BaseOperator):
         return super().partial(**kwargs)
 
     def build_flow(self, context: Context) -> Dataflow:
-        """The rendered flow to run. This and the next two are for subclasses, and may call Airflow."""
+        """The rendered flow to run. This and `summarize` are for subclasses, and may call Airflow."""
         if self.flow is not None or self.python_callable is None:
             return self.flow  # type: ignore[return-value]
         arguments = determine_kwargs(self.python_callable, self.op_args, {**context, **self.op_kwargs})
@@ -111,10 +111,6 @@ class DataflowOperator(BaseOperator):
         if not isinstance(flow, Dataflow):
             raise InvalidFlow(f"The function of {self.task_id} returned a {_kind(flow)}. Return Dataflow(source).")
         return render_built_flow(flow, self, context, (self.op_args, self.op_kwargs, context.get("params")))
-
-    def observe(self, run: Run, context: Context) -> None:
-        """Called when the run starts, every few seconds, and when it has ended, well or not."""
-        self._recorder.record()
 
     def summarize(self, result: FlowResult, context: Context) -> Any:
         """The task's XCom, once the flow has published."""
@@ -180,16 +176,14 @@ class DataflowOperator(BaseOperator):
         return flow, emitters
 
     def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
-        def observe() -> concurrent.futures.Future[None]:
-            return environment.submit(lambda: self.observe(run, environment.context))
-
+        record = Recorder(run, environment.context).record
         try:
-            self._recorder = Recorder(run, environment.context)
-            observing, observed_at, progress, logged_at = observe(), monotonic(), "", monotonic()
+            self._raise_if_killed()  # It may have come while the run was starting.
+            recording, recorded_at, progress, logged_at = environment.submit(record), monotonic(), "", monotonic()
             while not run.wait(_KILL_CHECK_SECONDS):
                 self._raise_if_killed()
-                if monotonic() - observed_at >= _OBSERVE_SECONDS and observing.done():
-                    observing, observed_at = observe(), monotonic()
+                if monotonic() - recorded_at >= _RECORD_SECONDS and recording.done():
+                    recording, recorded_at = environment.submit(record), monotonic()
                 if monotonic() - logged_at >= _PROGRESS_SECONDS and progress != reports.progress_of(run.counts):
                     progress, logged_at = reports.progress_of(run.counts), monotonic()
                     self.log.info("Rows so far: %s", progress)
@@ -203,7 +197,7 @@ class DataflowOperator(BaseOperator):
             if not run.wait(0):
                 run.cancel()
                 run.wait(_STOP_SECONDS)
-            observe()
+            environment.submit(record)
             self.log.info("Rows:\n%s", run.counts)
 
     def _await(self, future: concurrent.futures.Future[T]) -> T:

@@ -23,7 +23,10 @@ _collecting = threading.Lock()
 def report_asset(uri: str, *, written: bool) -> None:
     """Hand a file or table to Airflow's lineage collector. One that Airflow refuses must not fail the load."""
     from airflow.sdk.lineage import get_hook_lineage_collector
+    from airflow.sdk.plugins_manager import get_hook_lineage_readers_plugins
 
+    if not get_hook_lineage_readers_plugins():  # Even an idle collector imports every provider's client library.
+        return
     try:
         with _collecting:
             collector = get_hook_lineage_collector()

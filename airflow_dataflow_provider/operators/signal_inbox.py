@@ -14,7 +14,8 @@ class SignalInbox(EmptyOperator):
     """The task to which outside systems post a run's `ExternalSignal`s.
 
     It succeeds without running, so what is posted stays until the inbox or the run is cleared. It needs no
-    dependencies, and takes no inlets, outlets, or execute and success callbacks: those in `default_args` pass it by.
+    dependencies, and takes no inlets, outlets, or execute and success callbacks. Those in `default_args`, and
+    callbacks that a cluster policy adds, pass it by.
 
     Example:
         >>> ExternalSignal(SignalInbox(task_id="approvals"), key="finance")
@@ -22,6 +23,8 @@ class SignalInbox(EmptyOperator):
     """
 
     is_signal_inbox = True
+    # What the scheduler reads. A cluster policy may add callbacks to every task, after it is built.
+    has_on_execute_callback = has_on_success_callback = False
 
     def __init__(self, **kwargs: Any) -> None:
         defaults = kwargs.get("default_args") or {}

@@ -6,14 +6,17 @@ import copy
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import jinja2
 from airflow.sdk import ObjectStoragePath
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions.context import render_template_to_string
 
 from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step, awaited_list
+from airflow_dataflow_provider.operators.stored_form import stored_form
+from airflow_dataflow_provider.ui.masking import masked
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
@@ -22,29 +25,28 @@ Owner = TypeVar("Owner", Component, Signal)
 Change = Callable[[Any, Component | Signal], Any]
 """Gives what replaces one value in a template field of a component or signal."""
 
-LONG_LIST = 1000
-_SHOWN_ITEMS = 20
+_LONG_LIST = 1000
 _JINJA = re.compile(r"\{[{%]")
 _JINJA_NAME = re.compile(r"\{\{-?\s*(\w+)")
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=[?&])[\w.-]+=[^&\s]+")
+_NO_DATE = re.compile(r"'((ds|ts)(_nodash\w*)?|logical_date|data_interval_\w+)' is undefined")
 
 
 class TemplatedFlow(Dataflow, ResolveMixin):
     """A flow as an operator's template field: Airflow finds its XComArgs, renders it and stores a short form of it."""
 
     def __init__(self, flow: Dataflow) -> None:
+        flow.claim()
         vars(self).update(vars(flow))
 
     def iter_references(self) -> Iterator[Any]:
         for step in self.graph():
-            yield from references(step.component)
+            yield from _references(step.component, *step.awaited)
 
     def resolve(self, context: Context) -> Dataflow:
-        return render_flow(self, context["task"], context)  # type: ignore[arg-type]
+        return _change_flow(self, _renderer(context["task"], context))  # type: ignore[arg-type]
 
     def serialize(self) -> dict[str, Any]:
-        """The same on every parse, and without rows or the credentials in URLs."""
-        return {step.name: _describe(step) for step in self.graph()}
+        return stored_form(self.graph())
 
 
 class TemplatedSignals(list[Any], ResolveMixin):
@@ -54,23 +56,16 @@ class TemplatedSignals(list[Any], ResolveMixin):
         super().__init__(awaited_list(signals))
 
     def iter_references(self) -> Iterator[Any]:
-        for signal in self:
-            if isinstance(signal, Signal):
-                yield from references(signal)
+        return _references(*self)
 
     def resolve(self, context: Context) -> list[Signal]:
-        render = renderer(context["task"], context)  # type: ignore[arg-type]
+        render = _renderer(context["task"], context)  # type: ignore[arg-type]
         return [changed(signal, render) for signal in self]
-
-
-def render_flow(flow: Dataflow, task: BaseOperator, context: Context) -> Dataflow:
-    """A copy of the flow, rendered with the task's macros, filters and search path."""
-    return _change_flow(flow, renderer(task, context))
 
 
 def render_built_flow(flow: Dataflow, task: BaseOperator, context: Context, arguments: object) -> Dataflow:
     """Render only XComArgs and template files: the text in a flow that a function built may come from anywhere."""
-    render = renderer(task, context)
+    render = _renderer(task, context)
 
     def change(value: Any, owner: Component | Signal) -> Any:
         if not isinstance(value, str | os.PathLike | ObjectStoragePath) or _is_template_file(value, owner):
@@ -86,7 +81,7 @@ def render_built_flow(flow: Dataflow, task: BaseOperator, context: Context, argu
     return _change_flow(flow, change)
 
 
-def renderer(task: BaseOperator, context: Context) -> Change:
+def _renderer(task: BaseOperator, context: Context) -> Change:
     jinja = task.get_template_env()
 
     @functools.cache
@@ -96,22 +91,31 @@ def renderer(task: BaseOperator, context: Context) -> Change:
     def render(value: Any, owner: Component | Signal) -> Any:
         if isinstance(value, ResolveMixin):
             return _plain(value.resolve(context))
-        if _is_template_file(value, owner):
-            return render_template_to_string(jinja.get_template(value), context)
-        if not _JINJA.search(str(value)):
-            return value
-        if isinstance(value, ObjectStoragePath):
-            return task.render_template(value, context, jinja)
-        return render_text(os.fspath(value))
+        try:
+            if _is_template_file(value, owner):
+                return render_template_to_string(jinja.get_template(value), context)
+            if not _JINJA.search(str(value)):
+                return value
+            if isinstance(value, ObjectStoragePath):
+                return task.render_template(value, context, jinja)
+            return render_text(os.fspath(value))
+        except jinja2.TemplateError as error:
+            raise InvalidFlow(f"{owner} cannot render {masked(str(value))!r:.200}: {_cause_and_fix(error)}") from error
 
     return render
 
 
+def _cause_and_fix(error: jinja2.TemplateError) -> str:
+    if isinstance(error, jinja2.TemplateNotFound):
+        return f"there is no {error.name} in the DAG's folder or its template_searchpath."
+    if _NO_DATE.search(str(error)):
+        return f"{error}, as this run has no logical date. Trigger it with one, or use dag_run.run_after."
+    return f"{error}. Correct the template, or keep the text with airflow.sdk.literal()."
+
+
 def changed(owner: Owner, change: Change) -> Owner:
-    """A copy with its template fields, and those of the signals that it waits for, changed; itself if none is."""
+    """A copy with its template fields changed; itself if none is."""
     fields = {name: _walk(getattr(owner, name), owner, change) for name in owner.template_fields}
-    if isinstance(owner, Component):
-        fields["wait_for"] = _walk(owner.wait_for, owner, change)
     if all(value is getattr(owner, name) for name, value in fields.items()):
         return owner
     duplicate = copy.copy(owner)
@@ -120,8 +124,8 @@ def changed(owner: Owner, change: Change) -> Owner:
     return duplicate
 
 
-def references(owner: Component | Signal) -> list[Any]:
-    """The (operator, key) of each XComArg in its template fields."""
+def _references(*owners: object) -> Iterator[Any]:
+    """The (operator, key) of each XComArg in their template fields."""
     found: list[Any] = []
 
     def note(value: Any, _: object) -> Any:
@@ -129,14 +133,27 @@ def references(owner: Component | Signal) -> list[Any]:
             found.extend(value.iter_references())
         return value
 
-    changed(owner, note)  # type: ignore[type-var]
-    return found
+    for owner in owners:
+        if isinstance(owner, Component | Signal):
+            changed(owner, note)  # type: ignore[type-var]
+    return iter(found)
 
 
 def _change_flow(flow: Dataflow, change: Change) -> Dataflow:
-    rendered = flow.substitute(lambda step: changed(step.component, change))
+    graph = flow.graph()
+    # Waits that share a signal must share its copy: a sensor that takes a message fires only once.
+    signals = {id(each): changed(each, change) for step in graph for each in step.awaited if isinstance(each, Signal)}
+
+    def choose(step: Step) -> Component:
+        component = changed(step.component, change)
+        if any(id(each) in signals for each in step.awaited):
+            component = copy.copy(component)
+            component.wait_for = [signals.get(id(each), each) for each in step.awaited]
+        return component
+
+    rendered = flow.substitute(choose)
     if rendered.spill_dir:
-        rendered.spill_dir = change(rendered.spill_dir, next(iter(flow.graph())).component)
+        rendered.spill_dir = change(rendered.spill_dir, next(iter(graph)).component)
     return rendered
 
 
@@ -144,12 +161,10 @@ def _walk(value: Any, owner: Component | Signal, change: Change) -> Any:
     """Change each text, path and XComArg within `value`. What holds none that changes is kept, not rebuilt."""
     if isinstance(value, str | os.PathLike | ObjectStoragePath | ResolveMixin):
         return change(value, owner)
-    if isinstance(value, Signal):
-        return changed(value, change)
     if type(value) not in (dict, list, tuple):
         return value
     old = list(value.values()) if isinstance(value, dict) else value
-    if len(old) > LONG_LIST and not _holds_template(old[0], owner):
+    if len(old) > _LONG_LIST and not _holds_template(old[0], owner):
         return value
     new = [_walk(item, owner, change) for item in old]
     if all(after is before for before, after in zip(old, new, strict=True)):
@@ -175,20 +190,3 @@ def _is_template_file(value: object, owner: Component | Signal) -> bool:
 def _plain(value: Any) -> Any:
     """A mapped task's XComs come as a lazy sequence, which would call Airflow from whichever thread reads it."""
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | list | tuple) else value
-
-
-def _describe(step: Step) -> dict[str, Any]:
-    fields = {name: getattr(step.component, name) for name in step.component.template_fields}
-    return {name: _shown(value) for name, value in fields.items() if value is not None}
-
-
-def _shown(value: Any, *, nested: bool = False) -> Any:
-    if isinstance(value, str | os.PathLike | ObjectStoragePath):
-        return _URL_SECRETS.sub("***", str(value)) if "://" in str(value) else str(value)
-    if value is None or isinstance(value, int | float):
-        return value
-    if not nested and isinstance(value, Mapping | list | tuple) and len(value) <= _SHOWN_ITEMS:
-        if isinstance(value, Mapping):
-            return {str(key): _shown(item, nested=True) for key, item in value.items()}
-        return [_shown(item, nested=True) for item in value]
-    return f"<{type(value).__name__}>"

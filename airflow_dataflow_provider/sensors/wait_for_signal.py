@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseSensorOperator
-from airflow.sdk.configuration import conf
+from airflow.sdk import BaseSensorOperator, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
 from airflow_dataflow_provider.engine import DataflowError, Duration, InvalidFlow, WaitTimeout, to_seconds
@@ -73,6 +72,8 @@ class WaitForSignalSensor(BaseSensorOperator):
         waiter.watch([(signal, self.timeout) for signal in signals], {"return_value": signals})
         try:
             self._wait(waiter)
+        except InvalidFlow:  # A misspelt name is no soft failure.
+            raise
         except Exception as error:
             if self.never_fail or (self.soft_fail and isinstance(error, DataflowError | AirflowFailException)):
                 raise AirflowSkipException(str(error)) from error

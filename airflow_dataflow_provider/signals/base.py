@@ -6,6 +6,7 @@ import abc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+import airflow
 from airflow.sdk import XComArg
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, Signal
@@ -75,6 +76,11 @@ class SignalFromTask(AirflowSignal):
         self.task_id: str = task if isinstance(task, str) else getattr(task, "node_id", "")
         if not self.task_id:
             raise InvalidFlow(f"{type(self).__name__} needs a task or its id, not a {type(task).__name__}.")
+        if key is not None and airflow.__version__.startswith("3.3."):
+            raise InvalidFlow(
+                f"{type(self).__name__} needs Airflow 3.4. Before that, clearing a task leaves its XComs, so an old "
+                "value would release the wait. Upgrade, or wait for a TaskSignal or SensorSignal."
+            )
         if dag_id is not None and run_id is None:
             raise InvalidFlow(f"{type(self).__name__} has dag_id= and so needs run_id=, to say which run of {dag_id}.")
         self.key = key

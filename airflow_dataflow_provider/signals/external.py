@@ -21,7 +21,8 @@ class ExternalSignal(SignalFromTask):
     Args:
         inbox: The `SignalInbox` task, or its id.
         key: The XCom's key. One inbox takes any number of keys.
-        expect: A value, or a function of the value. By default anything is accepted but `false`, which is a refusal.
+        expect: A value, or a function of the value. By default anything is accepted but `false` (quoted or not),
+            which is a refusal. For an approval, give `True`: then nothing else releases the wait.
 
     Example:
         >>> ExternalSignal("approvals", key="finance")
@@ -43,7 +44,7 @@ class ExternalSignal(SignalFromTask):
 
     def check(self, value: Any) -> None:
         fix = f"To take another answer, clear {self.task_id} and this task."
-        if value is False and self.expect is None:
+        if str(value).strip().lower() == "false" and (self.expect is None or self.expect is True):
             raise AirflowFailException(f"{self} was refused. {fix}")
         try:
             super().check(value)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -51,6 +53,11 @@ class Probe:
     def arguments(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
+    def dag_exists(self) -> bool:
+        with _unless_not_found():
+            return bool(_airflow().get_dag(self.dag_id))
+        return False
+
     def look(self) -> Sighting:
         # States come first: a task that has failed keeps its XComs, and one that has succeeded has pushed them all.
         states = self._states(self.map_index)
@@ -67,7 +74,7 @@ class Probe:
         lacking = {name: states[name] for name, value in values.items() if value is None}
         if not lacking:
             mapped = self.task_id not in values and self.map_index is None
-            in_order = [values[name] for name in sorted(values, key=self._index_of)]
+            in_order = [values[name] for name in sorted(values, key=lambda name: map_index_in(name, self.task_id))]
             return Sighting(Status.FIRED, in_order if mapped else in_order[0])
         if self.is_inbox:
             return Sighting(Status.PENDING)
@@ -76,8 +83,6 @@ class Probe:
         return _not_yet(list(lacking.values()))
 
     def _states(self, map_index: int | None) -> dict[str, str | None]:
-        """By task id, or `<task id>_<map index>`."""
-
         def ask(**which: Any) -> dict[str, str | None]:
             found = _airflow().get_task_states(self.dag_id, map_index, run_ids=[self.run_id], **which)
             return {name: state for name, state in found.get(self.run_id, {}).items() if state != "removed"}
@@ -85,12 +90,9 @@ class Probe:
         states = ask(task_ids=[self.task_id])
         if states or self.key is not None:
             return states
-        try:
+        with _unless_not_found():
             return ask(task_group_id=self.task_id)
-        except AirflowRuntimeError as error:
-            if (error.error.detail or {}).get("status_code") != 404:
-                raise
-            return {}
+        return {}
 
     def _explain_absence(self) -> Sighting:
         if not _airflow().get_dr_count(self.dag_id, run_ids=[self.run_id]):
@@ -111,13 +113,15 @@ class Probe:
         if state not in _KEEPS_XCOMS and not self.is_inbox:
             return None
         where = {"dag_id": self.dag_id, "run_id": self.run_id, "task_id": self.task_id, "key": self.key}
-        value = XCom.get_one(**where, map_index=self._index_of(name))
+        value = XCom.get_one(**where, map_index=map_index_in(name, self.task_id))
         if state == "success" and value is not None:
             self._final_values[name] = value
         return value
 
-    def _index_of(self, name: str) -> int:
-        return -1 if name == self.task_id else int(name.rpartition("_")[2])
+
+def map_index_in(name: str, task_id: str) -> int:
+    """Airflow gives states by `<task id>_<map index>`, or by the id alone where the task is not mapped."""
+    return -1 if name == task_id else int(name.rpartition("_")[2])
 
 
 def _not_yet(states: list[str | None]) -> Sighting:
@@ -125,6 +129,15 @@ def _not_yet(states: list[str | None]) -> Sighting:
     if set(states) == {"running"}:
         return Sighting(Status.PENDING)
     return Sighting(Status.QUEUED if set(states) <= {"running", "queued"} else Status.UNSTARTED)
+
+
+@contextlib.contextmanager
+def _unless_not_found() -> Iterator[None]:
+    try:
+        yield
+    except AirflowRuntimeError as error:
+        if (error.error.detail or {}).get("status_code") != 404:
+            raise
 
 
 def _airflow() -> Any:

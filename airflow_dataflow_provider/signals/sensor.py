@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, BaseSensorOperator
-from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_dataflow_provider.engine import InvalidFlow, to_seconds
 from airflow_dataflow_provider.signals.base import AirflowSignal
 from airflow_dataflow_provider.signals.probe import Sighting, Status
+from airflow_dataflow_provider.ui.masking import masked
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -55,7 +55,7 @@ class SensorSignal(AirflowSignal):
             self.poke_interval = to_seconds(arguments.pop("poke_interval"))
         # The name is logged and stored, so it is fixed before templates can bring secrets into it.
         texts = {name: getattr(value, "__name__", value) for name, value in arguments.items()}
-        shown = [f"{name}={redact(text, name)!s:.80}" for name, text in texts.items() if isinstance(text, str)]
+        shown = [f"{name}={masked(text, name):.80}" for name, text in texts.items() if isinstance(text, str)]
         self._name = f"{sensor.__name__}({', '.join(shown)})"
 
     def lookout(self, context: Context) -> _Poker:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from airflow.sdk.configuration import conf
-from airflow.sdk.exceptions import AirflowRescheduleException, AirflowRuntimeError, AirflowSkipException, TaskDeferred
+from airflow.sdk import conf
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout, told_apart
 from airflow_dataflow_provider.signals.base import AirflowSignal, Lookout
 from airflow_dataflow_provider.signals.plans import Plans, Signals
 from airflow_dataflow_provider.signals.probe import Probe, Status, pause_after
@@ -33,6 +34,8 @@ class _Watch:
     status: Status = Status.PENDING
     value: Any = None
     due: float = 0
+    looking: threading.Lock = field(default_factory=threading.Lock)
+    """Two waits may share a sensor, and a later poke must not undo the one that succeeded."""
 
 
 class Waiter:
@@ -60,7 +63,8 @@ class Waiter:
 
     @property
     def values(self) -> dict[str, Any]:
-        return {str(watch.signal): watch.value for watch in self._watches.values()}
+        names = told_apart(map(str, self._watches))
+        return {name: watch.value for name, watch in zip(names, self._watches.values(), strict=True)}
 
     def watch(self, waits: Iterable[tuple[AirflowSignal, float | None]], signals: Signals) -> None:
         """Take on these signals, each with its timeout, and refuse any that could never fire."""
@@ -76,8 +80,9 @@ class Waiter:
                 watch.status, watch.value = Status.FIRED, deserialize(self._fired_before[watch.key])
         self._plans = Plans(self._context, signals)
         self._plans.refuse_cycles()
-        for dag_id in {probe.dag_id for probe in self._probes()} - {self._ti.dag_id}:
-            self._refuse_unknown_dag(dag_id)
+        for probe in self._probes():
+            if probe.dag_id != self._ti.dag_id and not probe.dag_exists():
+                raise InvalidFlow(f"A signal names the DAG {probe.dag_id!r}, which Airflow does not have.")
 
     def all_fired(self) -> bool:
         """Look at each signal once."""
@@ -113,14 +118,14 @@ class Waiter:
         """Leave until something happens, or a sensor is due: those are users' code, and stay out of the triggerer."""
         from airflow_dataflow_provider.triggers.signal import SignalTrigger
 
-        if runs_one_task_at_a_time():
+        if _runs_one_task_at_a_time():
             self.make_way()
         pauses = [
             watch.signal.poke_interval or poke_interval or self._absence()
             for watch in self._lacking()
             if not isinstance(watch.lookout, Probe)
         ]
-        self._log.info("Waiting without a worker for %s", _names(self._lacking()))
+        self._log.info("Waiting without a worker for %s", self.lacking())
         self._remember()
         probes = [probe.arguments() for probe in self._probes()]
         trigger = SignalTrigger(probes, since=self._since, until=time.time() + min([self.seconds_left(), *pauses]))
@@ -129,9 +134,14 @@ class Waiter:
     def wait_in_flow(self, signal: AirflowSignal, context: RunContext) -> Any:
         """Called on a thread of the run."""
         watch, started = self._watches[signal], time.monotonic()
+
+        def look() -> bool:
+            with watch.looking:
+                return self._look(watch)
+
         # A slow poke must not hold up every other call to Airflow.
-        apart = not isinstance(watch.lookout, Probe) and not runs_one_task_at_a_time()
-        while not (self._look(watch) if apart else context.call(lambda: self._look(watch))):
+        apart = not isinstance(watch.lookout, Probe) and not _runs_one_task_at_a_time()
+        while not (look() if apart else context.call(look)):
             pause = signal.poke_interval or pause_after(time.monotonic() - started)
             context.sleep(min(pause, watch.timeout - self.seconds_waited))
         return watch.value
@@ -181,20 +191,12 @@ class Waiter:
         if (probe.dag_id, probe.run_id) != (self._ti.dag_id, self._ti.run_id):
             return False
         together = self._plans.waits_for_me(probe.task_id)
-        if together and runs_one_task_at_a_time():
+        if together and _runs_one_task_at_a_time():
             raise InvalidFlow(
                 f"{self._ti.task_id} and {probe.task_id} signal each other, so they must run side by side, "
                 "and dag.test() runs one task at a time. Run the DAG on a scheduler."
             )
         return together
-
-    def _refuse_unknown_dag(self, dag_id: str) -> None:
-        try:
-            self._ti.get_dag(dag_id)
-        except AirflowRuntimeError as error:
-            if (error.error.detail or {}).get("status_code") != 404:
-                raise
-            raise InvalidFlow(f"A signal names the DAG {dag_id!r}, which Airflow does not have.") from None
 
     def _remember(self) -> None:
         from airflow.sdk.serde import serialize
@@ -204,7 +206,7 @@ class Waiter:
         self._context["task_state_store"].set(_MEMORY_KEY, memory)
 
 
-def runs_one_task_at_a_time() -> bool:
+def _runs_one_task_at_a_time() -> bool:
     """Whether this is `dag.test()`, where no other task runs meanwhile and calls to Airflow are not thread-safe."""
     from airflow.sdk.execution_time import comms, task_runner
 

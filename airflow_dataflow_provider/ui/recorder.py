@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from airflow.sdk.log import redact
-
 from airflow_dataflow_provider.ui import STORE_KEY
+from airflow_dataflow_provider.ui.masking import masked
 from airflow_dataflow_provider.ui.snapshot import Snapshot, describe_run
 
 if TYPE_CHECKING:
@@ -41,9 +40,11 @@ class Recorder:
 def _masked(snapshot: Snapshot) -> Snapshot:
     """Hide secrets in the text that users wrote. The rest is left alone: a password may be "done"."""
     for component in snapshot["components"]:
-        component.update({key: redact(component[key]) for key in ("name", "lacks") if key in component})
+        component["name"] = masked(component["name"])
+        if "lacks" in component:
+            component["lacks"] = [masked(name) for name in component["lacks"]]
     for link in snapshot["links"]:
-        link["output"] = redact(link["output"])
+        link["output"] = masked(link["output"])
     if "error" in snapshot:
-        snapshot["error"] = redact(snapshot["error"])
+        snapshot["error"] = masked(snapshot["error"])
     return snapshot

@@ -51,6 +51,21 @@ def test_a_path_is_rendered_on_a_copy(kind):
     assert "{{ ds }}" in str(source.path)
 
 
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT '{{ ts }}'", "'ts' is undefined, as this run has no logical date"),
+        ("SELECT {{ params.nope }}", "has no attribute 'nope'"),
+        ("SELECT {{ 1", "unexpected end of template"),
+        ("nope.sql", "there is no nope.sql in the DAG's folder"),
+    ],
+)
+def test_a_template_that_cannot_be_rendered_names_its_component(sql, message):
+    with pytest.raises(InvalidFlow, match=f"orders cannot render .*{message}") as refusal:
+        rendered(DbSource(conn_id="shop", sql=sql, name="orders"), params={})
+    assert sql in str(refusal.value)
+
+
 def test_signals_are_rendered_on_copies():
     signal = TaskSignal("publish", dag_id="rates", run_id="daily_{{ ds }}")
 
@@ -152,14 +167,14 @@ def test_an_xcom_becomes_the_data_unrendered():
 
 def test_the_stored_form_has_no_rows_or_credentials():
     rows = MemorySource([{"card": "4111"}] * 100_000), MemorySource({"card": ["4111"]})
-    remote = ParquetSource("sftp://me:hunter2@files.example/in/a?.parquet?sig=abc123&v=2")
+    remote = ParquetSource("sftp://me:hunter2/with@signs@files.example/in/a?.parquet?sig=abc123&v=2")
     stored = json.dumps(
         DataflowOperator(task_id="load", flow=Dataflow([*rows, remote] >> VoidDestination())).flow.serialize()
     )
 
     assert "files.example/in/a?.parquet" in stored
     assert len(stored) < 500
-    assert not any(secret in stored for secret in ("4111", "hunter2", "abc123"))
+    assert not any(secret in stored for secret in ("4111", "hunter2", "signs", "abc123"))
 
 
 def test_the_serialized_dags_are_the_same_in_every_process():

@@ -1,5 +1,6 @@
 """Waits that could never end well are refused before a row is read."""
 
+import threading
 from concurrent.futures import Future
 from datetime import time
 from types import SimpleNamespace
@@ -7,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.sensors.filesystem import FileSensor
+from airflow.providers.standard.sensors.python import PythonSensor
 from airflow.providers.standard.sensors.time import TimeSensor
 from airflow.providers.standard.sensors.time_delta import WaitSensor
-from airflow.sdk import DAG, Asset, TaskGroup
+from airflow.sdk import DAG, Asset, PokeReturnValue, TaskGroup
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_dataflow_provider import (
@@ -19,6 +21,7 @@ from airflow_dataflow_provider import (
     ExternalSignal,
     InvalidFlow,
     MemorySource,
+    Multicast,
     ParquetDestination,
     SensorSignal,
     SignalInbox,
@@ -32,7 +35,7 @@ from airflow_dataflow_provider import (
 )
 from airflow_dataflow_provider.operators.environment import TaskEnvironment
 from airflow_dataflow_provider.signals.plans import signals_of_flow
-from airflow_dataflow_provider.signals.probe import pause_after
+from airflow_dataflow_provider.signals.probe import Probe, Sighting, Status, pause_after
 from airflow_dataflow_provider.signals.waiter import Waiter
 
 
@@ -48,7 +51,7 @@ def waiter(task_id, *signals, **options):
 
 
 def context_of(task):
-    ti = SimpleNamespace(dag_id="test", run_id="run", task_id=task.task_id, map_index=-1, task=task)
+    ti = SimpleNamespace(dag_id="test", run_id="run", task_id=task.task_id, map_index=-1, try_number=2, task=task)
     return {"dag": task.dag, "task": task, "ti": ti}
 
 
@@ -121,6 +124,16 @@ def test_an_inbox_takes_nothing_that_would_make_it_run():
         SignalInbox(task_id="inbox", outlets=[Asset("x")])
 
 
+def test_an_inbox_does_not_run_for_a_callback_that_a_policy_adds(dag):
+    from airflow.models import TaskInstance
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    for each in (SignalInbox(task_id="inbox"), EmptyOperator(task_id="plain")):
+        each.on_success_callback = each.on_execute_callback = [print]
+    stored = DagSerialization.from_dict(DagSerialization.to_dict(dag))
+    assert [each.task_id for each in stored.tasks if TaskInstance.is_task_schedulable(each)] == ["plain"]
+
+
 def test_another_dag_needs_a_run():
     with pytest.raises(InvalidFlow, match="needs run_id="):
         XComSignal("close", dag_id="other")
@@ -142,6 +155,49 @@ def test_a_sensor_that_needs_a_dag_is_poked_without_joining_it(dag):
 
     assert signal.lookout(context_of(load)).look().value is True
     assert dag.task_ids == ["load"]
+
+
+def test_two_waits_share_a_sensor_that_succeeds_only_once(mocker):
+    mocker.patch("airflow_dataflow_provider.signals.waiter._runs_one_task_at_a_time", return_value=False)
+    messages = ["hello"]
+
+    def take(queue):
+        message = messages.pop() if messages else None
+        threading.Event().wait(0.1 if message else 0.3)
+        return PokeReturnValue(bool(message), message)
+
+    taken = SensorSignal(PythonSensor, python_callable=take, op_args=["{{ ds }}"])
+    sources = [MemorySource([{"n": 1}], wait_for=taken, wait_timeout=5) for _ in range(2)]
+    load = DataflowOperator(task_id="load", flow=Dataflow(sources >> VoidDestination())).prepare_for_execution()
+    context = context_of(load) | {"ds": "2024-03-01"}
+    load.render_template_fields(context)
+    summary = load.execute(context)
+    assert [list(each["signals"].values()) for each in summary.values() if "signals" in each] == [["hello"]] * 2
+
+
+def test_sensors_with_one_name_keep_their_own_values():
+    def echo(value):
+        return PokeReturnValue(True, value)
+
+    signals = [SensorSignal(PythonSensor, python_callable=echo, op_args=[n]) for n in (1, 2)]
+    sensor = WaitForSignalSensor(task_id="both", wait_for=signals)
+    values = sensor.execute(context_of(sensor))
+    assert list(values.values()) == [1, 2]
+    load = waiter("load", *signals).prepare_for_execution()
+    assert load.execute(context_of(load))["wait_transformation"]["signals"] == values
+
+
+def test_a_sensors_name_holds_no_credentials():
+    signal = SensorSignal(FileSensor, filepath="https://me:hunter2@files.example/in?sig=abc123", password="letmein")
+    assert str(signal) == "FileSensor(filepath=https://***@files.example/in?***, password=***)"
+
+
+def test_soft_fail_does_not_hide_an_unknown_task(mocker):
+    mocker.patch.object(Probe, "look", return_value=Sighting(Status.UNKNOWN, reason="no such task"))
+    mocker.patch.object(Probe, "dag_exists")
+    sensor = WaitForSignalSensor(task_id="s", wait_for=TaskSignal("typo", dag_id="far", run_id="r"), soft_fail=True)
+    with pytest.raises(InvalidFlow, match="can never fire"):
+        sensor.execute(context_of(sensor))
 
 
 def test_the_sensor_takes_only_airflows_signals():
@@ -185,13 +241,14 @@ def test_deferring_is_refused_where_something_is_not_behind_the_wait():
     with pytest.raises(InvalidFlow, match=r"before is not behind the wait for TaskSignal\(close\)"):
         waiter("emits", signal, emits={"done": "before"}, deferrable=True)
 
-    source = MemorySource([])
-    held = source >> WaitTransformation(signal) >> VoidDestination()
-    source >> WaitTransformation(held) >> VoidDestination()
-    DataflowOperator(task_id="behind_a_component", flow=Dataflow(source), deferrable=True)
-    source >> VoidDestination(name="eager")
+    def with_branch(branch):
+        source = MemorySource([])
+        source >> branch(source >> WaitTransformation(signal) >> VoidDestination()) >> VoidDestination(name="eager")
+        return Dataflow(source)
+
+    DataflowOperator(task_id="behind_a_component", flow=with_branch(WaitTransformation), deferrable=True)
     with pytest.raises(InvalidFlow, match="eager is not behind"):
-        DataflowOperator(task_id="branch", flow=Dataflow(source), deferrable=True)
+        DataflowOperator(task_id="branch", flow=with_branch(lambda _: Multicast()), deferrable=True)
 
 
 @pytest.mark.parametrize(
@@ -209,6 +266,21 @@ def test_expect(expect, allowed, refused):
 
 def test_false_from_outside_may_be_expected():
     ExternalSignal("inbox", expect=False).check(False)
+
+
+@pytest.mark.parametrize("expect", [None, True])
+@pytest.mark.parametrize("value", [False, "false", "False"])
+def test_false_from_outside_is_a_refusal_quoted_or_not(expect, value):
+    with pytest.raises(AirflowFailException, match="was refused"):
+        ExternalSignal("inbox", expect=expect).check(value)
+
+
+@pytest.mark.parametrize("kind", [XComSignal, ExternalSignal])
+def test_xcoms_are_no_signals_where_a_clear_leaves_them(kind, mocker):
+    mocker.patch("airflow.__version__", "3.3.2")
+    TaskSignal("close")
+    with pytest.raises(InvalidFlow, match=r"needs Airflow 3\.4"):
+        kind("close")
 
 
 def test_none_is_not_sent():
