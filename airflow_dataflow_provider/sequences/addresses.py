@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.sequences.plan import Plan
+from airflow_dataflow_provider.signals.probe import map_index_in
 
 XCOM_KEY = "hand_off"
 PASSED_ON = {"passed_on": True}
@@ -68,10 +69,10 @@ class Addresses:
             stage = self._plan[name]
             count = stage.tasks
             indexes = range(count) if stage.partitioning else [self._map_index]
-            states = task_states(self._ti, [stage.task_id])  # A task that failed keeps its XComs.
+            states = task_states(self._ti, stage.task_id)  # A task that failed keeps its XComs.
             notes = []
             for index in indexes:
-                state = states.get(state_key(stage.task_id, index))
+                state = states.get(index)
                 note = self._ti.xcom_pull(stage.task_id, key=XCOM_KEY, map_indexes=index)
                 if note is None or not (state == "success" or (state == "skipped" and note.get("passed_on"))):
                     which = f"partition {index} of {name}" if stage.partitioning else name
@@ -89,10 +90,7 @@ class Addresses:
         return self._notes[name]
 
 
-def task_states(ti: Any, task_ids: Iterable[str]) -> dict[str, str | None]:
-    states = ti.get_task_states(dag_id=ti.dag_id, task_ids=list(task_ids), run_ids=[ti.run_id])
-    return dict(states.get(ti.run_id, {}))
-
-
-def state_key(task_id: str, map_index: int) -> str:
-    return task_id if map_index < 0 else f"{task_id}_{map_index}"
+def task_states(ti: Any, task_id: str) -> dict[int, str | None]:
+    """By map index, in this run."""
+    states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id])
+    return {map_index_in(name, task_id): state for name, state in states.get(ti.run_id, {}).items()}

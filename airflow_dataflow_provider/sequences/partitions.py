@@ -22,6 +22,7 @@ from airflow_dataflow_provider.engine import (
     RunContext,
     Source,
     Step,
+    Writer,
 )
 from airflow_dataflow_provider.sequences.shares import Partitioning, Share
 
@@ -40,9 +41,13 @@ class PartitionedFlow:
             if any(self._is_side_input(edge.target, edge.input) for edge in step.edges_out):
                 self._whole.add(step.origin)
         shared = [step for step in steps if step.origin not in self._whole]
-        self._has_groups = any(_group_keys(step.component) is not None for step in shared)
-        self._upsert_keys = next(filter(None, (_upsert_keys(step.component) for step in shared)), ())
-        self.partitioning = partitioning._replace(by=partitioning.by or self._upsert_keys)
+        upserts = {step.origin: keys for step in shared if (keys := _upsert_keys(step.component))}
+        self._keys = {step.origin: by for step in shared if (by := _group_keys(step.component)) is not None}
+        """The steps at which rows with equal keys must meet, with those keys."""
+        # An upsert keeps the last row of a key. A table's rows have no order, so it can still be read in ranges.
+        if upserts and (self._keys or not all(_is_table(step.component) for step in shared if not step.edges_in)):
+            self._keys |= upserts
+        self.partitioning = partitioning._replace(by=partitioning.by or tuple(next(iter(upserts.values()), ())))
         for step in shared:
             self._check(step)
         self._check_unchanged(shared)
@@ -54,12 +59,8 @@ class PartitionedFlow:
         """What runs at a shared step in one partition."""
         component = step.component
         if isinstance(component, Source):
-            # Shares of files or of a query would split a group, or leave to chance which row of a key an upsert keeps.
-            is_table = isinstance(component, components.DbSource) and component.table is not None
-            if self._has_groups or (self._upsert_keys and not is_table):
-                return _hashed(component, share)
-            return component.share(share.number, share.of.partitions)
-        return component if _group_keys(component) is None else _guarded(component, share)
+            return _hashed(component, share) if self._keys else component.share(share.number, share.of.partitions)
+        return _guarded(component, share) if step.origin in self._keys else component
 
     def _is_side_input(self, target: Step, port: str) -> bool:
         return target.origin in self._whole or (port != INPUT and target.component.blocking is Blocking.NON)
@@ -80,12 +81,12 @@ class PartitionedFlow:
             raise self._refusal(
                 f"each would count the errors of {step.name} by itself", "Hand the rows on and check them in one stage"
             )
-        if isinstance(component, Source):
+        if step.origin in self._keys:
+            self._check_groups(step, self._keys[step.origin])
+        elif isinstance(component, Source):
             self._check_source(component)
         elif isinstance(component, Destination):
             self._check_destination(step, component)
-        elif (keys := _group_keys(component)) is not None:
-            self._check_groups(step, keys)
         elif isinstance(component, components.Limit):
             raise self._refusal(f"{step.name} would let its limit through in each")
         elif component.blocking is not Blocking.NON:
@@ -122,8 +123,8 @@ class PartitionedFlow:
     def _check_unchanged(self, shared: list[Step]) -> None:
         """What a function does to the columns shows only when it runs, where `_guarded` sees it."""
         before_groups: set[Step] = set()
-        for step in reversed(shared if self._has_groups else []):
-            if any(e.target in before_groups or _group_keys(e.target.component) is not None for e in step.edges_out):
+        for step in reversed(shared):
+            if any(edge.target in before_groups or edge.target.origin in self._keys for edge in step.edges_out):
                 before_groups.add(step)
                 if changed := [name for name in self.partitioning.by if name in _written(step.component)]:
                     raise self._refusal(
@@ -143,10 +144,14 @@ def _group_keys(component: Component) -> list[str] | None:
     return list(component.on or ()) if isinstance(component, components.Distinct) else None
 
 
-def _upsert_keys(component: Component) -> tuple[str, ...]:
+def _upsert_keys(component: Component) -> list[str]:
     if component.database is not None and isinstance(component, components.DbDestination):
-        return tuple(component.keys) if component.mode == "upsert" else ()
-    return ()
+        return list(component.keys) if component.mode == "upsert" else []
+    return []
+
+
+def _is_table(source: Component) -> bool:
+    return isinstance(source, components.DbSource) and source.table is not None
 
 
 def _written(component: Component) -> Collection[str]:
@@ -173,18 +178,26 @@ def _hashed(source: Source, share: Share) -> Source:
 def _guarded(grouping: Any, share: Share) -> Component:
     """A copy that fails on another partition's row, which only a change to the `partition_by` columns can bring."""
 
-    def checked(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            if batch.height and (share.of.numbers(batch) != share.number).any():
-                raise DataflowError(
-                    f"the stage changed its partition_by columns ({', '.join(share.of.by)}) on the way here, so "
-                    "a group would be split between partitions. Change them in an earlier stage."
-                )
-            yield batch
+    def checked(batch: pl.DataFrame) -> pl.DataFrame:
+        if batch.height and (share.of.numbers(batch) != share.number).any():
+            raise DataflowError(
+                f"the stage changed its partition_by columns ({', '.join(share.of.by)}) on the way here, so "
+                "a group would be split between partitions. Change them in an earlier stage."
+            )
+        return batch
 
     def process(inputs: Inputs, context: RunContext) -> Iterable[Output]:
-        return grouping.process({INPUT: checked(inputs[INPUT])}, context)
+        return grouping.process({INPUT: map(checked, inputs[INPUT])}, context)
+
+    def open_writer(schema: pl.Schema, context: RunContext) -> Writer:
+        writer = grouping.open(schema, context)
+        write = writer.write
+        writer.write = lambda batch: write(checked(batch))
+        return writer
 
     bound = copy.copy(grouping)
-    bound.process = process
+    if isinstance(grouping, Destination):
+        bound.open = open_writer
+    else:
+        bound.process = process
     return bound

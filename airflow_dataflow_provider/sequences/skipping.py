@@ -19,8 +19,7 @@ def spread_skip(task: BaseOperator, ti: Any, group_index: int) -> None:
     What follows a stage with `when=` has the trigger rule none_failed, under which Airflow spreads no skip.
     """
     for task_id in sorted(task.upstream_task_ids):
-        for key, state in task_states(ti, [task_id]).items():
-            index = -1 if key == task_id else int(key.rpartition("_")[2])
+        for index, state in task_states(ti, task_id).items():
             relevant = group_index < 0 or index in (-1, group_index)
             if relevant and state == "skipped" and not ti.xcom_pull(task_id, key=XCOM_KEY, map_indexes=index):
                 raise AirflowSkipException(f"{task_id} was skipped.")

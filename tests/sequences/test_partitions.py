@@ -170,6 +170,19 @@ def test_a_first_stage_shares_out_a_table(tmp_path, sqlite, mode):
     assert all(result["db_source"].rows_out for result in run.results.values())
 
 
+def upserting(key):
+    return DbDestination(conn_id="sqlite", table="prices", mode="upsert", keys=[key], create=True)
+
+
+def test_changing_an_upserts_key_in_a_function_fails(tmp_path, sqlite):
+    halve = BatchTransformation(lambda rows: rows.with_columns(ID // 2))
+    with sequence_in(tmp_path) as sequence:
+        sequence.add_stage("read", creating(ITEMS))
+        sequence.add_stage("load", Dataflow(StageInput() >> halve >> upserting("id")), partitions=3)
+    with pytest.raises(ComponentFailed, match="changed its partition_by columns"):
+        Run(sequence).all()
+
+
 @pytest.mark.parametrize("first", [True, False])
 def test_an_upsert_keeps_the_same_row_of_a_repeated_key(tmp_path, sqlite, first):
     sqlite.run("CREATE TABLE prices (id INTEGER PRIMARY KEY, day INTEGER)")
@@ -260,6 +273,8 @@ def rejects_to(destination, **options):
         (lambda: passing(DerivedColumn({"id": ID // 2}), Distinct(on="id")), "derived_column changes 'id'"),
         (lambda: Dataflow(StageInput() >> ParquetDestination("x")), "End the stage in a StageOutput"),
         (lambda: Dataflow(StageInput() >> DbDestination(conn_id="c", table="t", mode="replace")), "appends or upserts"),
+        (lambda: Dataflow(StageInput() >> upserting("shop")), r"keys of db_destination \(shop\) do not include"),
+        (lambda: Dataflow(StageInput() >> DerivedColumn({"id": ID // 2}) >> upserting("id")), "changes 'id'"),
         (lambda: rejects_to(ParquetDestination("x")), "write over what the others gave parquet_destination"),
         (lambda: rejects_to(VoidDestination(), max_errors=5), "count the errors of validate by itself"),
         (self_lookup, "stage_input is read whole in each partition"),
