@@ -1,5 +1,6 @@
 """DAGs for tests/sequences/test_live.py. Each run gets a folder, as `params.folder`."""
 
+import time
 from pathlib import Path
 
 import polars as pl
@@ -62,10 +63,15 @@ with DAG("sequence_skips"):
     gate() >> sequence >> EmptyOperator(task_id="report")
 
 
+def hold_if_paused(context):
+    while context["params"]["pause"] and not Path(context["params"]["folder"], "go").exists():
+        time.sleep(0.1)
+
+
 with DAG("sequence_pause"), TransformationSequence("s", staging=STAGING, retention=0) as sequence:
     sequence.add_stage("read", numbers())
     sequence.add_stage("pause", Dataflow(Sleep("8s")), when=lambda params: params["pause"])
-    sequence.add_stage("save", saving())
+    sequence.add_stage("save", saving(), pre_execute=hold_if_paused)
 
 
 with DAG("sequence_in_mapped_group"):

@@ -71,19 +71,20 @@ def test_a_skip_from_upstream_skips_the_whole_sequence(airflow, folder):
 @side_by_side
 def test_a_pause_holds_no_slot_and_clean_up_spares_unfinished_runs(airflow, folder):
     paused = start(airflow, "sequence_pause", folder, pause=True)
-    paused.wait_for_task("s.pause", "up_for_reschedule")
+    paused.wait_for_task("s.read")
     first = run_folders(folder)
-    quick = start(airflow, "sequence_pause", folder, pause=False)
-    quick.wait_for_task("s.read")
-    if paused.states()["s.save"] != "success":
-        assert first < run_folders(folder)
+    quick = start(airflow, "sequence_pause", folder, pause=False).succeeds()
+    assert first < run_folders(folder)
 
+    (folder / "out.parquet").unlink()
+    (folder / "go").touch()
     tasks = paused.succeeds().tasks()
+    assert "UP_FOR_RESCHEDULE" in paused.log("s.pause")
     waited = datetime.fromisoformat(tasks["s.save"]["start_date"]) - datetime.fromisoformat(tasks["s.read"]["end_date"])
     assert waited.total_seconds() >= 8
     assert pl.read_parquet(folder / "out.parquet").height == 20
 
-    quick.succeeds().clear("s.read").succeeds()
+    quick.clear("s.read").succeeds()
     assert len(run_folders(folder)) == 1
     assert not first & run_folders(folder)
 

@@ -64,7 +64,7 @@ def test_a_signal_names_mapped_tasks_and_groups_of_another_dag(airflow, folder):
 def test_the_sensor_waits_in_each_mode_and_remembers_what_has_fired(airflow, folder):
     (folder / "message").touch()
     run = start(airflow, "signals_sensors", folder)
-    run.wait_for_task("reschedules", "up_for_reschedule")
+    until(lambda: "UP_FOR_RESCHEDULE" in run.log("reschedules"), "a reschedule")
     run.wait_for_task("defers", "deferred")
     run.wait_for_task("pokes", "running")
     send(run, 7)

@@ -16,16 +16,33 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from tests.support._dag_run import PATIENCE, DagRun, until
+
 ROOT = Path(__file__).parents[2]
-PATIENCE = 180
-FINISHED = ("success", "failed", "skipped", "upstream_failed")
+DAGS = (ROOT / "dags", ROOT / "tests/dags")
+_OUTCOME = pytest.StashKey()
+# Under load, commits that each wait for the disk would queue for longer than SQLite's 5 s of patience.
+LOCAL_SETTINGS = """
+import sqlalchemy
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "connect")
+def tune(connection, _):
+    if "sqlite" in type(connection).__module__:
+        connection.execute("PRAGMA busy_timeout = 60000")
+        connection.execute("PRAGMA synchronous = OFF")
+"""
+# Tasks are forks of the scheduler, and most of a short one's work is importing these.
+PRELOAD = """
+import airflow.providers.standard.decorators.python, airflow_dataflow_provider.sequences.sequence
+import airflow.sdk.execution_time.supervisor, airflow.sdk.execution_time.task_runner, airflow.sdk.serde
+from airflow.__main__ import main
+main()
+"""
 ROLES = {"admin": "admin", "viewer": "viewer", "outsider": ""}
 SERVICES = {
     "api-server": [],
@@ -33,16 +50,6 @@ SERVICES = {
     "scheduler": ["--skip-serve-logs"],
     "triggerer": ["--skip-serve-logs"],
 }
-
-
-def until(probe, what, timeout=PATIENCE, interval=0.3):
-    """Return the first true value of `probe()`. `what` is text, or a function that gives it on a timeout."""
-    deadline = time.monotonic() + timeout
-    while not (value := probe()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Waited {timeout} s for {what() if callable(what) else what}")
-        time.sleep(interval)
-    return value
 
 
 def free_port():
@@ -60,14 +67,17 @@ class LiveAirflow:
         config: Overrides, as `{"core.executor": "CeleryExecutor"}`.
         env: More environment variables, such as `AIRFLOW_CONN_*`.
         services: Which of `SERVICES` to start.
+        prefix: The path under which it is served, such as "/airflow".
+        preload: Save each task the time of its imports.
     """
 
-    def __init__(self, home, dags=(ROOT / "dags", ROOT / "tests/dags"), *, config=None, env=None, services=SERVICES):
+    def __init__(self, home, dags=DAGS, *, config=None, env=None, services=SERVICES, prefix="", preload=False):
         self.home = Path(home)
         port = (config or {}).get("api.port") or free_port()
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}{prefix}"
         self.passwords = {user: secrets.token_hex(8) for user in ROLES}
         self._services = services
+        self._programs = {"scheduler": [sys.executable, "-c", PRELOAD]} if preload else {}
         self._processes = {}
         self._tokens = {}
         bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
@@ -77,6 +87,7 @@ class LiveAirflow:
             "api.host": "127.0.0.1",
             "api.port": port,
             "api.base_url": self.url,
+            "api.auto_refresh_interval": 3600,
             "api_auth.jwt_secret": secrets.token_hex(32),
             "core.load_examples": False,
             "core.dags_are_paused_at_creation": False,
@@ -86,6 +97,7 @@ class LiveAirflow:
             "core.parallelism": 24,
             "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in ROLES.items()),
             "core.simple_auth_manager_passwords_file": self.home / "passwords.json",
+            "database.sql_alchemy_conn": f"sqlite:///{self.home}/airflow.db",
             "dag_processor.dag_bundle_config_list": json.dumps(bundles),
             "dag_processor.dag_bundle_storage_path": self.home / "bundles",
             "dag_processor.dag_file_processor_timeout": PATIENCE,
@@ -107,10 +119,13 @@ class LiveAirflow:
 
     def __enter__(self):
         import httpx
+        import sqlalchemy
 
-        self.home.mkdir(parents=True, exist_ok=True)
+        (self.home / "config").mkdir(parents=True, exist_ok=True)
+        (self.home / "config/airflow_local_settings.py").write_text(LOCAL_SETTINGS)
         (self.home / "passwords.json").write_text(json.dumps(self.passwords))
         self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self._database = sqlalchemy.create_engine(self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"])
         self.cli("db", "migrate")
         try:
             for name in self._services:
@@ -135,6 +150,7 @@ class LiveAirflow:
         for service in self._processes.values():
             service.wait()
         self._client.close()
+        self._database.dispose()
 
     def cli(self, *arguments, check=True, env=None):
         """Run an `airflow` command to its end."""
@@ -145,9 +161,10 @@ class LiveAirflow:
 
     def start(self, name, *arguments, env=None):
         """Start a long-running `airflow` command, such as a Celery worker. It is stopped with the rest."""
+        command = [*self._programs.get(name, ["airflow"]), *arguments]
         with (self.home / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
-                ["airflow", *arguments], env=self.env | (env or {}), cwd=self.home, stdout=log, stderr=log
+                command, env=self.env | (env or {}), cwd=self.home, stdout=log, stderr=log
             )
         return self._processes[name]
 
@@ -155,6 +172,13 @@ class LiveAirflow:
         """For `airflow dags test`, whose run the scheduler would otherwise take over. It saves a migration."""
         with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
             database.execute("VACUUM INTO ?", [str(path)])
+
+    def column(self, query, **parameters):
+        """Values from Airflow's database. Polling the REST API would take more CPU than all the tasks together."""
+        import sqlalchemy
+
+        with self._database.connect() as connection:
+            return connection.scalars(sqlalchemy.text(query), parameters).all()
 
     def token(self, user="admin"):
         if user not in self._tokens:
@@ -181,14 +205,13 @@ class LiveAirflow:
         """Wait until it is parsed. Fail at once if a file that names it cannot be imported."""
 
         def parsed():
-            if self.request("GET", f"/api/v2/dags/{dag_id}").is_success:
-                return True
-            for error in self.api("GET", "/importErrors")["import_errors"]:
+            for error in self.column("SELECT id FROM import_error"):
+                error = self.api("GET", f"/importErrors/{error}")
                 source = self._bundles[error["bundle_name"]] / error["filename"]
                 assert f'"{dag_id}"' not in source.read_text(), error["stack_trace"]
-            return False
+            return dag_id in self.column("SELECT dag_id FROM serialized_dag")
 
-        until(parsed, f"the DAG {dag_id}; see {self.home}", interval=1)
+        until(parsed, f"the DAG {dag_id}; see {self.home}")
 
     def trigger(self, dag_id, conf=None, *, run_id=None, logical_date=None):
         """Start a run, once its DAG is parsed."""
@@ -205,108 +228,35 @@ class LiveAirflow:
             return self._client.get("/api/v2/version").is_success
 
 
-@dataclass
-class DagRun:
-    """One run. Where a method gives several tasks, a mapped one is named `task[0]`."""
-
-    airflow: LiveAirflow
-    dag_id: str
-    run_id: str
-
-    @property
-    def path(self):
-        return f"/dags/{self.dag_id}/dagRuns/{self.run_id}"
-
-    def tasks(self):
-        """Each task instance as the REST API describes it: state, try_number, pid, start_date and so on."""
-        found = self.airflow.api("GET", f"{self.path}/taskInstances", params={"limit": 100})["task_instances"]
-        return {ti["task_id"] + (f"[{ti['map_index']}]" if ti["map_index"] >= 0 else ""): ti for ti in found}
-
-    def states(self):
-        return {name: ti["state"] for name, ti in self.tasks().items()}
-
-    def wait(self, timeout=PATIENCE):
-        """Wait for the run to end, and return its state."""
-
-        def ended():
-            state = self.airflow.api("GET", self.path)["state"]
-            return state in FINISHED and state
-
-        return until(ended, lambda: f"{self.dag_id} to end: {self.states()}", timeout, interval=0.5)
-
-    def succeeds(self, timeout=PATIENCE):
-        """Wait for the run to end well, or fail with the logs of its failed tasks."""
-        if self.wait(timeout) != "success":
-            failed = [ti for ti in self.tasks().values() if ti["state"] == "failed"]
-            logs = "\n".join(self.log(ti["task_id"], ti["map_index"])[-3000:] for ti in failed)
-            raise AssertionError(f"{self.dag_id} failed: {self.states()}\n{logs}")
-        return self
-
-    def wait_for_task(self, name, *states, timeout=PATIENCE):
-        """Wait until a task is in one of `states`, by default any final one, and return its description."""
-
-        def reached():
-            ti = self.tasks().get(name)
-            return ti and ti["state"] in (states or FINISHED) and ti
-
-        return until(reached, lambda: f"{name} to be {states or FINISHED}: {self.states()}", timeout, interval=0.5)
-
-    def xcom(self, task_id, key="return_value", map_index=-1):
-        """The value, or None if there is none."""
-        path = f"/api/v2{self.path}/taskInstances/{task_id}/xcomEntries/{key}"
-        answer = self.airflow.request("GET", path, params={"map_index": map_index})
-        return None if answer.status_code == 404 else answer.raise_for_status().json()["value"]
-
-    def log(self, task_id, map_index=-1):
-        """The messages and exceptions of all of a task's tries so far, one on each line."""
-        folder = self.airflow.home / "logs" / f"dag_id={self.dag_id}" / f"run_id={self.run_id}" / f"task_id={task_id}"
-        lines = []
-        for path in sorted(folder.rglob("*.log"), key=lambda path: path.stat().st_mtime):
-            if map_index < 0 or f"map_index={map_index}" in path.parts:
-                for record in map(json.loads, path.read_text().split("\n")[:-1]):
-                    lines.append(str(record.get("event")))
-                    lines += [f"{each['exc_type']}: {each['exc_value']}" for each in record.get("error_detail") or ()]
-        return "\n".join(lines)
-
-    def clear(self, *task_ids):
-        """Clear these tasks, or with none named the whole run."""
-        if task_ids:
-            body = {"dry_run": False, "only_failed": False, "dag_run_id": self.run_id, "task_ids": task_ids}
-            self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", json=body)
-        else:
-            self.airflow.api("POST", f"{self.path}/clear", json={"dry_run": False})
-        return self
-
-    def mark(self, task_id, state):
-        self.airflow.api("PATCH", f"{self.path}/taskInstances/{task_id}", json={"new_state": state})
-
-
 @pytest.fixture(scope="session")
-def airflow(tmp_path_factory):
+def airflow(request, tmp_path_factory):
     """The one Airflow of a test session. LIVE_DAGS, a list of paths like PATH, narrows the DAGs that it loads."""
     chosen = [Path(path).resolve() for path in os.environ.get("LIVE_DAGS", "").split(os.pathsep) if path]
-    with LiveAirflow(tmp_path_factory.mktemp("airflow"), *([chosen] if chosen else [])) as live:
+    with LiveAirflow(tmp_path_factory.mktemp("airflow"), chosen or DAGS, prefix="/airflow", preload=True) as live:
+        pool = ThreadPoolExecutor(12)
+        for item in filter(_scenario, request.session.items):
+            parameters = item.callspec.params if hasattr(item, "callspec") else {}
+            item.stash[_OUTCOME] = pool.submit(_scenario(item), live, tmp_path_factory.mktemp("live"), **parameters)
         yield live
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def side_by_side(test):
     """Run this test along with the others so marked. It takes `airflow`, an empty `folder`, and no other fixture."""
 
-    def report(request, _side_by_side, **parameters):
-        _side_by_side[request.node.nodeid].result()
+    def report(request, airflow, **parameters):
+        request.node.stash[_OUTCOME].result()
 
-    names = ["request", "_side_by_side", *list(inspect.signature(test).parameters)[2:]]
+    names = ["request", "airflow", *list(inspect.signature(test).parameters)[2:]]
     report.__signature__ = inspect.Signature([inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in names])
     report.scenario = test
     return pytest.mark.xdist_group("airflow")(report)
 
 
-@pytest.fixture(scope="session")
-def _side_by_side(request, airflow, tmp_path_factory):
-    pool, outcomes = ThreadPoolExecutor(8), {}
-    for item in request.session.items:
-        if scenario := getattr(getattr(item, "function", None), "scenario", None):
-            parameters = item.callspec.params if hasattr(item, "callspec") else {}
-            outcomes[item.nodeid] = pool.submit(scenario, airflow, tmp_path_factory.mktemp("live"), **parameters)
-    yield outcomes
-    pool.shutdown(wait=False, cancel_futures=True)
+def pytest_collection_modifyitems(items):
+    """Those side by side come last, so that they go on while the other tests on Airflow take their turns."""
+    items.sort(key=lambda item: _scenario(item) is not None)
+
+
+def _scenario(item):
+    return getattr(getattr(item, "function", None), "scenario", None)

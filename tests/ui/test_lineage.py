@@ -2,20 +2,23 @@ import json
 
 import pytest
 
+from airflow_dataflow_provider import CsvSource, Dataflow, DbDestination, DbSource, ParquetDestination
+from airflow_dataflow_provider.operators.environment import TaskEnvironment
 from airflow_dataflow_provider.operators.lineage import report_asset
+from tests.support.airflow import side_by_side
 
 
-@pytest.mark.xdist_group("airflow")
-def test_files_and_tables_reach_openlineage(airflow, tmp_path):
+@side_by_side
+def test_files_and_tables_reach_openlineage(airflow, folder):
     for name in ("in1.csv", "in2.csv"):
-        (tmp_path / name).write_text("id\n1\n")
-    events = tmp_path / "events.jsonl"
+        (folder / name).write_text("id\n1\n")
+    events = folder / "events.jsonl"
     env = {
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps({"type": "file", "log_file_path": str(events), "append": True}),
-        "AIRFLOW_CONN_UI_LINEAGE": json.dumps({"conn_type": "sqlite", "host": str(tmp_path / "copy.db")}),
+        "AIRFLOW_CONN_UI_LINEAGE": json.dumps({"conn_type": "sqlite", "host": str(folder / "copy.db")}),
     }
     airflow.await_dag("ui_lineage")
-    airflow.cli("tasks", "test", "ui_lineage", "load", "--task-params", json.dumps({"folder": str(tmp_path)}), env=env)
+    airflow.cli("tasks", "test", "ui_lineage", "load", "--task-params", json.dumps({"folder": str(folder)}), env=env)
 
     (complete,) = [
         event
@@ -23,15 +26,48 @@ def test_files_and_tables_reach_openlineage(airflow, tmp_path):
         if event["eventType"] == "COMPLETE" and event["job"]["name"] == "ui_lineage.load"
     ]
     inputs, outputs = ({(each["namespace"], each["name"]) for each in complete[side]} for side in ("inputs", "outputs"))
-    assert inputs == {("file", f"{tmp_path}/in1.csv"), ("file", f"{tmp_path}/in2.csv")}
-    assert outputs == {("file", f"{tmp_path}/out.parquet"), (f"sqlite://{tmp_path}/copy.db", "copied")}
+    assert inputs == {("file", f"{folder}/in1.csv"), ("file", f"{folder}/in2.csv")}
+    assert outputs == {("file", f"{folder}/out.parquet"), (f"sqlite://{folder}/copy.db", "copied")}
 
 
-def test_a_uri_that_airflow_refuses_does_not_fail_the_load(mocker, caplog):
+@pytest.fixture
+def collector(mocker):
+    """As Airflow has it where a provider reads lineage."""
     from airflow.sdk.lineage import HookLineageCollector
 
-    collector = HookLineageCollector()
-    mocker.patch("airflow.sdk.lineage.get_hook_lineage_collector", return_value=collector)
+    mocker.patch("airflow.sdk.plugins_manager.get_hook_lineage_readers_plugins", return_value=[object])
+    return mocker.patch("airflow.sdk.lineage.get_hook_lineage_collector", return_value=HookLineageCollector())()
+
+
+@pytest.mark.xdist_group("databases")
+def test_openlineage_can_name_tables_on_servers_and_files_in_a_store(collector, postgres, mariadb, s3, mocker):
+    from airflow.providers.openlineage.utils.utils import translate_airflow_asset
+
+    bucket = s3.new_bucket()
+    s3.client.put_object(Bucket=bucket, Key="in/a 1.csv", Body=b"id\n1\n")
+    postgres.run("CREATE SCHEMA dw", "CREATE TABLE orders (id int)")
+    files = CsvSource(f"s3://{bucket}/in/*.csv", conn_id=s3.conn_id)
+    files >> DbDestination(conn_id=postgres.conn_id, table="dw.sales", mode="append", create=True)
+    files >> DbDestination(conn_id=mariadb.conn_id, table="sales", mode="append", create=True)
+    orders = DbSource(conn_id=postgres.conn_id, table="orders")
+    orders >> ParquetDestination(f"s3://{s3.conn_id}@{bucket}/out.parquet")
+    mocker.patch("airflow_dataflow_provider.engine.Environment.asset_used", TaskEnvironment.asset_used)
+    Dataflow(files, orders).run()
+
+    def names(side):
+        datasets = [translate_airflow_asset(each.asset, None) for each in getattr(collector.collected_assets, side)]
+        return {(each.namespace, each.name) for each in datasets}
+
+    server = f"postgres://127.0.0.1:{postgres.port}"
+    assert names("inputs") == {(f"s3://{bucket}", "in/a 1.csv"), (server, "test.public.orders")}
+    assert names("outputs") == {
+        (f"s3://{bucket}", "out.parquet"),
+        (server, "test.dw.sales"),
+        (f"mysql://127.0.0.1:{mariadb.port}", "test.sales"),
+    }
+
+
+def test_a_uri_that_airflow_refuses_does_not_fail_the_load(collector):
     report_asset("postgres://host/too/many/parts/here", written=True)
     report_asset("postgres://host/db/public/sales", written=True)
     assert [each.asset.uri for each in collector.collected_assets.outputs] == ["postgres://host:5432/db/public/sales"]

@@ -74,10 +74,14 @@ def test_it_follows_a_task_from_its_wait_to_its_end(page, run, folder):
     expect(card(tab, "gate")).to_contain_text("semi-blocking")
     expect(card(tab, "gate")).to_contain_text("MB spilled")
     expect(card(tab, "valid")).to_contain_text("2,000 rejected")
-    expect(card(tab, "throttle")).to_contain_text("Bottleneck")
     expect(tab.locator(".label", has_text="no_match")).to_have_text("no_match20,000")
     expect(tab.locator("#summary")).to_contain_text("running")
     expect(tab.locator(".label", has_text="178,000")).to_have_count(1)
+    # That is the throttle, unless the machine is so busy that another took longer.
+    stored = run.airflow.api("GET", f"{run.path}/taskInstances/waiting/state-store/dataflow")["value"]
+    slowest = max(stored["components"], key=lambda component: component["seconds"])
+    assert slowest["seconds"] >= 1.98
+    expect(card(tab, slowest["name"])).to_contain_text("Bottleneck")
 
     (folder / "approved").touch()
     expect(tab.locator("#summary")).to_contain_text("done")
