@@ -13,6 +13,8 @@ demo airflow: export AIRFLOW_HOME := $(CURDIR)/.airflow
 demo airflow: export AIRFLOW__CORE__DAGS_FOLDER := $(CURDIR)/dags
 demo airflow: export AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION := False
 demo airflow: export AIRFLOW__CORE__LOAD_EXAMPLES := False
+# Parallel tasks can keep SQLite busy for longer than its default of 5 s.
+demo airflow: export AIRFLOW__DATABASE__SQL_ALCHEMY_CONN := sqlite:///$(CURDIR)/.airflow/airflow.db?timeout=60
 demo airflow: export AIRFLOW_CONN_EXAMPLES_DB := {"conn_type": "sqlite", "host": "$(CURDIR)/.airflow/examples.db"}
 
 demo: .airflow/airflow.db
