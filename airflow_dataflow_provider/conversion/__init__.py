@@ -4,7 +4,7 @@ from airflow_dataflow_provider.conversion.columns import Conversion, Converted, 
 from airflow_dataflow_provider.conversion.frames import ConvertedRows, convert_columns
 from airflow_dataflow_provider.conversion.headers import column_names, find_header, match_names
 from airflow_dataflow_provider.conversion.inference import plan_conversion, plan_conversions
-from airflow_dataflow_provider.conversion.spelling import Spelling
+from airflow_dataflow_provider.conversion.spelling import Spelling, check_date_format
 
 __all__ = [
     "Conversion",
@@ -12,6 +12,7 @@ __all__ = [
     "ConvertedRows",
     "Spelling",
     "as_dtype",
+    "check_date_format",
     "column_names",
     "convert",
     "convert_columns",

@@ -38,9 +38,14 @@ class Spelling:
             if thousands == ("," if decimal_comma else "."):
                 raise InvalidFlow(f"thousands={thousands!r} is the decimal mark under decimal_comma={decimal_comma}.")
         formats = _texts("date_format", date_format)
-        if plain := [each for each in formats if "%" not in each]:
-            raise InvalidFlow(f'date_format takes strftime codes, such as "%d/%m/%Y", not {plain[0]!r}.')
+        for each in formats:
+            check_date_format("date_format", each)
         return cls(_texts("null_values", null_values), formats, decimal_comma, thousands)
+
+
+def check_date_format(option: str, given: str | None) -> None:
+    if given is not None and "%" not in given:
+        raise InvalidFlow(f'{option} takes strftime codes, such as "%d/%m/%Y", not {given!r}.')
 
 
 def _texts(option: str, given: str | Sequence[str] | None) -> tuple[str, ...]:

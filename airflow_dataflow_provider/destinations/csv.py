@@ -5,6 +5,7 @@ from typing import IO, Unpack
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion import check_date_format
 from airflow_dataflow_provider.destinations.file import FileDestination, FileDestinationOptions
 from airflow_dataflow_provider.engine import InvalidFlow, RunContext, Writer
 from airflow_dataflow_provider.formats.csv.dialect import checked_dialect, checked_encoding
@@ -24,7 +25,7 @@ class CsvDestination(FileDestination):
         delimiter: The character between fields. By default a comma, or a tab for a `.tsv` file.
         encoding: A Python codec. With `"utf-8-sig"`, Excel shows accents correctly.
         header: Whether to write the column names.
-        null_value: What to write for a null.
+        null_value: What to write for a null. Text that equals it is an error, unless `quote_text` sets it apart.
         date_format: A strftime format for dates.
         datetime_format: A strftime format for datetimes.
         decimal_comma: Whether to write 1.5 as `1,5`.
@@ -81,8 +82,15 @@ class CsvDestination(FileDestination):
 
     def encode(self, stream: IO[bytes], schema: pl.Schema, context: RunContext) -> Writer:
         usual = "\t" if str(self.path).lower().removesuffix(".gz").endswith(".tsv") else ","
+        delimiter = checked_dialect(usual if self.delimiter is None else self.delimiter, '"').delimiter
+        if delimiter in "+-.":
+            raise InvalidFlow(f"delimiter={delimiter!r} would split numbers and dates. Choose another.")
+        if {delimiter, "\r", "\n"} & set(self.null_value):
+            raise InvalidFlow(f"null_value={self.null_value!r} holds the delimiter or a line end. Choose another.")
+        for name in "date_format", "datetime_format":
+            check_date_format(name, getattr(self, name))
         options = {
-            "separator": checked_dialect(usual if self.delimiter is None else self.delimiter, '"').delimiter,
+            "separator": delimiter,
             "include_header": self.header,
             "null_value": self.null_value,
             "date_format": self.date_format,

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from airflow_dataflow_provider import ComponentFailed, CsvDestination, CsvSource, Dataflow, MemorySource
+from airflow_dataflow_provider import CsvDestination, CsvSource, Dataflow, DataflowError, MemorySource
 
 TEXTS = ["", None, "x", " x ", 'a "b"', "a,b;c", "a\r\nb", "a\rb", "\r", "=1", "Zoë"]
 
@@ -66,6 +66,10 @@ def test_types_survive_a_round_trip(write, read):
         ({"a": ["é"] * 3}, {"encoding": "utf-16"}, "a\né\né\né\n".encode("utf-16")),
         ({"a": [1.5], "b": [None]}, {"decimal_comma": True, "delimiter": ";", "null_value": "NA"}, b"a;b\n1,5;NA\n"),
         ({"d": [date(2026, 2, 1)]}, {"date_format": "%d.%m.%Y"}, b"d\n01.02.2026\n"),
+        ({"^d$": [date(2026, 2, 1)]}, {"date_format": "%b %d, %Y"}, b'^d$\n"Feb 01, 2026"\n'),
+        ({"t": [datetime(2026, 2, 1, tzinfo=UTC)]}, {"datetime_format": "%Y,%H"}, b't\n"2026,00"\n'),
+        ({"t": [time(1, 2, 3)]}, {"delimiter": ":"}, b't\n"01:02:03"\n'),
+        ({"a": ["NA", None]}, {"null_value": "NA", "quote_text": True}, b'"a"\n"NA"\nNA\n'),
         ({"d": [timedelta(days=1, seconds=2)]}, {}, b"d\nP1DT2S\n"),
         ({"=a": ["=1", "@x", "b"], "n": [-1] * 3}, {"escape_formulas": True}, b"'=a,n\n'=1,-1\n'@x,-1\nb,-1\n"),
         (pl.DataFrame(schema={"a": int, "b": str}), {}, b"a,b\n"),
@@ -84,12 +88,16 @@ def test_gzip(write):
     [
         ([[1]], {}, "cannot hold column 'a'"),
         ([{"b": 1}], {}, "cannot hold column 'a'"),
+        (["DE", None, "NA"], {"null_value": "NA"}, "read as a null"),
+        ([None], {"null_value": "a,b"}, "holds the delimiter"),
+        ([-1], {"delimiter": "-"}, "split numbers"),
+        ([date(2026, 2, 1)], {"date_format": "dd/mm/yyyy"}, "strftime codes"),
         ([b"x"], {}, "cannot hold column 'a'"),
         (["ok", "ok", "語"], {"encoding": "cp1252"}, "cp1252 lacks"),
     ],
 )
 def test_what_cannot_be_written_fails_and_leaves_no_file(write, tmp_path, values, options, message):
-    with pytest.raises(ComponentFailed, match=message):
+    with pytest.raises(DataflowError, match=message):
         write({"a": values}, **options)
     assert not list(tmp_path.iterdir())
 

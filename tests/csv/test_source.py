@@ -51,9 +51,10 @@ def test_however_a_table_is_saved_it_reads_the_same(read, text):
     assert result.rows == [(1, "a", 2.5), (2, "b c", 3)]
 
 
-def test_one_column_of_prose_is_not_taken_for_a_title_and_a_table(read):
+@pytest.mark.parametrize("text", ["address\n1 Main St, Springfield, IL\n2 Oak St, Paris, TX\n", "key\na|1\nb|2\nc|3\n"])
+def test_one_column_is_not_taken_for_a_title_and_a_table(read, text):
     with pytest.raises(ComponentFailed, match="skip_rows"):
-        read("address\n1 Main St, Springfield, IL\n2 Oak St, Paris, TX\n")
+        read(text)
 
 
 def test_skipped_rows_are_counted_in_the_log(read, caplog):

@@ -19,6 +19,8 @@ HEAD_BYTES = 2**20
 _DELIMITERS = ",;\t|"
 _HEAD_RECORDS = 50
 _HEAD_CELLS = 5_000
+_NUMBER = re.compile(r" *-?[0-9][^A-Za-z]*")
+_YEAR = re.compile(r"\b(?:19|20)[0-9]{2}\b")
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,12 @@ def _refuse_doubt(best: _Reading, others: list[_Reading], options: LayoutOptions
 def _could_be_one_column(reading: _Reading) -> bool:
     """Whether neither a gap sets the header off from the titles, nor numbers set the rows off from the header."""
     above, below = reading.records[: reading.header], reading.records[reading.header + 1 :]
-    is_prose = all((cell or "").startswith(" ") for cell in reading.records[reading.header].cells[1:])
-    if not above or reading.width == 1 or (reading.dialect.delimiter == "," and reading.width > 2 and not is_prose):
+    if not above or reading.width == 1 or not all(len(record.cells) == 1 and record.cells[0] for record in above):
         return False
-    numbers = any(re.fullmatch(r" *-?[0-9][^a-z]*", cell) for record in below for cell in record.cells if cell)
-    return not numbers and all(len(record.cells) == 1 and record.cells[0] for record in above)
+    names = [cell or "" for cell in reading.records[reading.header].cells]
+    if any(_NUMBER.fullmatch(name) and not _YEAR.search(name) for name in names):
+        return True
+    is_prose = all(name.startswith(" ") for name in names[1:])
+    if reading.dialect.delimiter == "," and reading.width > 2 and not is_prose:
+        return False
+    return not any(_NUMBER.fullmatch(cell) for record in below for cell in record.cells if cell)

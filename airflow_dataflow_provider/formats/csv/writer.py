@@ -11,6 +11,7 @@ import polars as pl
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Writer
 
 _FORMULA = r"^([=+\-@\t\r])"
+_TEXT = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
 
 
 class CsvWriter(Writer):
@@ -30,17 +31,25 @@ class CsvWriter(Writer):
         self._encoder = None if codecs.lookup(encoding).name == "utf-8" else codecs.getincrementalencoder(encoding)()
         self._options = dict(options)
         self._names = schema.names()
-        self._rewrites = []
-        if any(isinstance(dtype, pl.Duration) for dtype in schema.values()):
-            self._rewrites.append(pl.selectors.duration().dt.to_string("iso"))
+        # Polars quotes nothing but text, so what may hold a delimiter is made text first.
+        usual = "iso:strict" if options["separator"] == ":" else None
+        formats = {
+            pl.Date: self._options.pop("date_format"),
+            pl.Datetime: self._options.pop("datetime_format") or usual,
+            pl.Time: usual,
+            pl.Duration: "iso",
+        }
+        kinds = set(map(type, schema.values()))
+        self._rewrites = [pl.col(kind).dt.to_string(each) for kind, each in formats.items() if each and kind in kinds]
         if escape_formulas:
-            text = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
-            self._rewrites.append(text.cast(pl.String).str.replace(_FORMULA, "'$1"))
+            self._rewrites.append(_TEXT.cast(pl.String).str.replace(_FORMULA, "'$1"))
             self._names = pl.Series(self._names, dtype=pl.String).str.replace(_FORMULA, "'$1").to_list()
 
     def write(self, batch: pl.DataFrame) -> None:
         if not batch.width:
             return
+        if self._options["null_value"] and self._options["quote_style"] == "necessary":
+            self._refuse_text_like_null(batch, self._options["null_value"])
         if self._rewrites:
             batch = batch.with_columns(self._rewrites)
             batch.columns = self._names
@@ -55,3 +64,12 @@ class CsvWriter(Writer):
                     f"The character: {error.object[error.start]!r}",
                 ) from error
         self._options["include_header"] = False
+
+    @staticmethod
+    def _refuse_text_like_null(batch: pl.DataFrame, null_value: str) -> None:
+        for found in batch.select((_TEXT.cast(pl.String) == null_value).any()):
+            if found[0]:
+                raise DataflowError(
+                    f"column {found.name!r} has the text of null_value={null_value!r}, which would be read as a null. "
+                    "Choose another null_value, or tell the two apart with quote_text=True."
+                )
