@@ -57,6 +57,7 @@ class ParquetWriter(Writer):
         if self._sink is None:
             group_rows = max(1, min(_GROUP_ROWS, self._rows * _GROUP_BYTES // max(self._bytes, 1)))
             self._sink = self._context.spawn(lambda: self._run_sink(group_rows))
+            self._sink.add_done_callback(lambda _: self._room.release())  # A sink that failed takes nothing more.
         self._room.acquire()
         if self._sink.done():
             self._sink.result()
@@ -64,11 +65,8 @@ class ParquetWriter(Writer):
         self._held, self._rows, self._bytes = [], 0, 0
 
     def _run_sink(self, group_rows: int) -> None:
-        try:
-            rows = register_io_source(self._take, schema=self._schema)
-            rows.sink_parquet(self._stream, compression=self._compression, row_group_size=group_rows)
-        finally:
-            self._room.release()
+        rows = register_io_source(self._take, schema=self._schema)
+        rows.sink_parquet(self._stream, compression=self._compression, row_group_size=group_rows)
 
     def _take(self, *_pushed_down: object) -> Iterator[pl.DataFrame]:
         while (batch := self._handed.get()) is not None:
