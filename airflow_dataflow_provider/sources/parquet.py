@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -22,6 +23,7 @@ from airflow_dataflow_provider.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.storage import Location, PathLike
 
 _TINY_FILES_ROWS = 5_000
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetSource(FileSource):
@@ -71,7 +73,10 @@ class _Reading:
 
     def __init__(self, source: ParquetSource, first: Location, context: RunContext) -> None:
         self._source, self._first, self._context = source, first, context
-        self._stored = read_schema(first)
+        paths = source.path if isinstance(source.path, list | tuple) else [source.path]
+        self._typed_folders = {folder for path in paths for folder in str(path).split("/")}
+        self._stored = self._with_folders(pl.LazyFrame(schema=(own := read_schema(first))), first).collect_schema()
+        self._has_folders = self._stored != own
         names = self._stored.names()
         chosen = source.choose_columns(names, first)
         self._columns = dict(chosen)
@@ -85,7 +90,8 @@ class _Reading:
     def rows(self, files: list[Location]) -> Iterator[Output]:
         done = 0
         unchanged = all(self._stored[stored] == self._types[name] for name, (stored, _) in self._columns.items())
-        if unchanged and len(files) > 1 and all(file.is_local for file in files) and not self._in_slices(files[0]):
+        are_alike = unchanged and not self._has_folders and all(file.is_local for file in files)
+        if are_alike and len(files) > 1 and not self._in_slices(files[0]):
             extra = "raise" if self._source.columns is None else "ignore"
             together = scan([file.path for file in files], schema=self._stored, extra_columns=extra)
             # Polars hands over a batch for each file, unless it is given a size.
@@ -113,6 +119,7 @@ class _Reading:
         before = 0
         columns = None if self._source.columns is None else needed
         for rows in short_scans(file) if self._in_slices(file) else scans(file, columns, self._context):
+            rows = self._with_folders(rows, file)
             stored = rows.collect_schema()
             self._source.check_columns(file, stored.names(), self._first, needed)
             conversions = {
@@ -127,6 +134,14 @@ class _Reading:
             for batch in rows.collect_batches():
                 yield from self._converted(batch, conversions, file, before)
                 before += batch.height
+
+    def _with_folders(self, rows: pl.LazyFrame, file: Location) -> pl.LazyFrame:
+        """Spark and Hive keep a column's value in a folder's name alone, as in day=2026-01-02."""
+        matched = [each for each in file.path.split("/")[:-1] if "=" in each[1:] and each not in self._typed_folders]
+        for name, _, value in (map(unquote, folder.partition("=")) for folder in matched):
+            if name not in rows.collect_schema():
+                rows = rows.with_columns(pl.lit(None if value == _NULL_FOLDER else value, pl.String).alias(name))
+        return rows
 
     def _converted(
         self, batch: pl.DataFrame, conversions: dict[str, Conversion], file: Location, before: int

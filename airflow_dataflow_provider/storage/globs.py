@@ -9,8 +9,17 @@ from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.storage.location import Location
 from airflow_dataflow_provider.storage.staging import STAGED_SUFFIX
 
-# Hidden files, the lock of an open workbook, and the marker that Spark and Hadoop leave.
-_NOT_DATA = (".", "~$", "_SUCCESS")
+# What is hidden, the lock of an open workbook, and what Spark and Hadoop keep beside their data.
+_NOT_DATA = (
+    "/.",
+    "/~$",
+    "/_SUCCESS",
+    "/_temporary/",
+    "/_delta_log/",
+    "/_spark_metadata/",
+    "/_committed_",
+    "/_started_",
+)
 
 
 def find_files(pattern: Location) -> list[Location]:
@@ -21,7 +30,7 @@ def find_files(pattern: Location) -> list[Location]:
     if system.isfile(pattern.path):
         return [pattern]
     if "*" in pattern.path or "?" in pattern.path:
-        if paths := sorted(path for path in _matches(pattern) if _is_data(os.path.basename(path), pattern.name)):
+        if paths := sorted(path for path in _matches(pattern) if _is_data(f"/{path}", f"/{pattern.path}")):
             return [pattern.at(path) for path in paths]
         problem = f"no file matches {pattern}."
     elif system.isdir(pattern.path):
@@ -39,15 +48,11 @@ def _matches(pattern: Location) -> set[str]:
     if pattern.is_local:
         return set(filter(os.path.isfile, glob.iglob(escaped, recursive=True)))
     found = pattern.fs.glob(escaped, detail=True)
-    return {
-        path
-        for path, info in found.items()
-        if info["type"] == "file" and not path.endswith("/") and path.count("/.") <= escaped.count("/.")
-    }
+    return {path for path, info in found.items() if info["type"] == "file" and not path.endswith("/")}
 
 
-def _is_data(name: str, pattern_name: str) -> bool:
-    return not name.endswith(STAGED_SUFFIX) and (not name.startswith(_NOT_DATA) or pattern_name.startswith(_NOT_DATA))
+def _is_data(path: str, pattern: str) -> bool:
+    return not path.endswith(STAGED_SUFFIX) and all(path.count(start) <= pattern.count(start) for start in _NOT_DATA)
 
 
 def _check_access(file: Location) -> None:

@@ -256,6 +256,11 @@ def test_other_encodings_are_named(encoding):
     assert read(source(data, encoding=encoding)).item() == "Zoë €5"
 
 
+def test_gzip_under_another_name_is_named():
+    with pytest.raises(ComponentFailed, match=r"Add \.gz"):
+        read(source(gzip.compress(b'{"a":1}')))
+
+
 def test_limits(small_blocks, monkeypatch):
     deepest = '{"a":' * 64 + "1" + "}" * 64
     assert read(source(deepest)).to_dicts() == [json.loads(deepest)]

@@ -176,3 +176,16 @@ def test_a_file_that_is_not_parquet_is_named(content):
     for path in ("2.parquet", "*.parquet"):
         with pytest.raises(ComponentFailed, match=r"2\.parquet is not a Parquet file"):
             read(ParquetSource(path))
+
+
+def test_a_folder_that_spark_partitioned_gives_its_columns_and_only_committed_rows():
+    folders = ["year=2025/city=S%C3%A3o%20Paulo", "year=2026/city=__HIVE_DEFAULT_PARTITION__", "_temporary/0"]
+    for number, folder in enumerate(folders):
+        pl.DataFrame({"n": [number] * 2}).write_parquet(f"lake/{folder}/part.parquet", mkdir=True)
+    assert read(ParquetSource("lake/**/*.parquet")).rows() == [(0, "2025", "São Paulo")] * 2 + [(1, "2026", None)] * 2
+    recent = ParquetSource("lake/**/*.parquet", columns=["year"], schema={"year": int}, filter=pl.col("year") > 2025)
+    assert read(recent).rows() == [(2026,)] * 2
+    assert (
+        read(ParquetSource("lake/**/*.parquet", columns=["city"]))["city"].to_list() == ["São Paulo"] * 2 + [None] * 2
+    )
+    assert read(ParquetSource("lake/year=2025/*/*.parquet")).columns == ["n", "city"]

@@ -27,6 +27,8 @@ _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
     """The records of a UTF-8 stream. Their syntax is not checked, beyond that the stream ends between two."""
     chunk = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    if chunk.startswith(b"\x1f\x8b"):
+        raise DataflowError(f"{file} is compressed with gzip. Add .gz to its name.")
     if b"\0" in chunk[:4]:
         raise DataflowError(f'{file} is not UTF-8 text. Give its encoding=, such as "utf-16".')
     while chunk.isspace():

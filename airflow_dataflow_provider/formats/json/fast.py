@@ -99,7 +99,9 @@ def _count_nulls(text: Any, colons: Bits) -> int:
 def _long_numbers(block: bytes, text: Any, outside: Bits, floats: list[pl.Series]) -> pl.Series:
     """The text of each number that may be among `floats`, and whose length or exponent leaves a doubt."""
     digits = bits.find(text, ".", "9") & outside
-    letters = bits.ahead(digits, -1) & bits.find(text, "E", "e") & ~bits.find(text, "]")
+    letters = bits.ahead(digits, -1) & bits.find(text, "E", "e")
+    if letters.any():
+        letters &= ~bits.find(text, "]")
     exponents = bits.ahead(letters, -1) & ~digits | letters
     has_far_exponent = (exponents & bits.ahead(bits.runs(digits, 3), 1)).any()  # Polars reads 1e-400 as 0.
     if not has_far_exponent and not bits.runs(digits, SURE_DIGITS + 1).any():
