@@ -11,12 +11,15 @@ import gc
 from collections.abc import Callable
 from typing import Any
 
+_PRESIZED_KEYS = 15
+"""CPython makes a dict display of up to this many keys at its full size. A longer one starts small and grows."""
+
 _SOURCE = """
 def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} places, {lists}):
     for place, {values} in numbered_rows:
         if halted:
             break
-        row = {{{display}}}
+        row = {{{display}}}; {stores}
         try:
             result = fn(row)
             if result is None:
@@ -50,7 +53,8 @@ def unrolled_loop(width: int, unchanged: tuple[int, ...], changed: int, overlay:
     source = _SOURCE.format(
         keys="".join(f"k{n}, " for n in range(width)),
         values="".join(f"v{n}, " for n in range(width)),
-        display="".join(f"k{n}: v{n}, " for n in range(width)),
+        display="".join(f"k{n}: v{n}, " for n in range(min(width, _PRESIZED_KEYS))),
+        stores="".join(f"row[k{n}] = v{n}; " for n in range(_PRESIZED_KEYS, width)),
         unchanged="".join(f"result[k{n}] is v{n} and " for n in unchanged),
         changed_keys="".join(f"c{n}, " for n in range(changed)),
         lists="".join(f"list{n}, " for n in range(changed)),
