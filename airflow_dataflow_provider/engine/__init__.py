@@ -35,6 +35,7 @@ from airflow_dataflow_provider.engine.result import ComponentResult, FlowResult
 from airflow_dataflow_provider.engine.run import Run
 from airflow_dataflow_provider.engine.schemas import describe_difference, require_columns
 from airflow_dataflow_provider.engine.spool import Page, Spool
+from airflow_dataflow_provider.engine.templates import template_in
 from airflow_dataflow_provider.engine.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.validation import refuse_other_flows
 from airflow_dataflow_provider.engine.waiting import told_apart
@@ -85,6 +86,7 @@ __all__ = [
     "refuse_other_flows",
     "require_columns",
     "size_of",
+    "template_in",
     "to_seconds",
     "told_apart",
 ]

@@ -16,6 +16,7 @@ from airflow_dataflow_provider.engine.explain import explain
 from airflow_dataflow_provider.engine.graph import Graph, Step
 from airflow_dataflow_provider.engine.result import FlowResult
 from airflow_dataflow_provider.engine.run import Run
+from airflow_dataflow_provider.engine.templates import refuse_templates
 from airflow_dataflow_provider.engine.units import to_bytes
 from airflow_dataflow_provider.engine.validation import refuse_other_flows, validate
 
@@ -76,6 +77,8 @@ class Dataflow:
     def start(self, cancel: threading.Event | None = None, *, environment: Environment | None = None) -> Run:
         """Start a run and return at once. Setting `cancel` cancels it."""
         graph = self.graph()
+        if environment is None and not self._substitutes:  # Rendering substitutes copies.
+            refuse_templates(graph)
         environment = environment or Environment()
         if not environment.has_other_flows:
             refuse_other_flows(graph)

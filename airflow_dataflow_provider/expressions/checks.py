@@ -8,21 +8,17 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import InvalidFlow
+from airflow_dataflow_provider.engine import InvalidFlow, template_in
 
 _ONLY_A_SCHEMA_DECIDES = re.compile(r"is_in|replace|Series")
-_AIRFLOW_TEMPLATE = re.compile(
-    r"\{\{-?\s*(?:[dt]s(?:_nodash\w*)?|logical_date|data_interval_\w+|prev_\w+|run_id|map_index"
-    r"|(?:params|var|conn|macros|dag|dag_run|task|ti|task_instance)(?=[.\[]))\b"
-)
 
 
 def expression(value: object, where: str) -> pl.Expr:
     """`value`, if it is an expression. `where` names the component and its argument."""
     if isinstance(value, pl.Expr):
-        if template := _AIRFLOW_TEMPLATE.search(str(value)):  # Taken as text, it would match no row, and say nothing.
+        if template := template_in(str(value)):
             raise InvalidFlow(
-                f"{where} holds the template {template[0]} ...}}}}, but expressions are not templated. "
+                f"{where} holds the template {template}, but expressions are not templated. "
                 "Build the flow in a function, with @task.dataflow, which takes the run's values as arguments. "
                 'For that very text, join two parts: pl.lit("{") + "{ ...".'
             )
