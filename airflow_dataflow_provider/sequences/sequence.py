@@ -83,7 +83,7 @@ class TransformationSequence(TaskGroup):
         name: str,
         flow: Dataflow | Component | Callable[..., Dataflow],
         *,
-        after: str | Sequence[str] | None = None,
+        after: Any = None,
         when: Callable[..., object] | None = None,
         partitions: int | None = None,
         partition_by: str | Sequence[str] | None = None,
@@ -93,8 +93,9 @@ class TransformationSequence(TaskGroup):
 
         Args:
             name: The stage's name, and its task's id within the group.
-            flow: A flow, or a function that builds one when the task runs.
-            after: The stages that it follows, in place of the one added last. This makes the sequence non-sequential.
+            flow: A flow, any component of one, or a function that builds one when the task runs.
+            after: The stages that it follows, by name or task, in place of the one added last. This makes the sequence
+                non-sequential.
             when: A function of the task's context, or of its entries by name, as in `lambda params: ...`. If it
                 returns false the stage is skipped, and its input passes on.
             partitions: Run it as this many mapped tasks, each on a share of the rows.
@@ -107,7 +108,7 @@ class TransformationSequence(TaskGroup):
             raise InvalidFlow(f"The name {name!r} is taken in {plan.name}. Give each stage its own.")
         if when is not None and not callable(when):
             raise InvalidFlow(f'{name}: when= takes a function, such as lambda params: params["full"].')
-        before = list(plan.stages)[-1:] if after is None else [plan[each].name for each in _listed(after)]
+        before = list(plan.stages)[-1:] if after is None else [self._name_of(each) for each in _listed(after)]
         flow = Dataflow(flow) if isinstance(flow, Component) else flow
         role = Role.of(flow, name) if isinstance(flow, Dataflow) else None
         partitioning = self._partitioning(name, partitions, partition_by)
@@ -138,7 +139,7 @@ class TransformationSequence(TaskGroup):
 
     def add_transition(self, stage: str, following: str) -> None:
         """Run `following` immediately after `stage`."""
-        transition = self._editable(stage, following)
+        transition = stage, following = self._editable(stage, following)
         if stage == following:
             raise InvalidFlow(f"A transition from {stage} to itself is a cycle. Name another stage.")
         self._plan.transitions.add(transition)
@@ -146,7 +147,8 @@ class TransformationSequence(TaskGroup):
 
     def remove_transition(self, stage: str, following: str) -> None:
         """Stop `following` from waiting for `stage`."""
-        if (transition := self._editable(stage, following)) not in self._plan.transitions:
+        transition = stage, following = self._editable(stage, following)
+        if transition not in self._plan.transitions:
             known = ", ".join(" => ".join(each) for each in self.transitions) or "none"
             raise InvalidFlow(f"{self._plan.name} has no transition {stage} => {following}. It has: {known}.")
         self._plan.transitions.remove(transition)
@@ -165,7 +167,11 @@ class TransformationSequence(TaskGroup):
     def _editable(self, stage: str, following: str) -> tuple[str, str]:
         if self._sequential:
             raise InvalidFlow(f"{self._plan.name} runs its stages in order. Call make_non_sequential() first.")
-        return self._plan[stage].name, self._plan[following].name
+        return self._name_of(stage), self._name_of(following)
+
+    def _name_of(self, stage: Any) -> str:
+        """A stage is given by its name, or as the task that `add_stage` returned."""
+        return self._plan[next((name for name, task in self._tasks.items() if task is stage), stage)].name
 
     def _partitioning(self, name: str, partitions: int | None, by: str | Sequence[str] | None) -> Partitioning | None:
         if partitions is None:

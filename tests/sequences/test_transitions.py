@@ -210,3 +210,13 @@ print(json.dumps([DagSerialization.to_dict(dag) for dag in dags], sort_keys=True
     first, second = (json.loads(parse.communicate()[0].splitlines()[-1]) for parse in parses)
     assert len(first) == 5
     assert first == second
+
+
+def test_a_stage_can_be_named_by_its_task():
+    with DAG("dag") as dag, TransformationSequence("s") as sequence:
+        first = sequence.add_stage("a", creating(ROWS))
+        second = sequence.add_stage("b", ending(), partitions=2)
+        third = sequence.add_stage("c", ending(), after=[second])
+        sequence.remove_transition(second, third)
+        sequence.add_transition(first, third)
+    assert links(dag) == {("s.a", "s.b"), ("s.a", "s.c")}
