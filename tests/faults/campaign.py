@@ -4,6 +4,7 @@ python -m tests.faults.campaign [COUNT] [--seed N] [--runs N]
 """
 
 import argparse
+import signal
 import subprocess
 import sys
 import time
@@ -113,6 +114,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=int, default=10_000, help="runs in one process (default 10000)")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     failed = False
     if arguments.count:
         started = time.monotonic()
