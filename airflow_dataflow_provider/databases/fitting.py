@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.conversion import Converted, convert
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS
 from airflow_dataflow_provider.conversion.nesting import leaves, not_finite
-from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, ZONED, Column
+from airflow_dataflow_provider.databases.table import ZONED, Column
 from airflow_dataflow_provider.engine import ColumnError
 
 _UNZONED = pl.Datetime("us", None)

@@ -9,9 +9,10 @@ from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.databases.database import Database
 from airflow_dataflow_provider.databases.reading import Query, fetch_rows, infer_dtype, result_schema, rows_to_outputs
-from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, Column, Table, TableName
+from airflow_dataflow_provider.databases.table import Column, Table, TableName
 from airflow_dataflow_provider.engine import Output, RunContext
 
 # Databases disagree on how wide these are.

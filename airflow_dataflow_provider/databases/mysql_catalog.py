@@ -24,14 +24,13 @@ _TYPES: dict[str, pl.DataType | None] = {
 
 _NO_SUCH_TABLE = {1049, 1146}
 _HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
-# InnoDB checks a DELETE row by row, so a table's reference to itself can refuse it too.
+# InnoDB checks a DELETE row by row, so a table's reference to itself refuses it unless it cascades.
 _REFERENCES = """
-    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE, REFERENCED_COLUMN_NAME
+    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE REGEXP 'CASCADE|SET',
+        (k.TABLE_SCHEMA, k.TABLE_NAME) = (REFERENCED_TABLE_SCHEMA, :table), REFERENCED_COLUMN_NAME
     FROM information_schema.KEY_COLUMN_USAGE k
     JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
     WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
-        AND ((k.TABLE_SCHEMA, k.TABLE_NAME) <> (REFERENCED_TABLE_SCHEMA, :table)
-            OR DELETE_RULE NOT REGEXP 'CASCADE|SET')
     ORDER BY 1, 2, ORDINAL_POSITION
 """
 
@@ -52,9 +51,10 @@ def describe(database: Database, name: TableName) -> Table | None:
         **place,
     )
     keys = {index: [row[1] for row in rows] for index, rows in itertools.groupby(indexed, lambda row: row[0])}
+    foreign = itertools.groupby(_text_rows(database, _REFERENCES, **place), lambda row: row[:4])
     references = [
-        Reference(child, [row[3] for row in rows], rule.startswith(("CASCADE", "SET")))
-        for (child, _, rule), rows in itertools.groupby(_text_rows(database, _REFERENCES, **place), lambda row: row[:3])
+        Reference(child, [row[4] for row in rows], bool(cascades), bool(cascades and is_own))
+        for (child, _, cascades, is_own), rows in foreign
     ]
     engines = "information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)"
     transactional = not database.run(f"SELECT 1 FROM {engines} WHERE {_HERE} AND TRANSACTIONS = 'NO'", **place)

@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, ZONED
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
+from airflow_dataflow_provider.databases.table import ZONED
 
 # The protocol's type codes and column flags.
 _CODES: dict[int, pl.DataType] = {

@@ -32,8 +32,8 @@ _UNIQUE_KEYS = f"""
     WHERE indrelid = :oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 """
 _REFERENCES = f"""
-    SELECT conrelid::regclass::text, {_NAMES.format("confkey")}, confdeltype IN ('c', 'n', 'd') FROM pg_constraint
-    WHERE contype = 'f' AND confrelid = :oid AND conrelid <> :oid ORDER BY conname
+    SELECT conrelid::regclass::text, {_NAMES.format("confkey")}, confdeltype IN ('c', 'n', 'd'), conrelid = :oid
+    FROM pg_constraint WHERE contype = 'f' AND confrelid = :oid ORDER BY conname
 """
 _RESULT_TYPES = """
     SELECT format_type(type, modifier), coalesce(attndims, 0) > 1

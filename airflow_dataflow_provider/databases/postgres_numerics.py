@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.databases import postgres_text
 from airflow_dataflow_provider.databases.reading import CHUNK_BYTES, Query
 from airflow_dataflow_provider.databases.server import Server
-from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, Column
+from airflow_dataflow_provider.databases.table import Column
 from airflow_dataflow_provider.engine import RunContext
 
 

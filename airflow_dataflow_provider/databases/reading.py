@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from airflow_dataflow_provider.conversion import convert
-from airflow_dataflow_provider.databases.table import MAX_DECIMAL_DIGITS, ZONED
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS, WHOLE_FLOATS
+from airflow_dataflow_provider.databases.table import ZONED
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, require_columns
 
 Types = Mapping[str, pl.DataType]
@@ -26,7 +27,6 @@ CHUNK_BYTES = 4 * 2**20
 _FEWEST_ROWS = 4
 _MOST_ROWS = 500
 """Rows that are freed before there are 700 of them never start the garbage collector."""
-_WHOLE_FLOATS = 2**53
 _NATIVE: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -137,7 +137,7 @@ def _parse(values: list[Any], dtype: pl.DataType) -> Parsed:
         return _parse([value if value is None else bytes(value) for value in values], dtype)
     if kinds == {int, float} and dtype.is_numeric():
         given = pl.Series(values, dtype=pl.Float64)
-        if given.abs().lt(_WHOLE_FLOATS).all():
+        if given.abs().lt(WHOLE_FLOATS).all():
             return Parsed(given, *convert(given, dtype))
     if len(kinds) == 1 and (native := _NATIVE.get(next(iter(kinds)))) is not None:
         with contextlib.suppress(TypeError, OverflowError, ColumnError, pl.exceptions.PolarsError):

@@ -30,7 +30,8 @@ class Replacement:
             for place, (name, value) in enumerate(where.items())
         ]
         self._slice = " AND ".join(tests) or "1 = 1"
-        self._keys = next((each.columns for each in table.references if set(each.columns) <= set(columns)), ())
+        self._references = [each for each in table.references if where or not each.goes_with_table]
+        self._keys = next((each.columns for each in self._references if set(each.columns) <= set(columns)), ())
         self._match = list(dict.fromkeys([*self._keys, *(name for name, value in where.items() if value is not None)]))
         identifying = {name for key in table.unique_keys or () for name in key}
         self._reset = [
@@ -69,7 +70,7 @@ class Replacement:
             self._database.create_stage(self._kept, self._table, self._keys, self._keys)
             self._delete(self._database.listed(self._keys, "{0} IS NULL", " OR "))
             return
-        for reference in self._table.references:
+        for reference in self._references:
             if reference.cascades and self._database.run(f"SELECT 1 FROM {self._target} LIMIT 1"):
                 raise DataflowError(
                     f"replacing {self._table.name} would also delete or change rows of {reference.table}, which refers "

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
 import sqlite3
 import time
 import zlib
@@ -16,25 +15,29 @@ from urllib.parse import quote, unquote, urlsplit
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS
 from airflow_dataflow_provider.databases.database import Database, Encoded
-from airflow_dataflow_provider.databases.fitting import changed_by_float
 from airflow_dataflow_provider.databases.parameters import STANDARD_QUOTES, bind
 from airflow_dataflow_provider.databases.reading import (
     Query,
     Values,
     fetch_rows,
-    infer_dtype,
     result_schema,
     rows_to_outputs,
 )
-from airflow_dataflow_provider.databases.table import FLOAT_DIGITS, Column, Reference, Table, TableName
+from airflow_dataflow_provider.databases.sqlite_values import (
+    EXACT_DECIMAL,
+    declared_column,
+    sampled_dtype,
+    stored_parameter,
+    stored_values,
+)
+from airflow_dataflow_provider.databases.table import Column, Reference, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
 _LOCK_SECONDS = 600
 _COMMIT_SECONDS = 60
 _ROWS_IN_A_STATEMENT = 100
-_EXACT_DECIMAL = "DECIMAL_BLOB"
-"""BLOB in a type's name stops SQLite from turning text into floats, so that long decimals can be kept as text."""
 _SAMPLES = {"integer": 0, "real": 0.0, "text": "", "blob": b""}
 
 
@@ -45,7 +48,7 @@ class Sqlite(Database):
     type_names: ClassVar = {
         **Database.type_names,
         **dict.fromkeys([pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32], "BIGINT"),
-        **dict.fromkeys([pl.UInt64, pl.Int128], f"{_EXACT_DECIMAL}(38,0)"),
+        **dict.fromkeys([pl.UInt64, pl.Int128], f"{EXACT_DECIMAL}(38,0)"),
         **dict.fromkeys([pl.String, pl.List, pl.Array, pl.Struct, pl.Duration], "TEXT"),
     }
 
@@ -100,16 +103,7 @@ class Sqlite(Database):
 
     def bind(self, sql: str, parameters: Mapping[str, Any]) -> tuple[Any, ...]:
         text, *values = super().bind(sql, parameters)
-        return text, *([self._stored(value) for value in each] for each in values)
-
-    def _stored(self, value: Any) -> Any:
-        """A parameter in the form in which such a value is loaded."""
-        if value is None or isinstance(value, int | float | str | bytes):
-            return value
-        series = pl.Series([value])
-        if series.dtype.is_decimal():  # As text, it would compare as greater than any number.
-            return _exact_decimals(series)[0]
-        return str(value) if series.dtype == pl.Object else _storable(series)[0]
+        return text, *([stored_parameter(value) for value in each] for each in values)
 
     def describe(self, name: TableName, context: RunContext) -> Table | None:
         place = {"table": name.name, "schema": name.schema or "main"}
@@ -117,7 +111,7 @@ class Sqlite(Database):
         if not described:
             return None
         columns = {
-            column: replace(_column(column, declared), default=None if hidden else default or "NULL")
+            column: replace(declared_column(column, declared), default=None if hidden else default or "NULL")
             for _, column, declared, _, default, _, hidden in described
         }
         primary_key = [row[1] for row in sorted(described, key=lambda row: row[5]) if row[5]]
@@ -129,20 +123,20 @@ class Sqlite(Database):
         unique = [[row[1] for row in rows] for _, rows in itertools.groupby(indexed, lambda row: row[0])]
         foreign = self.run(
             'SELECT t.name, k.id, k.on_delete, k."to" FROM sqlite_master t, pragma_foreign_key_list(t.name) k '
-            "WHERE t.type = 'table' AND k.\"table\" = :table COLLATE NOCASE AND t.name <> :table COLLATE NOCASE",
+            "WHERE t.type = 'table' AND k.\"table\" = :table COLLATE NOCASE",
             **place,
         )
         spelt = {column.lower(): column for column in columns}
-        references = [
-            Reference(child, [spelt[row[3].lower()] for row in rows if row[3]] or primary_key, action[0] in "CS")
-            for (child, _, action), rows in itertools.groupby(foreign, lambda row: row[:3])
-        ]
+        references = []
+        for (child, _, action), rows in itertools.groupby(foreign, lambda row: row[:3]):
+            key = [spelt[row[3].lower()] for row in rows if row[3]] or primary_key
+            references.append(Reference(child, key, action[0] in "CS", child.lower() == name.name.lower()))
         name = TableName(None, name.name) if name.schema == "main" else name
         return Table(name, columns, primary_key, [primary_key, *unique], references)
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
         if isinstance(dtype, pl.Decimal) and dtype.precision > FLOAT_DIGITS:
-            return f"{_EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
+            return f"{EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
         return super().type_name(dtype, is_key=is_key)
 
     def create_lasting(self, table: TableName, definition: str, context: RunContext) -> bool:
@@ -168,7 +162,7 @@ class Sqlite(Database):
             is_known = all(dtypes) or (len(head) == 1 and sql == whole)
             samples = head[0] if is_known else self._samples(whole, parameters, dtypes, head[0])
             columns = [
-                (name, dtype or _dtype_of(samples[place :: len(names)], declared[place]))
+                (name, dtype or sampled_dtype(samples[place :: len(names)], declared[place]))
                 for place, (name, dtype) in enumerate(zip(names, dtypes, strict=True))
             ]
             yield from rows_to_outputs(itertools.chain(head, chunks), result_schema(columns, wanted))
@@ -180,7 +174,7 @@ class Sqlite(Database):
             described = self.run("PRAGMA temp.table_info(dataflow_query)")
         except sqlite3.OperationalError:
             return []
-        return [_column(name, declared) for _, name, declared, *_ in described]
+        return [declared_column(name, declared) for _, name, declared, *_ in described]
 
     def _samples(self, sql: str, parameters: Mapping[str, Any], dtypes: Sequence[object], first: Values) -> Values:
         """Rows with every kind of value that the undeclared columns hold, which takes a pass of its own."""
@@ -198,7 +192,7 @@ class Sqlite(Database):
         width = frame.width
         values: list[Any] = [None] * (frame.height * width)
         for place, series in enumerate(frame):
-            values[place::width] = _for_column(series.alias(""), table.columns[series.name])
+            values[place::width] = stored_values(series.alias(""), table.columns[series.name])
         return Encoded(frame.columns, values)
 
     def equals(self, column: Column, parameter: str) -> str:
@@ -226,58 +220,6 @@ class Sqlite(Database):
 
     def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
         super().upsert(table, rows._replace(data=_in_rows(rows.data, len(rows.columns))), keys, reset)
-
-
-def _column(name: str, declared: str) -> Column:
-    """SQLite enforces no declared length, and goes by the words within a type's name."""
-    column = replace(Column.parse(name, declared.replace("[]", "")), length=None, through_float=False)
-    words = declared.upper()
-    if "INT" in words and not words.startswith(("INTERVAL", "POINT")):
-        return Column(name, declared, pl.Int64())
-    if words.startswith(("DECIMAL", "NUMERIC")):
-        return replace(column, through_float=not re.search("BLOB|TEXT", words))
-    if re.search("CHAR|CLOB|TEXT", words):
-        return Column(name, declared, pl.String())
-    if re.search("REAL|FLOA|DOUB", words):
-        return Column(name, declared, pl.Float64())
-    if "BLOB" in words:  # A view calls its untyped columns BLOB.
-        return Column(name, declared)
-    is_unknown = bool(declared) and column.dtype is None
-    return replace(column, second_scale=None, through_float=is_unknown, respells_numbers=is_unknown)
-
-
-def _dtype_of(values: list[Any], column: Column) -> pl.DataType:
-    is_empty_blob = column.declared.upper() == "BLOB" and all(value is None for value in values)
-    return pl.Binary() if is_empty_blob else infer_dtype(values)
-
-
-def _for_column(values: pl.Series, column: Column) -> list[Any]:
-    if column.declared.upper().startswith(_EXACT_DECIMAL):
-        return _exact_decimals(values)
-    if column.through_float and getattr(values.dtype, "precision", 99) <= FLOAT_DIGITS:
-        return values.cast(pl.Float64).to_list()
-    return _storable(values)
-
-
-def _storable(values: pl.Series) -> list[Any]:
-    dtype = values.dtype
-    if isinstance(dtype, pl.Datetime):
-        zoned = values.dt.convert_time_zone("UTC") if dtype.time_zone else values
-        values = zoned.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("+00:00" if dtype.time_zone else ""))
-    elif dtype.is_temporal():
-        values = values.dt.to_string("iso")
-    elif dtype.is_decimal():
-        values = values.cast(pl.String)
-    return values.to_list()
-
-
-def _exact_decimals(values: pl.Series) -> list[Any]:
-    """Floats, which SQL can compare, but text for each value that a float would change."""
-    text = values.cast(pl.String)
-    return [
-        exact if changed else rounded
-        for exact, rounded, changed in zip(text, text.cast(pl.Float64), changed_by_float(text), strict=True)
-    ]
 
 
 def _in_rows(values: list[Any], width: int) -> Iterator[tuple[Any, ...]]:

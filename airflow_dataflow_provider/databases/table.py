@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.engine import DataflowError
 
 ZONED = pl.Datetime("us", "UTC")
-MAX_DECIMAL_DIGITS = 38
-FLOAT_DIGITS = 15
-"""A Float64 keeps any number of this many digits."""
 
 _NAME = r'"(?:[^"]|"")+"|[^."][^.]*'
 _TYPE_NAMES: dict[pl.DataType, str] = {
@@ -110,6 +108,8 @@ class Reference(NamedTuple):
     table: str
     columns: Sequence[str]
     cascades: bool
+    goes_with_table: bool = False
+    """Whether it is the table's own, and deleting all rows at once satisfies it."""
 
 
 @dataclass

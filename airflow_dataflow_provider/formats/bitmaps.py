@@ -27,12 +27,11 @@ def count(bits: Bits) -> int:
 
 def ahead(bits: Bits, distance: int) -> Bits:
     """At each place, the bit that stands `distance` further on; or before, if it is negative."""
-    moved: Bits
     if distance > 0:
-        moved = bits >> distance
+        moved = bits >> np.uint64(distance)
         moved[:-1] |= bits[1:] << (64 - distance)
     else:
-        moved = bits << -distance
+        moved = bits << np.uint64(-distance)
         moved[1:] |= bits[:-1] >> (64 + distance)
     return moved
 

@@ -32,15 +32,6 @@ class _Window(NamedTuple):
     """The byte ranges that hold its columns."""
 
 
-def read_parquet(files: Iterable[Location], context: RunContext) -> Iterator[pl.DataFrame]:
-    """All rows of each file in turn, after an empty batch with its columns."""
-    for file in files:
-        with naming(file):
-            for rows in scans(file, None, context):
-                yield pl.DataFrame(schema=rows.collect_schema())
-                yield from rows.collect_batches()
-
-
 def read_schema(file: Location) -> pl.Schema:
     with naming(file):
         if file.is_local:

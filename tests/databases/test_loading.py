@@ -172,7 +172,7 @@ def test_replace_swaps_one_slice(db):
     load(db, {"id": [8]}, mode="replace", where={"day": None})
     assert [(n, str(day)) for n, day in rows_of(db)] == [(4, "2024-01-02"), (7, "2024-01-01"), (8, "None")]
     with pytest.raises(ComponentFailed, match="where= gives 'day'"):
-        load(db, rows, mode="replace", where={"day": "{{ ds }}"})
+        load(db, rows, mode="replace", where={"day": "soon"})
 
 
 def test_a_slice_is_one_moment_however_it_is_spelt(db):
@@ -197,6 +197,14 @@ def test_replacing_a_table_that_refers_to_itself(db):
     for last in (2, 3):
         assert load(db, {"id": [1, last], "boss": [None, 1]}, mode="replace").is_empty()
     assert rows_of(db) == [(1, None), (3, 1)]
+
+
+@pytest.mark.parametrize("rule", ["", "ON DELETE CASCADE", "ON DELETE SET NULL"])
+def test_replacing_a_slice_leaves_the_rows_of_another_that_refer_to_it(db, rule):
+    db.run(f"CREATE TABLE t (id INT PRIMARY KEY, team INT, boss INT, FOREIGN KEY (boss) REFERENCES t (id) {rule})")
+    db.run("INSERT INTO t VALUES (1, 1, NULL), (2, 1, NULL), (3, 2, 1)")
+    assert load(db, {"id": [1, 4]}, mode="replace", where={"team": 1}).is_empty()
+    assert rows_of(db) == [(1, 1, None), (3, 2, 1), (4, 1, None)]
 
 
 def test_a_sqlite_connection_without_a_file_is_not_loaded(sqlite, monkeypatch):

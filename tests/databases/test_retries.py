@@ -40,8 +40,7 @@ def attempt_two_databases(first, second, publish, killed=None):
 def processes():
     """Forks of one process that has done the imports, and has run no query."""
     context = multiprocessing.get_context("forkserver")
-    hooks = [f"airflow.providers.{kind}.hooks.{kind}" for kind in ("sqlite", "postgres", "mysql")]
-    context.set_forkserver_preload([__name__, "airflow_dataflow_provider.databases.writer", *hooks])
+    context.set_forkserver_preload([__name__, "tests.databases.warmed"])
     return context
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.conversion import match_names
+from airflow_dataflow_provider.conversion.digits import WHOLE_FLOATS
 from airflow_dataflow_provider.conversion.masks import only
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, format_bytes
 from airflow_dataflow_provider.formats.excel import limits
@@ -20,7 +21,6 @@ from airflow_dataflow_provider.optional import require
 from airflow_dataflow_provider.storage import Location
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
-_WHOLE_FLOATS = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Sheet:
 
 
 def is_whole(numbers: pl.Series) -> pl.Series:
-    return (numbers == numbers.floor()) & (numbers.abs() < _WHOLE_FLOATS)
+    return (numbers == numbers.floor()) & (numbers.abs() < WHOLE_FLOATS)
 
 
 def number_text(numbers: pl.Series) -> pl.Series:

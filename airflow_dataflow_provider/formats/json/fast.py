@@ -13,12 +13,12 @@ from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, WHOLE_FLOATS
 from airflow_dataflow_provider.formats import bitmaps as bits
 from airflow_dataflow_provider.formats.bitmaps import Bits
 from airflow_dataflow_provider.formats.json.blocks import without_escapes
-from airflow_dataflow_provider.formats.json.records import SURE_DIGITS, is_float
+from airflow_dataflow_provider.formats.json.records import is_float
 
-_WHOLE_FLOATS = 2.0**53
 _HALF_CHARACTER = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
 
 
@@ -54,12 +54,12 @@ def are_floats(numbers: pl.Series) -> bool:
 def are_short(numbers: pl.Series) -> bool:
     """Whether each comes back from a float as the same decimal, so has only zeros past the digits that are sure."""
     digits = numbers.str.strip_chars("-0.")
-    return bool((digits.str.len_bytes() <= SURE_DIGITS).all()) and not digits.str.contains("[eE]").any()
+    return bool((digits.str.len_bytes() <= FLOAT_DIGITS).all()) and not digits.str.contains("[eE]").any()
 
 
 def are_in_range(numbers: pl.Series) -> bool:
     """Whether each has a nearest float that a declared float column takes for it."""
-    return are_floats(numbers.filter(~numbers.cast(pl.Float64).abs().is_between(1e-299, _WHOLE_FLOATS, "none")))
+    return are_floats(numbers.filter(~numbers.cast(pl.Float64).abs().is_between(1e-299, WHOLE_FLOATS, "none")))
 
 
 @dataclass
@@ -104,12 +104,12 @@ def _long_numbers(block: bytes, text: Any, outside: Bits, floats: list[pl.Series
         letters &= ~bits.find(text, "]")
     exponents = bits.ahead(letters, -1) & ~digits | letters
     has_far_exponent = (exponents & bits.ahead(bits.runs(digits, 3), 1)).any()  # Polars reads 1e-400 as 0.
-    if not has_far_exponent and not bits.runs(digits, SURE_DIGITS + 1).any():
+    if not has_far_exponent and not bits.runs(digits, FLOAT_DIGITS + 1).any():
         return pl.Series(dtype=pl.String)
-    shortest = len("1e400") if has_far_exponent else SURE_DIGITS + 1
+    shortest = len("1e400") if has_far_exponent else FLOAT_DIGITS + 1
     starts, lengths = bits.spans(bits.runs(digits | exponents | bits.find(text, "-") & outside, shortest))
     pieces = pl.lit(pl.Series([block])).bin.slice(pl.lit(pl.Series(starts)), pl.lit(pl.Series(lengths + shortest - 1)))
     numbers = pl.select(pieces.cast(pl.String)).to_series()
-    if any((each.alias("").abs() >= _WHOLE_FLOATS).any() for each in floats):
+    if any((each.alias("").abs() >= WHOLE_FLOATS).any() for each in floats):
         return numbers
     return numbers.filter(numbers.cast(pl.Int64, strict=False).is_null())  # Those are exact in any column.

@@ -10,9 +10,9 @@ from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS
+
 MAX_DEPTH = 64
-SURE_DIGITS = 15
-"""A float keeps any number of this many digits."""
 
 _DECLARE = "Declare the column's type with schema=; pl.String takes any value."
 
@@ -50,7 +50,7 @@ def decode(line: bytes) -> dict[str, Any]:
 
 def is_float(number: str) -> bool:
     """Whether a float keeps the number: it reads the same afterwards, or is a float printed in full."""
-    if len(number) <= SURE_DIGITS and "e" not in number and "E" not in number:
+    if len(number) <= FLOAT_DIGITS and "e" not in number and "E" not in number:
         return True
     value = float(number)
     if (shortest := repr(value)) == number:

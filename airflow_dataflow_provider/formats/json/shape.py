@@ -7,14 +7,14 @@ from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.formats.json.blocks import divide, limit_keys, load, records
 from airflow_dataflow_provider.formats.json.fast import are_floats, parse_if_exact
-from airflow_dataflow_provider.formats.json.records import SURE_DIGITS, BadRecord, Number, decode, is_float
+from airflow_dataflow_provider.formats.json.records import BadRecord, Number, decode, is_float
 
 MAX_FIELDS = 1_000
 """A nested object with more keys than this is a map from data to data, and is kept as JSON text."""
 
-_DECIMAL_DIGITS = 38
 _KEPT_TEXTS = 1_000
 
 
@@ -66,8 +66,8 @@ class Shape:
                 return pl.Int64()
             if self._floats and not self._whole:
                 return pl.Float64()
-            if self._plain and self._digits + self._scale <= _DECIMAL_DIGITS:
-                return pl.Decimal(_DECIMAL_DIGITS, self._scale)
+            if self._plain and self._digits + self._scale <= MAX_DECIMAL_DIGITS:
+                return pl.Decimal(MAX_DECIMAL_DIGITS, self._scale)
         return pl.String()
 
     @property
@@ -85,7 +85,7 @@ class Shape:
         self._plain &= plain
         self._whole &= plain and not point
         self._digits, self._scale = max(self._digits, len(whole)), max(self._scale, len(fraction))
-        if len(number) > SURE_DIGITS or not plain:
+        if len(number) > FLOAT_DIGITS or not plain:
             self._floats &= is_float(number)
             self._small &= not self._whole or (len(whole) < 20 and -(2**63) <= int(number) < 2**63)
 
