@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -32,7 +33,7 @@ def declared_types(schema: Schema | None, owner: object) -> dict[str, pl.DataTyp
 
 
 class FrameBuilder:
-    """The first rows settle the columns and types. A type that they do not show stays Null until a value does.
+    """The first rows settle the columns and types. A type that they leave in doubt can change until `stop_waiting`.
 
     Args:
         declared: Types that are not inferred. These columns exist even if no row has them.
@@ -48,6 +49,7 @@ class FrameBuilder:
         self._unknown = unknown
         self._schema: dict[str, pl.DataType] | None = None
         self._untyped: list[str] = []
+        self._rows = 0
 
     @property
     def settled(self) -> bool:
@@ -55,7 +57,7 @@ class FrameBuilder:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether part of some column's type is still unknown."""
+        """Whether some column's type is still in doubt."""
         return bool(self._untyped)
 
     def stop_waiting(self) -> None:
@@ -76,18 +78,17 @@ class FrameBuilder:
             if height and not self._schema:
                 raise DataflowError("its first rows have no columns. Give each row a key that is text.")
             given = {**self._earlier, **self._declared}
-            self._untyped = [name for name, each in self._schema.items() if _has_gap(each) and each != given.get(name)]
+            self._untyped = [name for name, dtype in self._schema.items() if dtype != given.get(name)]
         else:
             for name in columns.keys() & self._untyped:
-                values = columns[name]
-                shown = values.dtype if isinstance(values, pl.Series) else infer(*plain(values))
-                self._schema[name] = filled(self._schema[name], shown, pl.Null())
-            self._untyped = [name for name in self._untyped if _has_gap(self._schema[name])]
+                self._schema[name] = _refined(self._schema[name], columns[name])
             fitted = {
                 name: fit(values, self._schema[name], declared=name in self._declared)
                 for name, values in columns.items()
                 if name in self._schema
             }
+        self._rows += height
+        self._untyped = [name for name in self._untyped if self._is_in_doubt(name, columns.get(name, ()))]
         failures: dict[int, Failure] = {}
         for name, values in columns.items():
             if name in fitted:
@@ -103,6 +104,14 @@ class FrameBuilder:
             }
         )
         return frame, failures
+
+    def _is_in_doubt(self, name: str, values: Values) -> bool:
+        """Whether it has shown only None, or only the 0 that people write among floats. A lone 0 may start a count."""
+        assert self._schema is not None
+        dtype = self._schema[name]
+        if dtype == pl.Int64 and not isinstance(values, pl.Series):
+            return self._rows > 1 and not any(isinstance(value, Integral) and value for value in values)
+        return filled(dtype, None, pl.String()) != dtype
 
     def _settle(self, name: str, values: Values) -> Fitted:
         if name in self._declared:
@@ -135,8 +144,12 @@ class FrameBuilder:
         )
 
 
-def _has_gap(dtype: pl.DataType) -> bool:
-    return filled(dtype, None, pl.String()) != dtype
+def _refined(dtype: pl.DataType, values: Values) -> pl.DataType:
+    """The type of a column that was in doubt, now that it has these values too."""
+    shown = values.dtype if isinstance(values, pl.Series) else infer(*plain(values))
+    if dtype == pl.Int64 and (shown.is_float() or shown.is_decimal()):
+        return shown
+    return filled(dtype, shown, pl.Null())
 
 
 def _unexpected(name: Any) -> Failure:

@@ -1,4 +1,4 @@
-"""Holds a stream's first rows back while a column has shown nothing but None, since its type cannot change later."""
+"""Holds a stream's first rows back while a column's type is in doubt, since it cannot change once they have left."""
 
 from __future__ import annotations
 

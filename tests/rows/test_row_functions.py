@@ -156,6 +156,14 @@ def test_a_type_that_shows_late_is_the_same_in_any_batches(kind, first, late):
     assert run(batch_rows=1).rows() == run().rows()
 
 
+@pytest.mark.parametrize("late", [0, 7, 1.5, Decimal("1.5")])
+def test_a_column_of_zeros_waits_for_a_fraction(late):
+    fee = RowTransformation(lambda row: {"fee": late if row["n"] == 4 else 0})
+    fees = through(NUMBERS, fee, batch_rows=2)["fee"].to_list()
+    assert fees == [0, 0, 0, late]
+    assert set(map(type, fees)) == {type(late)}
+
+
 def test_rejects_keep_their_numbers_while_rows_wait_for_a_type():
     late = RowTransformation(lambda row: {"v": 1 // (row["n"] - 2) if row["n"] > 1 else None})
     outcome = with_errors(MemorySource(NUMBERS), late, batch_rows=1)
