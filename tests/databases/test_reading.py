@@ -11,6 +11,7 @@ from airflow_dataflow_provider import (
     ComponentFailed,
     Dataflow,
     DbSource,
+    DerivedColumn,
     FlowCancelled,
     InvalidFlow,
     Limit,
@@ -136,6 +137,9 @@ def test_postgres_sums_are_decimals_of_one_type_in_every_share(postgres):
     postgres.run("CREATE TABLE t (id INT PRIMARY KEY, price numeric)", "INSERT INTO t VALUES (1, 1.25), (2, 2)")
     totals = read(postgres, "SELECT sum(price), avg(price), sum(id::bigint) AS ids FROM t")
     assert totals.rows() == [(Decimal("3.25"), Decimal("1.625"), 3)]
+    taxed = DerivedColumn({"price": pl.col("price") * Decimal("1.19")})
+    run(DbSource(conn_id=postgres.conn_id, table="t") >> taxed >> into(postgres, "taxed", create=True))
+    assert postgres.run("SELECT sum(price) FROM taxed") == [(Decimal("3.8675"),)]
     for index in range(3):
         kept = MemoryDestination()
         run(DbSource(conn_id=postgres.conn_id, table="t").share(index, 3) >> kept)
