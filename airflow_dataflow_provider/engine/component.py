@@ -137,6 +137,8 @@ class Component(Linkable):
     """Whether it has an `errors` port."""
     holds_rows: bool = False
     """Whether it gets a share of `memory_limit`, as `context.memory_budget`."""
+    paced: bool = False
+    """Whether it may let rows go slowly, in which case nothing after it may let them linger."""
     may_stand_alone: bool = False
     """Whether it can run with no link at all."""
     template_fields: Sequence[str] = ()

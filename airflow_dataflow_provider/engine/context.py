@@ -13,6 +13,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.component import OUTPUT
 from airflow_dataflow_provider.engine.errors import Halt
+from airflow_dataflow_provider.engine.graph import reachable, upstream
 from airflow_dataflow_provider.engine.spool import Spool
 
 if TYPE_CHECKING:
@@ -55,6 +56,11 @@ class RunContext:
     def run_failed(self) -> bool:
         """Whether the run has failed, in which case a `publish="always"` destination has only part of its rows."""
         return self._run.error is not None
+
+    @property
+    def paced(self) -> bool:
+        """Whether this component, or one upstream, is `paced`."""
+        return any(each.paced for each in reachable([self._node.step.origin], upstream))
 
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)

@@ -17,6 +17,8 @@ Item = TypeVar("Item")
 
 _PATIENCE_SECONDS = 2.0
 """How long rows may be held, counting only the time spent waiting for more."""
+_PACED_PATIENCE_SECONDS = 0.01
+"""The same behind a Sleep or a CustomSource, whose rows have to move on within 50 ms."""
 _COLUMN_OVERHEAD_BYTES = 200
 
 
@@ -25,7 +27,7 @@ def once_typed(
 ) -> Generator[Output, None, None]:
     """What `convert` makes of each item, with the frames in the types that `builder` ends up with."""
     held: deque[pl.DataFrame] = deque()
-    room, patience = context.batch_bytes, _PATIENCE_SECONDS
+    room, patience = context.batch_bytes, _PACED_PATIENCE_SECONDS if context.paced else _PATIENCE_SECONDS
     fetching: concurrent.futures.Future[Item | None] | None = None
 
     def release() -> Iterator[pl.DataFrame]:

@@ -34,6 +34,7 @@ class CustomSource(Source):
     """
 
     rejects = True
+    paced = True
 
     def __init__(
         self, fn: Callable[[], Any], *, schema: Schema | None = None, **options: Unpack[SourceOptions]

@@ -49,6 +49,7 @@ class Sleep(Stream):
     """
 
     blocking = Blocking.NON
+    paced = True
     may_stand_alone = True
 
     def __init__(

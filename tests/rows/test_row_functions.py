@@ -172,7 +172,7 @@ def test_rejects_keep_their_numbers_while_rows_wait_for_a_type():
 
 @pytest.mark.parametrize("pause", [0, 0.005], ids=["out of room", "out of patience"])
 def test_a_column_that_stays_none_does_not_hold_an_endless_stream(pause, monkeypatch):
-    monkeypatch.setattr(holding, "_PATIENCE_SECONDS", 0.05 if pause else 60)
+    monkeypatch.setattr(holding, "_PACED_PATIENCE_SECONDS", 0.05 if pause else 60)
 
     def endless():
         while True:

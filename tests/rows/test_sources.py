@@ -24,6 +24,7 @@ from airflow_dataflow_provider import (
     Dataflow,
     InvalidFlow,
     MemorySource,
+    RowTransformation,
 )
 from airflow_dataflow_provider.python_rows import holding
 from tests.rows.helpers import through, with_errors
@@ -214,15 +215,17 @@ def test_what_the_first_rows_did_not_show_is_rejected_unless_declared():
 
 
 @pytest.mark.parametrize("page", [lambda rows: rows, lambda rows: [pl.DataFrame(rows)]], ids=["dicts", "frames"])
-def test_a_slow_source_waits_for_a_column_to_show_its_type(page):
-    rows = [{"a": None, "b": []}, {"a": 1.5, "b": []}, {"a": None, "b": [1]}]
+def test_a_type_that_a_slow_source_shows_too_late_has_to_be_declared(page):
+    rows, arrived = [{"a": None}, {"a": 1.5}], threading.Event()
 
     def slow():
-        for row in rows:
-            yield from page([row])
-            time.sleep(0.05)
+        yield from page(rows[:1])
+        assert arrived.wait(10)
+        yield from page(rows[1:])
 
-    assert with_errors(CustomSource(slow)).rows == rows
+    with pytest.raises(ComponentFailed, match="schema="):
+        Dataflow(CustomSource(slow) >> CustomDestination(lambda row: arrived.set())).run()
+    assert with_errors(CustomSource(slow, schema={"a": float})).rows == rows
 
 
 def test_all_of_a_returned_list_counts_for_the_types():
@@ -251,14 +254,16 @@ def test_a_generator_stays_on_one_thread():
 
 @pytest.mark.parametrize("value", [1, None])
 def test_a_row_moves_on_while_the_source_is_stuck(value, monkeypatch):
-    monkeypatch.setattr(holding, "_PATIENCE_SECONDS", 60 if value else 0.01)
+    monkeypatch.setattr(holding, "_PATIENCE_SECONDS", 60)
     arrived = threading.Event()
 
     def waits_for_its_own_row():
         yield {"n": value}
         assert arrived.wait(10)
 
-    Dataflow(CustomSource(waits_for_its_own_row) >> CustomDestination(lambda row: arrived.set())).run()
+    Dataflow(
+        CustomSource(waits_for_its_own_row) >> RowTransformation(dict) >> CustomDestination(lambda row: arrived.set())
+    ).run()
 
 
 @pytest.mark.parametrize(
