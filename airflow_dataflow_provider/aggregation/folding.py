@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import polars as pl
 
@@ -42,15 +42,15 @@ def _states_of_ascending(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.Data
         settled = Pile(spool, room)
 
         def unsettled() -> Iterator[pl.DataFrame]:
-            highest: Any = None
+            highest: pl.Series | None = None
             while (rows := feed.take(min(FIRST_CHUNK_BYTES, room.chunk_bytes))).height:
-                key = rows[plan.by[0]].to_physical()
+                key = rows[plan.by[0]]
                 states = plan.start(rows)
-                if not _ascends(key) or (highest is not None and key[0] < highest):
+                if not _ascends(key) or (highest is not None and (key.head(1) < highest).item()):
                     yield from itertools.chain(settled.drain(), [states], _started(feed, plan, room))
                     return
-                highest = key[-1]
-                is_at_an_end = states[plan.by[0]].to_physical().is_in(key.gather([0, -1]).implode())
+                highest = key.tail(1)
+                is_at_an_end = (states[plan.by[0]] == key.head(1)) | (states[plan.by[0]] == highest)
                 settled.add(states.filter(~is_at_an_end))
                 yield states.filter(is_at_an_end)
 

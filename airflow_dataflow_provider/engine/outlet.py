@@ -30,24 +30,24 @@ class Outlet:
     def __init__(self) -> None:
         self.receivers: list[Receiver] = []
         self.guess: pl.DataFrame | None = None
-        self._layout: tuple[list[str], list[pl.DataType]] | None = None
+        self._first: pl.DataFrame | None = None
 
     @property
     def started(self) -> bool:
-        return self._layout is not None
+        return self._first is not None
 
     def deliveries(self, batch: pl.DataFrame) -> list[Delivery]:
-        if self._layout is None:
-            self._layout = batch.columns, batch.dtypes
+        if self._first is None:
+            self._first = batch.clear()
         elif batch.height == 0:
             return []
-        elif (batch.columns, batch.dtypes) != self._layout:
-            if difference := describe_difference(pl.Schema(zip(*self._layout, strict=True)), batch.schema):
+        elif (batch.columns, batch.dtypes) != (self._first.columns, self._first.dtypes):
+            if difference := describe_difference(self._first.schema, batch.schema):
                 raise DataflowError(
                     f"its columns changed from one batch to the next: {difference}. "
                     "Give every batch the same columns and types."
                 )
-            batch = batch.select(pl.selectors.by_name(self._layout[0]))
+            batch = batch.select(pl.selectors.by_name(self._first.columns))
         # The columns are shared, the frame object is not: Polars locks it while it writes to a Python file,
         # and a second thread that touches it then holds the GIL for ever.
         return [(receiver, batch.clone()) for receiver in self.receivers if receiver.wanted]

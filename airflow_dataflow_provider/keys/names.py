@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -14,7 +15,7 @@ NamePairs = Names | Mapping[str, str]
 
 def name_list(names: Names, argument: str) -> list[str]:
     """One or more distinct column names."""
-    listed = list(names) if isinstance(names, list | tuple) else [names]
+    listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
     if not listed or not all(isinstance(name, str) for name in listed):
         raise InvalidFlow(f"{argument}= is a column name or a list of them. Compute others first, with DerivedColumn.")
     if len(set(listed)) < len(listed):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -28,6 +29,12 @@ class SortOrder:
         """Rows with equal keys keep their order."""
         return batch.rechunk()[self.places(batch)]
 
+    def sort_narrow(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """As `sort`, but the values move with their keys. For short rows, that beats picking them afterwards."""
+        keys = [pl.nth(batch.get_column_index(name)) for name in self.by]
+        query = batch.lazy().sort(keys, descending=self.descending, nulls_last=self.nulls_last, maintain_order=True)
+        return query.collect(engine="streaming")
+
     def places(self, batch: pl.DataFrame) -> pl.Series:
         """The numbers of the rows, as they are when sorted."""
         keys = numbered(batch, self.by)
@@ -42,6 +49,14 @@ class SortOrder:
             [*keys.columns, "index"], descending=[*self.descending, False], nulls_last=[*self.nulls_last, False]
         )
         return query.collect(engine="streaming")["index"].rechunk()
+
+    def marked(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """A sorted batch, with the flag by which Polars joins on whole numbers without a hash table."""
+        key = batch[self.by[0]]
+        is_whole = key.dtype.is_integer() or key.dtype.is_temporal()
+        if not is_whole or key.has_nulls() or self.descending[0]:
+            return batch
+        return batch.with_columns(key.set_sorted())
 
     def key_at(self, batch: pl.DataFrame, row: int) -> pl.DataFrame:
         return columns_of(batch, self.by).slice(row, 1)
@@ -99,7 +114,7 @@ class SortOrder:
         return wrong.arg_max() if wrong is not None and wrong.any() else None
 
     def _for_each_key(self, flags: Flags, argument: str) -> list[bool]:
-        listed = list(flags) if isinstance(flags, list | tuple) else [flags] * len(self.by)
+        listed: list[Any] = list(flags) if isinstance(flags, list | tuple) else [flags] * len(self.by)
         if len(listed) != len(self.by) or not all(isinstance(flag, bool) for flag in listed):
             raise InvalidFlow(f"{argument}= is True, False, or a list with one of them for each of {self.by}.")
         return listed

@@ -6,7 +6,9 @@ import polars as pl
 
 _SIGNED = [pl.Int8(), pl.Int16(), pl.Int32(), pl.Int64(), pl.Int128()]
 _UNSIGNED = [pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64(), pl.UInt128()]
-_BITS = {dtype: 8 << place for family in (_SIGNED, _UNSIGNED) for place, dtype in enumerate(family)}
+_BITS: dict[pl.DataType, int] = {
+    dtype: 8 << place for family in (_SIGNED, _UNSIGNED) for place, dtype in enumerate(family)
+}
 _FLOAT64_EXACT_BITS = 53
 _TIME_UNITS = ["ms", "us", "ns"]
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Spool
+from airflow_dataflow_provider.engine import Spool, size_of
 from airflow_dataflow_provider.keys import SortOrder, columns_of
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.room import Room, rows_in
 from airflow_dataflow_provider.spilling.store import Pages
 from airflow_dataflow_provider.spilling.text import detach
 
+_CACHE_LINE_BYTES = 64
 _MOST_RUNS_AT_ONCE = 128
 _LEAST_PAGES_A_STEP = 16
 
@@ -21,8 +22,11 @@ _LEAST_PAGES_A_STEP = 16
 def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, room: Room) -> Iterator[pl.DataFrame]:
     feed = Feed(batches)
     if (rows := feed.take_all(room.chunk_bytes)) is not None:
-        rows = rows.rechunk()
-        yield from _gather(rows, order.places(rows), room.batch_rows(rows)) if rows.height else [rows]
+        if not rows.height or size_of(rows) <= rows.height * _CACHE_LINE_BYTES:
+            yield order.sort_narrow(rows)
+        else:
+            rows = rows.rechunk()
+            yield from _gather(rows, order.places(rows), room.batch_rows(rows))
         return
     with room.context.spool() as spool:
         sorter = _Sorter(order, room, spool, feed.empty)

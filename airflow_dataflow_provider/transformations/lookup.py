@@ -96,14 +96,16 @@ class Lookup(Stream):
         reference = self._read_reference(inputs[_REFERENCE], context)
         added = self._added_names(reference.schema)
         first = next(inputs[INPUT])
-        types = key_types(first.schema, reference.schema, self.on, ("main", _REFERENCE))
-        if clashes := [name for name in added.values() if name in first.schema]:
+        schema = first.schema
+        types = key_types(schema, reference.schema, self.on, ("main", _REFERENCE))
+        if clashes := [name for name in added.values() if name in schema]:
             raise ColumnError(
                 f"its input already has a column {clashes[0]!r}. "
                 "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
             )
         index = self._index(_keys(reference, list(self.on.values()), types).rechunk())
         values = self._with_defaults(renamed(reference, added)).rechunk()
+        matches = values.head(reference.height)  # Picking is slower from columns that have a null, as a default.
         del reference
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = index.find(_keys(batch, list(self.on), types))
@@ -112,8 +114,9 @@ class Lookup(Stream):
                 batch, rows = batch.filter(pl.Series(~missed)), rows[~missed]
             elif batch is first:
                 yield Routed(_NO_MATCH, batch.clear())
-            # A miss is -1, which is the default at the end.
-            yield batch.hstack(values[rows]) if added else batch
+            if added:  # A miss is -1, which is the default at the end.
+                batch = batch.hstack(values[rows] if (rows < 0).any() else matches[pl.Series(rows.view("uint32"))])
+            yield batch
 
     def _added_names(self, reference: pl.Schema) -> dict[str, str]:
         if self.columns is None:
@@ -158,8 +161,10 @@ class Lookup(Stream):
             return values
         defaults = self.default if isinstance(self.default, Mapping) else dict.fromkeys(values.columns, self.default)
         fills = [_fill(defaults[name], name, values[name].dtype) for name in defaults if defaults[name] is not None]
+        # A column of nothing but nulls takes the type of its default.
+        values = values.with_columns([values[fill.name].cast(fill.dtype) for fill in fills])
         nulls = values.clear()[pl.Series([None], dtype=pl.UInt32)]
-        return pl.concat([values, nulls.with_columns(fills)], how="vertical_relaxed", rechunk=False)
+        return values.vstack(nulls.with_columns(fills))
 
 
 def _fill(value: Any, name: str, dtype: pl.DataType) -> pl.Series:

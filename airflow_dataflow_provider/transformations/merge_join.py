@@ -79,17 +79,27 @@ class MergeJoin(TwoInputs):
         rights = map(layout.right, itertools.chain([first_right], inputs[RIGHT]))
         left = Cursor(self.order.checked(lefts, "its left input"), self.order)
         right = Cursor(self.order.checked(rights, "its right input"), self.order)
+        yield layout.join(left.rows.clear(), right.rows.clear())
         for left_rows, right_rows in self._pairs(left, right, context):
-            joined = layout.join(left_rows, right_rows, maintain_order="left_right")
+            if not self._gives_rows(left_rows, right_rows):
+                continue
+            joined = layout.join(
+                self.order.marked(left_rows), self.order.marked(right_rows), maintain_order="left_right"
+            )
             # Right rows without a match come out last, and belong among the others.
             mixed = self.how in ("right", "full") and left_rows.height and right_rows.height
             yield self.order.sort(joined) if mixed else joined
+
+    def _gives_rows(self, left: pl.DataFrame, right: pl.DataFrame) -> bool:
+        """Whether it is worth a join, which costs as much for each column whether there are rows or not."""
+        if left.height and right.height:
+            return True
+        return self.how in ("left", "full") if left.height else bool(right.height) and self.how in ("right", "full")
 
     def _pairs(self, left: Cursor, right: Cursor, context: RunContext) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Cut both inputs into pieces that can be joined by themselves."""
         no_left, no_right = left.rows.clear(), right.rows.clear()
         most = _MAX_GROWTH * context.batch_rows
-        yield no_left, no_right
         spool = context.spool(context.batch_bytes)
         while left.fill() and right.fill():
             key, left_count, right_count = self._next_cut(left, right, most)

@@ -79,7 +79,8 @@ def _flow(case, limit):
         return lambda: flow.run()[str(last)].rows_out
     kept = last >> MemoryDestination()
     flow = Dataflow(kept, memory_limit=limit)
-    return lambda: flow.run() and kept.frame
+    # Taken out, or each run would start with the last one's rows still in memory, which no peer does.
+    return lambda: flow.run() and vars(kept).pop("_frame")
 
 
 def _by_hand(case):
@@ -108,7 +109,7 @@ def _race(label, case, ours, peers, rounds):
             started = time.perf_counter()
             try:
                 result = work()
-            except duckdb.OutOfMemoryException:
+            except duckdb.OutOfMemoryException:  # Its time stays infinite, and the table shows that.
                 continue
             seconds = time.perf_counter() - started
             best[work], spent = min(best[work], seconds), spent + seconds

@@ -94,6 +94,14 @@ def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(by, then, limits):
     assert_same(output(Aggregate(aggregations, by=by), rows, **limits), rows.group_by(by).agg(**aggregations))
 
 
+@pytest.mark.parametrize("dtype", [pl.UInt64, pl.Date, pl.Time, pl.Duration("ns"), pl.Datetime("ns", "UTC"), pl.String])
+def test_keys_of_any_plain_type_may_ascend(dtype):
+    rows = pl.DataFrame({"k": [row // 3 + 10 for row in range(91)] + [15]}).cast({"k": dtype}).with_row_index("n")
+    aggregations = {"rows": pl.len(), "last": n.last()}
+    actual = output(Aggregate(aggregations, by="k"), rows, batch_rows=20, memory_limit="1KB")
+    assert_same(actual, rows.group_by("k").agg(**aggregations))
+
+
 def test_presorted_checks_the_order():
     with pytest.raises(ComponentFailed, match=r"not sorted by k.*'k': 1.*after.*'k': 2"):
         output(Aggregate({"rows": pl.len()}, by="k", presorted=True), {"k": [1, 2, 1]}, batch_rows=1)

@@ -36,6 +36,15 @@ def test_is_stable_on_a_column_that_polars_knows_to_be_sorted(descending, was_de
     assert_same(output(Sort("key", descending=descending), rows, **limits), expected, ordered=True)
 
 
+@pytest.mark.parametrize("padding", [0, 100])
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.String])
+def test_short_and_long_rows_sort_alike(dtype, padding):
+    row = pl.int_range(1000)
+    rows = pl.select(row=row, key=pl.when(row % 7 > 0).then(row * 31 % 50).cast(dtype), note=pl.lit("x" * padding))
+    expected = sql("FROM t ORDER BY key DESC NULLS LAST, row", t=rows)
+    assert_same(output(Sort("key", descending=True, nulls_last=True), rows, batch_rows=300), expected, ordered=True)
+
+
 def test_merges_many_runs_in_several_passes():
     rows = pl.select(row=pl.int_range(200_000)).with_columns(key=pl.col("row").hash() % 1000)
     actual, counts = run(Sort("key"), rows, memory_limit="1MB", batch_rows=5000)

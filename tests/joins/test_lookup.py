@@ -69,6 +69,12 @@ def test_defaults_for_each_column():
     )
 
 
+def test_a_column_of_nulls_takes_the_type_of_its_default_whatever_its_name():
+    reference = {"k": [1], "*": [None], "^a$": [None]}
+    found = run(Lookup("k", default={"*": 5, "^a$": "none"}), {"k": [1, 2]}, reference)
+    assert found.rows() == [(1, None, None), (2, 5, "none")]
+
+
 @pytest.mark.parametrize(
     ("lookup", "reference", "message"),
     [
