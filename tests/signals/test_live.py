@@ -101,8 +101,10 @@ def test_flows_built_at_run_time_that_can_only_wait_for_each_other_are_refused(a
     run.wait()
 
     assert set(run.states().values()) == {"failed"}
-    assert "can only wait for each other" in run.log("left") + run.log("right")
-    assert not list(folder.iterdir())
+    refused = [name for name in ("left", "right") if "can only wait for each other" in run.log(name)]
+    assert refused
+    # The other may have begun to read, if this one had not yet built its flow.
+    assert {path.name for path in folder.iterdir()} <= {f"{name}.read" for name in {"left", "right"} - set(refused)}
 
 
 @side_by_side
@@ -150,9 +152,8 @@ def test_a_waiter_gives_up_the_only_slot(airflow, folder):
 @side_by_side
 def test_a_run_finishes_under_dags_test(airflow, folder):
     dags = ROOT / "tests/dags/signal_cases.py"
-    home = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{folder}/airflow.db"}
     airflow.await_dag("signals_in_process")
-    airflow.copy_database(folder / "airflow.db")
+    home = airflow.copy_database(folder)
     airflow.cli("dags", "test", "signals_in_process", "-f", str(dags), "-c", f'{{"folder": "{folder}"}}', env=home)
 
     assert {path.name for path in folder.glob("*.released")} == {"waits.released", "defers.released"}

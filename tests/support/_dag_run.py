@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tests.support.airflow import LiveAirflow
 
-PATIENCE = 180
+PATIENCE = 360
 FINISHED = ("success", "failed", "skipped", "upstream_failed")
 
 

@@ -168,10 +168,11 @@ class LiveAirflow:
             )
         return self._processes[name]
 
-    def copy_database(self, path):
-        """For `airflow dags test`, whose run the scheduler would otherwise take over. It saves a migration."""
+    def copy_database(self, folder):
+        """The environment for `airflow dags test` or `tasks test`, whose run the scheduler would else take over."""
         with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
-            database.execute("VACUUM INTO ?", [str(path)])
+            database.execute("VACUUM INTO ?", [f"{folder}/airflow.db"])
+        return {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{folder}/airflow.db"}
 
     def column(self, query, **parameters):
         """Values from Airflow's database. Polling the REST API would take more CPU than all the tasks together."""
@@ -256,6 +257,9 @@ def side_by_side(test):
 def pytest_collection_modifyitems(items):
     """Those side by side come last, so that they go on while the other tests on Airflow take their turns."""
     items.sort(key=lambda item: _scenario(item) is not None)
+    for item in items:
+        if "airflow" in getattr(item, "fixturenames", ()):  # Its time includes the start, and others' runs.
+            item.add_marker(pytest.mark.timeout(2 * PATIENCE))
 
 
 def _scenario(item):

@@ -13,11 +13,12 @@ def test_files_and_tables_reach_openlineage(airflow, folder):
     for name in ("in1.csv", "in2.csv"):
         (folder / name).write_text("id\n1\n")
     events = folder / "events.jsonl"
-    env = {
+    airflow.await_dag("ui_lineage")
+    env = airflow.copy_database(folder) | {
+        "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": "300",
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps({"type": "file", "log_file_path": str(events), "append": True}),
         "AIRFLOW_CONN_UI_LINEAGE": json.dumps({"conn_type": "sqlite", "host": str(folder / "copy.db")}),
     }
-    airflow.await_dag("ui_lineage")
     airflow.cli("tasks", "test", "ui_lineage", "load", "--task-params", json.dumps({"folder": str(folder)}), env=env)
 
     (complete,) = [
