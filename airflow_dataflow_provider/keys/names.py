@@ -32,7 +32,7 @@ def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
 
 def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns, without a query and without reading any name as a pattern."""
-    return batch[list(dict.fromkeys(names))] if names else pl.DataFrame()
+    return batch[:, list(dict.fromkeys(names))] if names else pl.DataFrame()
 
 
 def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
