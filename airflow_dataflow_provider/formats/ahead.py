@@ -26,7 +26,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], context
     running: deque[Future[Result]] = deque()
     for item in items:
         running.append(context.spawn(functools.partial(function, item)))
-        if len(running) >= min(max(pl.thread_pool_size(), 2), _MAX_AHEAD):
+        if len(running) >= min(pl.thread_pool_size() + 1, _MAX_AHEAD):  # One spare, so that no core waits for the GIL.
             yield context.result(running.popleft())
     while running:
         yield context.result(running.popleft())

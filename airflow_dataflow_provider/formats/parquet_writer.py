@@ -13,7 +13,7 @@ from polars.io.plugins import register_io_source
 
 from airflow_dataflow_provider.engine import RunContext, Writer, size_of
 
-_GROUP_ROWS = 125_000
+_GROUP_ROWS = 64_000
 _GROUP_BYTES = 32 * 2**20
 _MAX_LOOSE_BATCHES = 64
 

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, require_columns
+from airflow_dataflow_provider.keys import numbered
 from airflow_dataflow_provider.sequences.hand_off import HandOff
 from airflow_dataflow_provider.sequences.shares import Share
-from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, numbered
+from airflow_dataflow_provider.spilling import Feed, Partitioner, Room
 
 
 class Rejoin:

@@ -1,6 +1,5 @@
 """Work on more rows than fit in memory: by sorted runs or by hash partitions, both on the engine's spool."""
 
-from airflow_dataflow_provider.keys import numbered
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.partitions import Partitioner, whole_groups
 from airflow_dataflow_provider.spilling.room import Room
@@ -16,7 +15,6 @@ __all__ = [
     "Room",
     "TextGuard",
     "detach",
-    "numbered",
     "sort_batches",
     "store",
     "whole_groups",
