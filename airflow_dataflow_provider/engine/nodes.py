@@ -171,6 +171,12 @@ class DestinationNode(Node):
             except (Exception, Halt):
                 self.context.log.exception("%s could not clean up after the failure", self.step.name)
 
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        try:
+            receiver.put(batch)
+        except Halt:
+            self.context.check()  # One that publishes on failure goes on, though its own rejects have nowhere to go.
+
     def _take_writer(self) -> Writer | None:
         with contextlib.suppress(IndexError):
             return self._unsettled.pop()

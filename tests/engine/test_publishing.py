@@ -8,6 +8,7 @@ from airflow_dataflow_provider import (
     DataflowError,
     FlowCancelled,
     MemoryDestination,
+    Rejected,
     VoidDestination,
     WaitTransformation,
 )
@@ -67,6 +68,30 @@ def test_too_many_errors_publish_the_rejects_alone(limit, rejected):
         Dataflow(check, batch_rows=1).run()
     assert good.published is None
     assert rejects.published["n"].to_list() == rejected
+
+
+def test_rows_are_published_on_failure_though_some_are_refused_after_it():
+    class Refusing(Recorded):
+        rejects = True
+
+        def open(self, schema, context):
+            def refuse_one():
+                eventually(lambda: context.run_failed)
+                eventually(lambda: run.nodes[refused].monitor.halted)
+                return [Rejected("refused", schema.to_frame().clear(1))]
+
+            writer = super().open(schema, context)
+            writer.prepare = refuse_one
+            return writer
+
+    out = numbers(2) >> Refusing(publish="always")
+    refused = out.errors >> VoidDestination()
+    started = threading.Event()
+    run = Dataflow(out, fails_after(lambda: started.is_set() and "write" in out.steps)).start()
+    started.set()
+    with pytest.raises(ComponentFailed, match="boom"):
+        run.result(30)
+    assert out.published.height == 2
 
 
 def test_errors_at_the_limits_pass():
