@@ -21,7 +21,7 @@ from airflow_dataflow_provider.formats.csv.layout import HEAD_BYTES, Layout, Lay
 from airflow_dataflow_provider.formats.csv.marks import Marks
 from airflow_dataflow_provider.storage import Location
 
-BLOCK_BYTES = 5 * 2**20
+BLOCK_BYTES = 4 * 2**20
 _WIDE = 100
 """A table of this many columns has few rows to a block."""
 
