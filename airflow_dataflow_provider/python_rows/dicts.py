@@ -27,6 +27,8 @@ _ATOMS = frozenset({int, float, str, bool, type(None)})
 def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
     """A batch in short runs of rows: where each starts, and its columns as Python values."""
     rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
+    if any(dtype.is_nested() for dtype in batch.dtypes):
+        rows = _MIN_CHUNK_ROWS  # Lists and dicts that live longer bring on full garbage collections.
     readers = {column.name: _reader(column) for column in batch.get_columns()}
     start, count = 0, _MIN_CHUNK_ROWS  # A short first run shows a row function's pattern sooner.
     while start < batch.height:
