@@ -52,7 +52,8 @@ def flow(job, scale, limit, folder):
 def with_duckdb(job, scale, folder):
     import duckdb
 
-    limit = TIGHT if scale == 1 else "1GB"  # At ten times the rows, it runs out of memory under the flow's limit.
+    # At ten times the rows it runs out of memory under the flow's limit, and for DISTINCT under 1GB too.
+    limit = TIGHT if scale == 1 else "1GB" if job in ("sort", "aggregate") else "8GB"
     settings = {"memory_limit": limit, "temp_directory": str(folder), "preserve_insertion_order": False}
     connection = duckdb.connect(config=settings | {"autoinstall_known_extensions": False})
     for name in ("lineitem", "orders"):
