@@ -124,6 +124,6 @@ def _time_out(*_):
 
 def _threads_left(before):
     deadline = time.monotonic() + _THREAD_EXIT_SECONDS
-    for thread in python_threads() - before:
-        thread.join(max(deadline - time.monotonic(), 0))
+    while python_threads() - before and time.monotonic() < deadline:  # A thread that is starting cannot be joined.
+        time.sleep(0.002)
     return [f"the thread {thread.name!r}" for thread in python_threads() - before]
