@@ -52,7 +52,7 @@ def test_types_survive(copies):
 
 def test_tiny_batches_make_full_row_groups():
     write(MANY, ParquetDestination("t.parquet"), batch_rows=500)
-    assert len(row_groups("t.parquet")) <= 4
+    assert set(row_groups("t.parquet")[:-1]) == {64_000}
     assert duckdb.sql("from 't.parquet'").pl().equals(MANY)
     assert pq.read_metadata("t.parquet").row_group(0).column(0).compression == "SNAPPY"
 
