@@ -6,6 +6,7 @@ import re
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, WHOLE_FLOATS
 from airflow_dataflow_provider.conversion.masks import only, retry
 from airflow_dataflow_provider.conversion.spelling import Spelling
 
@@ -15,10 +16,7 @@ PLAIN = (
     r"^(?:-?(?:(?:0|[1-9][0-9]*)(?:[eE][+-][0-9]+)?|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?|inf|Infinity)|NaN)$"
 )
 
-_FLOAT_DIGITS = 15
-"""A Float64 keeps any number of this many digits."""
 _WIDE_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,-"}
-_WHOLE_FLOATS = 2.0**53
 _SPACES = " \u00a0\u202f"
 
 
@@ -54,9 +52,9 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.S
         sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
         return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, dtype))
     size, length = values.abs(), text.str.len_bytes()
-    sure = length <= _FLOAT_DIGITS
+    sure = length <= FLOAT_DIGITS
     if not inferred:
-        sure |= size < _WHOLE_FLOATS
+        sure |= size < WHOLE_FLOATS
     in_range = ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
     sure &= in_range
     if (~sure).sum() > len(sure) // 2:  # As where a program wrote floats in full: picking them out would cost more.
