@@ -49,8 +49,9 @@ class _FileWriter(Writer):
         self._staged = staged
         self._context = context
 
-    def write(self, batch: pl.DataFrame) -> Iterable[Rejected] | None:
-        return self._encoder.write(batch)
+    def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
+        yield from self._encoder.write(batch) or ()
+        self._staged.keep_up()
 
     def prepare(self) -> Iterable[Rejected]:
         yield from self._encoder.prepare() or ()

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import os
 import stat
@@ -23,6 +24,7 @@ from airflow_dataflow_provider import (
     ParquetSource,
     Source,
 )
+from airflow_dataflow_provider.storage import staging
 from tests.files.helpers import AWKWARD_NAMES, Lineage, read, write
 
 ROWS = pl.DataFrame({"id": [1, 2, 3], "note": ["", None, "x"]})
@@ -165,6 +167,21 @@ def test_a_replaced_file_keeps_its_permissions_and_links():
     assert os.path.islink("link.jsonl") and pl.read_ndjson("real.jsonl").equals(ROWS)
     assert stat.S_IMODE(os.stat("real.jsonl").st_mode) == 0o640
     assert os.stat("new.jsonl").st_mode == os.stat("plain").st_mode
+
+
+@pytest.mark.parametrize("batch_rows", [1, 3])
+def test_a_disk_fault_that_only_an_early_sync_reports_fails_the_run(monkeypatch, batch_rows):
+    faults = [OSError(errno.EIO, "Input/output error")]
+
+    def fsync(descriptor):
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr(staging, "_UNSYNCED_BYTES", 1)
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(ComponentFailed, match="Input/output error"):
+        write(ROWS, JsonDestination("t.jsonl"), batch_rows=batch_rows)
+    assert os.listdir() == []
 
 
 def test_a_folder_or_a_pipe_is_not_replaced():
