@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import concurrent.futures
+import contextlib
+import queue
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,11 +43,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_KILL_CHECK_SECONDS = 0.2
 _STOP_SECONDS = 1.4
 _RECORD_SECONDS = 2
-_PROGRESS_SECONDS = 5
+_PROGRESS_SECONDS = 4
 _LAST_CALLS_SECONDS = 10
+_LAST_CALLS_AFTER_KILL_SECONDS = 0.2
 
 
 class DataflowOperator(BaseOperator):
@@ -73,6 +76,9 @@ class DataflowOperator(BaseOperator):
     _resumed = False
     _killed = False
     _run: Run | None = None
+    _load_id: str | None = None
+    _news: queue.SimpleQueue[object] | None = None
+    """Wakes the main thread. Unlike an Event, it can be used in a signal handler."""
 
     def __init__(
         self,
@@ -120,6 +126,7 @@ class DataflowOperator(BaseOperator):
         if "ti" not in (context or {}):  # A unit test's `execute({})`, with no Airflow to call.
             return self.summarize(self.build_flow(context or {}).run(), context)
         self.on_success_callback = [load_id.close_load, *self.on_success_callback]
+        self._news = queue.SimpleQueue()
         environment = TaskEnvironment(context)
         last_calls: float = _LAST_CALLS_SECONDS
         try:
@@ -127,14 +134,20 @@ class DataflowOperator(BaseOperator):
             self.log.info("Running the flow:\n%s", flow.explain())
             run = self._run = environment.start(flow, emitters)
             result = self._follow(run, environment)
+            self._load_id = environment.opened_load
             lineage.count_rows_on_outlets(self.outlets, context, run)
             return self._await(environment.submit(lambda: self.summarize(result, context)))
         except BaseException as error:
             if self._killed or not isinstance(error, Exception):
-                last_calls = _KILL_CHECK_SECONDS
+                last_calls = _LAST_CALLS_AFTER_KILL_SECONDS
             raise
         finally:
+            self._news = None
             environment.close(last_calls)
+
+    def post_execute(self, context: Any, result: Any = None) -> None:
+        if self._load_id is not None:
+            load_id.end_load(context, self._load_id)
 
     def resume(self, context: Context, event: object = None) -> Any:
         self._resumed = True
@@ -144,6 +157,7 @@ class DataflowOperator(BaseOperator):
         self._killed = True
         if self._run is not None:
             self._run.cancel()
+        self._wake()
 
     def _check(self, flow: Dataflow) -> dict[str, str]:
         graph = flow.graph()
@@ -178,16 +192,14 @@ class DataflowOperator(BaseOperator):
     def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
         record = Recorder(run, environment.context).record
         try:
-            self._raise_if_killed()  # It may have come while the run was starting.
-            recording, recorded_at, progress, logged_at = environment.submit(record), monotonic(), "", monotonic()
-            while not run.wait(_KILL_CHECK_SECONDS):
-                self._raise_if_killed()
-                if monotonic() - recorded_at >= _RECORD_SECONDS and recording.done():
-                    recording, recorded_at = environment.submit(record), monotonic()
+            threading.Thread(target=lambda: self._wake(run.wait()), name="dataflow end", daemon=True).start()
+            recording, progress, logged_at = environment.submit(record), "", monotonic()
+            while not self._wait_until(lambda: run.wait(0), _RECORD_SECONDS):
+                if recording.done():
+                    recording = environment.submit(record)
                 if monotonic() - logged_at >= _PROGRESS_SECONDS and progress != reports.progress_of(run.counts):
                     progress, logged_at = reports.progress_of(run.counts), monotonic()
                     self.log.info("Rows so far: %s", progress)
-            self._raise_if_killed()
             return run.result()
         except DataflowError as error:
             if verdict := _airflow_verdict(error):
@@ -200,17 +212,24 @@ class DataflowOperator(BaseOperator):
             environment.submit(record)
             self.log.info("Rows:\n%s", run.counts)
 
-    def _await(self, future: concurrent.futures.Future[T]) -> T:
-        """The main thread only ever waits, so that a kill or a timeout gets through wherever the rest is stuck."""
-        while not concurrent.futures.wait([future], _KILL_CHECK_SECONDS).done:
-            self._raise_if_killed()
-        self._raise_if_killed()
+    def _await(self, future: Future[T]) -> T:
+        future.add_done_callback(self._wake)
+        self._wait_until(future.done)
         return future.result()
 
-    def _raise_if_killed(self) -> None:
-        # After SIGTERM, Airflow would mark a task that returns as a success.
-        if self._killed:
+    def _wait_until(self, has_come: Callable[[], bool], seconds: float | None = None) -> bool:
+        """The main thread only ever waits, so that a kill or a timeout gets through wherever the rest is stuck."""
+        assert self._news is not None
+        with contextlib.suppress(queue.Empty):
+            while not self._killed and not has_come():
+                self._news.get(timeout=seconds)
+        if self._killed:  # After SIGTERM, Airflow would mark a task that returns as a success.
             raise FlowCancelled("The task was told to stop.")
+        return has_come()
+
+    def _wake(self, _: object = None) -> None:
+        if (news := self._news) is not None:
+            news.put(None)
 
 
 def _airflow_verdict(error: DataflowError) -> BaseException | None:

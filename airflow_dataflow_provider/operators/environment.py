@@ -31,13 +31,13 @@ class TaskEnvironment(Environment):
 
     has_other_flows = False
     waiter: Waiter
+    opened_load: str | None = None
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self.log = context["task"].log
         self._emits: Mapping[str, str] = {}
         self._run: Future[Run] = Future()
-        self._load_id = functools.cache(lambda: load_id.open_load(context))
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=[self._serve], name="dataflow airflow", daemon=True
@@ -62,7 +62,11 @@ class TaskEnvironment(Environment):
         return max(self.waiter.default_timeout - self.waiter.seconds_waited, 1) if timeout is None else timeout
 
     def load_id(self) -> str:
-        return self.submit(self._load_id).result()
+        def open_once() -> str:
+            self.opened_load = self.opened_load or load_id.open_load(self.context)
+            return self.opened_load
+
+        return self.submit(open_once).result()
 
     def component_completed(self, name: str) -> None:
         for key in [key for key, emitter in self._emits.items() if emitter == name]:

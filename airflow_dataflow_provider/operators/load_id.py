@@ -1,57 +1,73 @@
 """Names the load that a task's attempts share, until one of them succeeds.
 
-Airflow tells a task nothing of how its earlier tries ended, and clearing a task wipes its XComs and its state store,
-whether it had failed or succeeded. A Variable outlives that. So one marks each open load, and goes once Airflow has
-recorded the task's success. The id is in its key: listing keys raises on a fault where `Variable.get` would answer
-"not found", and a second id would load the rows again.
+The id is in a Variable's key: listing keys raises on a fault where `Variable.get` would answer "not found", and a
+second id would load the rows again.
 """
 
 from __future__ import annotations
 
-import hashlib
 import uuid
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Variable
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_dataflow_provider.databases.open_loads import ending_suffix, task_prefix
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
 def open_load(context: Context) -> str:
-    prefix = _prefix(context)
-    for key in _open_loads(context):
-        return key.removeprefix(prefix)
-    ti, load_id = context["ti"], uuid.uuid4().hex
-    task = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
-    Variable.set(
-        prefix + load_id,
-        f"{ti.dag_id} / {ti.run_id} / {task}",
-        description="A dataflow load that has not succeeded yet. If this is deleted, its task appends its rows again.",
-    )
-    return load_id
+    ti, prefix, keys = context["ti"], _prefix(context), _keys(context)
+    key = next((key for key in keys if "." not in key.removeprefix(prefix)), None)
+    if key is None:
+        key = prefix + uuid.uuid4().hex
+        _set(key, context, "A dataflow load that has not succeeded. If this is deleted, its task appends again.")
+    for ending in (each for each in keys if each.startswith(f"{key}.")):
+        if ending != key + ending_suffix(ti):
+            raise AirflowFailException(
+                "An earlier try published its rows and died as it ended, and Airflow does not tell whether that try "
+                f"counts as a success. To append the rows again, delete the Variable {key}. To keep the one copy, "
+                f"delete {ending} instead. Then clear this task."
+            )
+        Variable.delete(ending)  # This is its retry, so it did not succeed.
+    return key.removeprefix(prefix)
 
 
-def forget_deleted_run(context: Context) -> None:
-    """At a task's very first start, an open load can only be left from a deleted run with the same id and date."""
-    if context["ti"].try_number == 1 and not context["dag_run"].clear_number:
-        for key in _open_loads(context):
-            Variable.delete(key)
+def end_load(context: Context, load_id: str) -> None:
+    """From now until `close_load`, a try that dies may have succeeded or not."""
+    key = _prefix(context) + load_id + ending_suffix(context["ti"])
+    _set(key, context, "A dataflow load whose task was about to succeed.")
 
 
 def close_load(context: Context) -> None:
     """A success callback. Airflow also calls those when it has turned the success down, after "mark failed"."""
     ti: Any = context["ti"]
-    for key in _open_loads(context):
-        if ti.get_ti_count(ti.dag_id, ti.map_index, [ti.task_id], run_ids=[ti.run_id], states=["success"]):
+    if keys := _keys(context):
+        succeeded = ti.get_ti_count(ti.dag_id, ti.map_index, [ti.task_id], run_ids=[ti.run_id], states=["success"])
+        for key in keys:
+            if succeeded or key.endswith(ending_suffix(ti)):
+                Variable.delete(key)
+
+
+def forget_deleted_run(context: Context) -> None:
+    """At a task's very first start, an open load can only be left from a deleted run with the same id and date."""
+    if context["ti"].try_number == 1 and not context["dag_run"].clear_number:
+        for key in _keys(context):
             Variable.delete(key)
 
 
-def _open_loads(context: Context) -> list[str]:
-    return list(Variable.keys(_prefix(context)))
+def _set(key: str, context: Context, description: str) -> None:
+    ti = context["ti"]
+    task = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
+    Variable.set(key, f"{ti.dag_id} / {ti.run_id} / {task}", description=description)
+
+
+def _keys(context: Context) -> list[str]:
+    """Each load before its ending, which is the safe order in which to delete them."""
+    return sorted(Variable.keys(_prefix(context)))
 
 
 def _prefix(context: Context) -> str:
-    ti, iteration = context["ti"], getattr(context.get("loop"), "index", None)
-    place = (ti.dag_id, ti.run_id, context["dag_run"].run_after.timestamp(), ti.task_id, ti.map_index, iteration)
-    return f"dataflow_load.{hashlib.sha256(repr(place).encode()).hexdigest()[:24]}."
+    return f"{task_prefix(context['dag_run'], context['ti'])}{getattr(context.get('loop'), 'index', 0)}."

@@ -1,10 +1,12 @@
-"""Adds the Dataflow tab to Airflow's UI. Every Airflow process loads this, so it imports no web framework."""
+"""The Dataflow tab, and the listener for loads. Every Airflow process loads this, so it imports no web framework."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
+
+from airflow_dataflow_provider.databases import open_loads
 
 URL_PREFIX = "/dataflow"
 
@@ -18,6 +20,7 @@ class _LazyApp:
 
 class DataflowPlugin(AirflowPlugin):
     name = "dataflow"
+    listeners = [open_loads]  # noqa: RUF012
     fastapi_apps = [{"name": "Dataflow", "app": _LazyApp(), "url_prefix": URL_PREFIX}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
         {

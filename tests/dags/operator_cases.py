@@ -14,12 +14,15 @@ from airflow_dataflow_provider import (
     BatchTransformation,
     Dataflow,
     DataflowOperator,
+    ExternalSignal,
     Filter,
     MemorySource,
     ParquetDestination,
     RowTransformation,
+    SignalInbox,
     Source,
     VoidDestination,
+    WaitForSignalSensor,
 )
 
 OUT = "{{ params.folder }}/{{ ti.task_id }}.parquet"
@@ -99,15 +102,26 @@ def end_as_told(context, _result):
     while not order.exists():
         time.sleep(0.05)
     if order.read_text() == "kill":
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
     if order.read_text() == "fail":
         raise AirflowFailException
+    if order.read_text() == "kill_after_success":
+        context["task"].on_success_callback.insert(0, die)
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 noting = Dataflow(NotesLoadId() >> VoidDestination())
 
 with DAG("operator_load_id"):
     DataflowOperator(task_id="load", flow=noting, post_execute=end_as_told, retries=1, retry_delay=0)
+
+with DAG("operator_load_id_held"):
+    # The run goes on until a signal that is never sent.
+    DataflowOperator(task_id="load", flow=noting, post_execute=end_as_told)
+    WaitForSignalSensor(task_id="hold", wait_for=ExternalSignal(SignalInbox(task_id="inbox")), deferrable=True)
 
 with DAG("operator_load_id_mapped"):
     DataflowOperator.partial(task_id="load", flow=noting, post_execute=end_as_told).expand(op_kwargs=[{}, {}])

@@ -85,7 +85,7 @@ class Attempt:
         return {
             "task": self._operator,
             "ti": SimpleNamespace(task=self._operator, try_number=self._try_number, **place),
-            "dag_run": SimpleNamespace(clear_number=0, run_after=datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)),
+            "dag_run": SimpleNamespace(clear_number=0, run_after=datetime.datetime(2024, 1, 1), **place),
             "task_state_store": SimpleNamespace(set=lambda key, value: None),
         }
 

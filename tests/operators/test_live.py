@@ -57,6 +57,35 @@ def test_load_id_outlives_a_success_that_airflow_turned_down(airflow, folder):
 
 
 @side_by_side
+def test_load_id_is_new_after_a_success_that_the_task_did_not_live_to_see(airflow, folder):
+    for attempt, order in enumerate(["kill_after_success", "fail"], 1):
+        (folder / f"try{attempt}").write_text(order)
+    run = start(airflow, "operator_load_id", folder).succeeds()
+    assert run.clear("load").wait() == "failed"
+
+    died, cleared = lines(folder / "ids")
+    assert died != cleared
+
+
+@side_by_side
+def test_load_id_is_never_guessed_while_the_run_goes_on(airflow, folder):
+    for attempt, order in enumerate(["fail", "kill_after_success"], 1):
+        (folder / f"try{attempt}").write_text(order)
+    run = start(airflow, "operator_load_id_held", folder)
+    run.wait_for_task("load", "failed")
+    run.mark("load", "success")
+    run.clear("load").wait_for_task("load", "success")
+    run.clear("load").wait_for_task("load", "failed")
+    run.mark("hold", "failed")
+    run.wait()
+
+    marked, died = lines(folder / "ids")
+    assert marked != died
+    assert all(key in run.log("load") for key in open_loads(airflow, run))
+    assert len(open_loads(airflow, run)) == 2
+
+
+@side_by_side
 def test_load_id_differs_by_map_index_and_for_a_run_created_again(airflow, folder):
     (folder / "try1").write_text("fail")
     run = start(airflow, "operator_load_id_mapped", folder, logical_date=DATE)
