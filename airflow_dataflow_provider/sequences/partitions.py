@@ -42,11 +42,16 @@ class PartitionedFlow:
                 self._whole.add(step.origin)
         shared = [step for step in steps if step.origin not in self._whole]
         upserts = {step.origin: keys for step in shared if (keys := _upsert_keys(step.component))}
-        self._keys = {step.origin: by for step in shared if (by := _group_keys(step.component)) is not None}
+        groups = {step.origin: by for step in shared if (by := _group_keys(step.component)) is not None}
+        self._keys = groups | upserts
         """The steps at which rows with equal keys must meet, with those keys."""
-        # An upsert keeps the last row of a key. A table's rows have no order, so it can still be read in ranges.
-        if upserts and (self._keys or not all(_is_table(step.component) for step in shared if not step.edges_in)):
-            self._keys |= upserts
+        sources = [step.component for step in shared if not step.edges_in]
+        self._copies_table = (
+            len(sources) == 1
+            and _is_table(sources[0])
+            and all(_is_plain(step.component) for step in shared if step.edges_in and step.edges_out)
+        )
+        """Whether the `partition_by` columns reach the destinations as one table has them."""
         self.partitioning = partitioning._replace(by=partitioning.by or tuple(next(iter(upserts.values()), ())))
         for step in shared:
             self._check(step)
@@ -59,8 +64,10 @@ class PartitionedFlow:
         """What runs at a shared step in one partition."""
         component = step.component
         if isinstance(component, Source):
-            return _hashed(component, share) if self._keys else component.share(share.number, share.of.partitions)
-        return _guarded(component, share) if step.origin in self._keys else component
+            if self._keys:
+                return _hashed(component, share, unless_unique=self._copies_table)
+            return component.share(share.number, share.of.partitions)
+        return _guarded(component, share) if step.origin in self._keys and not self._copies_table else component
 
     def _is_side_input(self, target: Step, port: str) -> bool:
         return target.origin in self._whole or (port != INPUT and target.component.blocking is Blocking.NON)
@@ -154,16 +161,25 @@ def _is_table(source: Component) -> bool:
     return isinstance(source, components.DbSource) and source.table is not None
 
 
+def _is_plain(component: Component) -> bool:
+    """Whether `_written` names all the columns that it fills."""
+    kinds = ("Filter", "Select", "Rename", "DerivedColumn", "Validate", "Multicast", "ConditionalSplit")
+    return any(type(component) is getattr(components, kind) for kind in kinds)
+
+
 def _written(component: Component) -> Collection[str]:
     if isinstance(component, components.Rename):
         return component.names.values()
     return component.columns if isinstance(component, components.DerivedColumn) else ()
 
 
-def _hashed(source: Source, share: Share) -> Source:
+def _hashed(source: Any, share: Share, *, unless_unique: bool) -> Source:
     """A copy that reads everything, and keeps the rows of its share. Rejects go to the first partition."""
 
     def read(context: RunContext) -> Iterator[Output]:
+        if unless_unique and source.is_unique_on(share.of.by, context):  # Then no rows have to meet.
+            yield from source.share(share.number, share.of.partitions).read(context)
+            return
         for output in source.read(context):
             if isinstance(output, pl.DataFrame):
                 yield share.rows(output) if output.height else output

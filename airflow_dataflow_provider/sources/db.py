@@ -3,7 +3,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -83,6 +83,17 @@ class DbSource(Source):
         shared = copy.copy(self)
         shared._share = index, count
         return shared
+
+    def is_unique_on(self, columns: Collection[str], context: RunContext) -> bool:
+        """Whether these columns of its table include those of a primary key or unique index."""
+        from airflow_dataflow_provider.databases.connections import database_for
+        from airflow_dataflow_provider.databases.table import TableName
+
+        database = database_for(self.conn_id, context)
+        with context.interruptible(database.cancel), contextlib.closing(database.connect(context)):
+            database.begin_reading()
+            table = database.describe(TableName.parse(str(self.table)), context)
+        return table is not None and any(key and set(key) <= set(columns) for key in table.unique_keys or ())
 
     def read(self, context: RunContext) -> Iterator[Output]:
         from airflow_dataflow_provider.databases.connections import database_for

@@ -170,6 +170,24 @@ def test_a_first_stage_shares_out_a_table(tmp_path, sqlite, mode):
     assert all(result["db_source"].rows_out for result in run.results.values())
 
 
+def test_an_upsert_from_a_table_keeps_the_same_row_of_a_repeated_key(tmp_path, sqlite):
+    sqlite.run("CREATE TABLE log (n INTEGER PRIMARY KEY, id INTEGER)")
+    sqlite.run(f"INSERT INTO log VALUES {', '.join(f'({n}, {n % 20})' for n in range(100))}")
+    with sequence_in(tmp_path) as sequence:
+        sequence.add_stage("copy", Dataflow(DbSource(conn_id="sqlite", table="log") >> upserting("id")), partitions=3)
+    Run(sequence).all()
+    assert sqlite.run("SELECT n, id FROM prices ORDER BY id") == [(80 + n, n) for n in range(20)]
+
+
+def test_changing_a_tables_key_in_a_function_fails_the_upsert(tmp_path, sqlite):
+    sqlite.run("CREATE TABLE old (id INTEGER PRIMARY KEY)", "INSERT INTO old VALUES (1), (2), (3), (4), (5), (6)")
+    halved = DbSource(conn_id="sqlite", table="old") >> BatchTransformation(lambda rows: rows.with_columns(ID // 2))
+    with sequence_in(tmp_path) as sequence:
+        sequence.add_stage("copy", Dataflow(halved >> upserting("id")), partitions=3)
+    with pytest.raises(ComponentFailed, match="changed its partition_by columns"):
+        Run(sequence).all()
+
+
 def upserting(key):
     return DbDestination(conn_id="sqlite", table="prices", mode="upsert", keys=[key], create=True)
 
