@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 
 OURS = "flow"
 _NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1", "SCARF_ANALYTICS": "false"}
+_IMPORTS_SETTLE_SECONDS = 0.15
+"""Importing NumPy leaves OpenBLAS's threads spinning for 0.1 s."""
 
 Contender = Callable[[Path], Callable[[], object]]
 """Given an empty folder for its output, it does its imports and set-up, and returns the work to time."""
@@ -114,6 +116,7 @@ def _in_child(module: str, job: str, contender: str) -> Measure:
 def _child(module: str, job_name: str, contender: str, output: str, report: str) -> None:
     job = next(job for job in importlib.import_module(module).JOBS if job.name == job_name)
     work = job.contenders[contender](Path(output))
+    time.sleep(_IMPORTS_SETTLE_SECONDS)
     started, cpu_started = time.perf_counter(), time.process_time()
     returned = work()
     seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
