@@ -50,7 +50,9 @@ def _converted(values: pl.Series, column: Column) -> Converted:
         return Converted(moments.dt.replace_time_zone(None), misfits)
     if values.dtype != pl.String and re.fullmatch("interval .*(year|month|day|hour|minute)", column.declared):
         raise ColumnError("It would drop the smaller units.")
-    if column.dtype is None:
+    if column.holds_bits and values.dtype == pl.String:  # "10" could be two, or ten.
+        return Converted(values.cast(pl.UInt64, strict=False), ~values.is_in(["0", "1"]).fill_null(True))
+    if column.dtype is None or (column.holds_bits and values.dtype == pl.Binary):
         return Converted(values, None)
     return convert(values.dt.replace_time_zone(None) if zone and column.dtype == pl.Date else values, column.dtype)
 
@@ -75,8 +77,11 @@ def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
         faults.append(values.str.contains(rf"\.[0-9]{{{column.second_scale},}}[1-9]"))
     if column.scale is not None and (column.dtype is None or dtype.is_float()):
         faults.append(_has_digits_past(values, column.scale))
-    if column.numbered_members is not None:
-        faults.append(values.str.contains(r"^\s*\+?[0-9]+\s*$") & ~values.is_in(column.numbered_members))
+    if column.pattern is not None:
+        text = values.bin.encode("hex") if dtype == pl.Binary else values.cast(pl.String)
+        faults.append(~text.str.contains(f"^(?:{column.pattern})$"))
+    if column.fills_nulls:
+        faults.append(values.is_null())
     if dtype.is_float() and not column.holds_infinity:
         faults.append(values.is_nan())
     if column.through_float and (dtype == pl.String or getattr(dtype, "precision", 0) > FLOAT_DIGITS):

@@ -22,6 +22,7 @@ from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 # Null, repeated key, range, truncation, wrong value, no default, length, foreign key, SIGNAL, JSON and CHECK.
 _REFUSALS = {1048, 1062, 1263, 1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586}
 _REFUSALS |= {1644, 1690, 3140, 3819, 4025}
+_TRUNCATED = 1265
 _SESSION = "FROM information_schema.PROCESSLIST WHERE ID"
 
 
@@ -83,6 +84,7 @@ class MySql(Server):
         # Strict, or the server cuts what does not fit. Without gap locks, tasks that load other slices do not deadlock.
         self.run("SET sql_mode = CONCAT(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), ',STRICT_ALL_TABLES')")
         self.run("SET sql_mode = CONCAT(REPLACE(@@sql_mode, 'EMPTY_STRING_IS_NULL', ''), ',NO_AUTO_VALUE_ON_ZERO')")
+        self.run("SET sql_notes = ON")
         self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self.run("START TRANSACTION")
 
@@ -186,11 +188,15 @@ class MySql(Server):
         return None
 
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
-        return Encoded(frame.columns, literal_rows(frame))
+        return Encoded(frame.columns, literal_rows(frame, table))
 
     def insert(self, target: str, rows: Encoded) -> None:
         for values in rows.data:
             self.cursor.execute(f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES {values}")
+            if self.connection.warning_count() if self._is_mysqlclient else self.cursor.warning_count:
+                for _, code, message in self.run("SHOW WARNINGS"):
+                    if code == _TRUNCATED:  # Only a note, where it is white space past the bytes that a TEXT holds.
+                        raise ValueError(code, message)
 
     def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
         """Not ON DUPLICATE KEY UPDATE, which would overwrite a row that only shares some other unique value."""

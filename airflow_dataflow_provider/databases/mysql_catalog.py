@@ -15,13 +15,14 @@ from airflow_dataflow_provider.databases.table import ZONED, Column, Reference, 
 _TYPES: dict[str, pl.DataType | None] = {
     **dict.fromkeys(["tinyint unsigned", "smallint unsigned", "mediumint unsigned", "int unsigned"], pl.Int64()),
     **dict.fromkeys(["float", "float unsigned"], pl.Float32()),
-    "bigint unsigned": pl.UInt64(),
+    **dict.fromkeys(["bigint unsigned", "bit"], pl.UInt64()),
     "double unsigned": pl.Float64(),
     "year": pl.Int16(),
     **dict.fromkeys(["enum", "set"], pl.String()),
     "timestamp": ZONED,
 }
 
+_ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
 _NO_SUCH_TABLE = {1049, 1146}
 _HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
 # InnoDB checks a DELETE row by row, so a table's reference to itself refuses it unless it cascades.
@@ -42,7 +43,7 @@ def describe(database: Database, name: TableName) -> Table | None:
         if error.args and error.args[0] in _NO_SUCH_TABLE:
             return None
         raise
-    columns = {column: _column(column, declared, extra) for column, declared, _, _, _, extra in described}
+    columns = {column: _column(column, declared, null, extra) for column, declared, null, _, _, extra in described}
     place = {"schema": name.schema, "table": name.name}
     indexed = _text_rows(
         database,
@@ -68,10 +69,28 @@ def _text_rows(database: Database, sql: str, **parameters: Any) -> list[list[Any
     return [[value.decode() if isinstance(value, bytes | bytearray) else value for value in row] for row in rows]
 
 
-def _column(name: str, declared: str, extra: str) -> Column:
-    column = Column.parse(name, declared.removesuffix(" zerofill"), _TYPES)
+def _column(name: str, declared: str, null: str, extra: str) -> Column:
+    """With what even a strict server changes in silence."""
+    declared = re.sub(r"( zerofill| /\*[^']*\*/)$", "", declared)
+    column = Column.parse(name, declared, _TYPES)
+    kind, _, size = declared.removesuffix(")").partition("(")
     if declared in ("time", "datetime", "timestamp"):
         column = replace(column, second_scale=0)
-    if declared.startswith(("enum", "set")):
-        column = replace(column, length=None, numbered_members=re.findall(r"'([0-9]+)'", declared))
-    return replace(column, default=None if extra.endswith(" GENERATED") else "DEFAULT")
+    match kind:
+        case "enum" | "set":  # It takes a number for a member's place, and "e" for "é".
+            member = "|".join(map(_member_pattern, re.findall(r"'((?:[^']|'')*)'", size)))
+            pattern = member if kind == "enum" else f"|(?:{member})(?:,(?:{member}))*"
+            column = replace(column, length=None, pattern=pattern)
+        case "year":  # 24 would be 2024, and in a YEAR(2), 1924 would too.
+            column = replace(column, pattern="19[7-9].|20[0-6]." if size == "2" else "0|[0-9]{4}")
+        case "binary":  # It pads with zeros.
+            column = replace(column, pattern=f"[0-9a-f]{{{2 * int(size)}}}")
+        case "timestamp":  # A null would be the current time.
+            column = replace(column, fills_nulls=null == "NO")
+    return replace(column, holds_bits=kind == "bit", default=None if extra.endswith(" GENERATED") else "DEFAULT")
+
+
+def _member_pattern(quoted: str) -> str:
+    """The catalog shows a character of four bytes as a question mark."""
+    member = re.sub(r"''|\\[\\nr0]", lambda match: _ESCAPES[match[0]], quoted)
+    return r"[?\x{10000}-\x{10FFFF}]".join(map(pl.escape_regex, member.split("?")))

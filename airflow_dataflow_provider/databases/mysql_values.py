@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.databases.table import ZONED
+from airflow_dataflow_provider.databases.table import ZONED, Column, Table
 
 # The protocol's type codes and column flags.
 _CODES: dict[int, pl.DataType] = {
@@ -48,9 +48,12 @@ def result_dtype(entry: Sequence[Any], flags: int, ask: Callable[[str, str], Any
     return (_UNSIGNED_CODES.get(code) if flags & _UNSIGNED else None) or _CODES.get(code, pl.String())
 
 
-def literal_rows(frame: pl.DataFrame) -> list[str]:
+def literal_rows(frame: pl.DataFrame, table: Table) -> list[str]:
     """The rows as lists for VALUES, each short enough for one statement."""
-    literals = [_literal(pl.nth(place), dtype).fill_null("NULL") for place, dtype in enumerate(frame.dtypes)]
+    literals = [
+        _literal(pl.nth(place), dtype, table.columns[name]).fill_null("NULL")
+        for place, (name, dtype) in enumerate(frame.schema.items())
+    ]
     rows = frame.select(row="(" + pl.concat_str(literals, separator=",") + ")")
     statement = pl.col("row").str.len_bytes().cast(pl.Int64).cum_sum() // _STATEMENT_BYTES
     lengths = rows.select(statement.rle().struct.field("len")).to_series()
@@ -58,11 +61,13 @@ def literal_rows(frame: pl.DataFrame) -> list[str]:
     return [rows["row"].slice(start, length).str.join(",")[0] for start, length in zip(starts, lengths, strict=True)]
 
 
-def _literal(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _literal(values: pl.Expr, dtype: pl.DataType, column: Column) -> pl.Expr:
     if dtype == pl.Binary:
         return "X'" + values.bin.encode("hex") + "'"
     if dtype.is_float():  # Quoted, so that the server refuses inf as a value and does not take it for a name.
-        return "'" + values.cast(pl.Float64).cast(pl.String) + "'"
+        quoted = "'" + values.cast(pl.Float64).cast(pl.String) + "'"
+        is_decimal = column.dtype is None and column.scale is not None  # Last-digit noise would be reported as cut.
+        return "CAST(" + quoted + f" AS DECIMAL(65,{column.scale}))" if is_decimal else quoted
     if dtype.is_numeric() or dtype == pl.Boolean:
         return values.cast(pl.String)
     if isinstance(dtype, pl.Datetime):

@@ -69,8 +69,11 @@ class Column:
     """Whether it is no column for numbers, yet makes one of text such as 007."""
     holds_infinity: bool = False
     """Whether it takes NaN, and the dates and numbers that Polars has no value for."""
-    numbered_members: Sequence[str] | None = None
-    """Those of a MySQL ENUM or SET, which takes any other number for a member's place."""
+    pattern: str | None = None
+    """What a value's text, or the hex of its bytes, has to match. The database would change any other."""
+    fills_nulls: bool = False
+    holds_bits: bool = False
+    """Whether it takes a whole number, or the bytes of one."""
     element: Column | None = None
     required: bool = False
     """Whether an insert has to give it a value."""

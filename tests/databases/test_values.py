@@ -120,10 +120,24 @@ def test_what_json_cannot_hold_is_not_loaded_as_null(db):
         load(db, {"spec": [{"w": b"x"}]})
 
 
-def test_a_number_is_not_taken_for_a_place_in_a_mysql_enum(mariadb):
-    mariadb.run("CREATE TABLE t (size ENUM('8', '4', '2'))")
-    assert load(mariadb, {"size": [2, 1]})["size"].to_list() == [1]
-    assert mariadb.run("SELECT size FROM t") == [("2",)]
+def test_mysql_keeps_a_value_or_rejects_it(mysql):
+    for declared, kept, stored, changed in [
+        ("ENUM('8', '4', '2')", 2, "2", [1]),
+        ("ENUM('é', 'it''s \\\\ (a)')", "it's \\ (a)", "it's \\ (a)", ["e", "é "]),
+        ("ENUM('🦆')", "🦆", "🦆", ["1"]),
+        ("SET('a', 'b')", "b,a", {"a", "b"}, ["A", "3"]),
+        ("YEAR", 1924, 1924, [24]),
+        ("BIT(64)", 5.0, 5, [-1.0, 5.5]),
+        ("BIT(8)", "1", 1, ["10", "a", ""]),
+        ("BINARY(2)", b"ab", b"ab", [b"a"]),
+        ("TINYTEXT", "é" * 127 + " ", "é" * 127 + " ", ["é" * 127 + "  "]),
+        ("TIMESTAMP NOT NULL", datetime(2024, 1, 1), None, [None]),
+        ("DECIMAL(50,2)", 0.1 + 0.2, Decimal("0.3"), [0.301, 1e70, float("inf")]),
+        ("DECIMAL(50,2)", "0.3000", Decimal("0.3"), ["0.301"]),
+    ]:
+        mysql.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (v {declared})")
+        assert load(mysql, {"v": [kept, *changed]})["v"].to_list() == changed, declared
+        assert mysql.run("SET time_zone = '+00:00'", "SELECT v FROM t") == [(stored or kept,)]
 
 
 def test_mysql_to_mysql_is_exact(mysql):
