@@ -4,6 +4,9 @@ import multiprocessing
 import os
 import signal
 import time
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -14,6 +17,17 @@ from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, r
 from tests.support.databases import Sqlite
 
 pytestmark = on_servers
+
+VERSION_1_TABLE = "CREATE TABLE t (id INT CHECK (id < 3), name TEXT, price DECIMAL(5,2), day DATE, at TIMESTAMP)"
+VERSION_1_ROWS = pl.DataFrame(
+    {
+        "id": [1, 2, 3],
+        "name": ["é'", None, "refused"],
+        "price": [Decimal("1.50")] * 3,
+        "day": [date(2024, 2, 29)] * 3,
+        "at": [datetime(2024, 2, 29, 12, tzinfo=UTC)] * 3,
+    }
+)
 
 
 def attempt_two_databases(first, second, publish, killed=None):
@@ -87,6 +101,17 @@ def test_only_an_append_in_a_task_keeps_a_record(sqlite):
     load(sqlite, {"id": [1]}, mode="replace", environment=Attempt())
     load(sqlite, {"id": [2]})
     assert sqlite.run("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
+
+
+def test_records_of_version_1_still_open(sqlite):
+    """They tell of a whole load of these rows, and of one that failed after the first."""
+    sqlite.run(VERSION_1_TABLE, *Path(__file__).with_name("version_1.sql").read_text().split(";\n"))
+    rejects = load(sqlite, VERSION_1_ROWS, environment=Attempt("complete"))
+    assert rejects.select(VERSION_1_ROWS.columns).equals(VERSION_1_ROWS[2:])
+    assert rejects.select("_error_message", "_error_record").row(0) == ("CHECK constraint failed: id < 3", 3)
+    assert not rows_of(sqlite)
+    load(sqlite, VERSION_1_ROWS, environment=Attempt("partial"), publish="always")
+    assert sqlite.run("SELECT id FROM t") == [(2,)]
 
 
 def test_a_record_of_a_later_version_is_refused(sqlite):
