@@ -11,12 +11,12 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion.columns import Conversion, as_dtype, trimmed
 from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.conversion.frames import apply_all
 from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
 from airflow_dataflow_provider.conversion.spelling import Spelling
 from airflow_dataflow_provider.engine import DataflowError
 
-_MAX_DECIMAL_DIGITS = 38
 _NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
 _TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
 
@@ -110,12 +110,12 @@ def _formatted_types(first: str, spelling: Spelling) -> Iterator[pl.DataType]:
 
 def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
     if text.str.contains(WHOLE).all():
-        yield from (pl.Int64(), pl.Decimal(_MAX_DECIMAL_DIGITS, 0))
+        yield from (pl.Int64(), pl.Decimal(MAX_DECIMAL_DIGITS, 0))
     elif text.str.contains(PLAIN).all() and text.str.contains("[0-9]").any():
         yield pl.Float64()
         scale = text.str.extract(r"\.([0-9]+)").str.len_bytes().max()
-        if isinstance(scale, int) and scale <= _MAX_DECIMAL_DIGITS:
-            yield pl.Decimal(_MAX_DECIMAL_DIGITS, scale)
+        if isinstance(scale, int) and scale <= MAX_DECIMAL_DIGITS:
+            yield pl.Decimal(MAX_DECIMAL_DIGITS, scale)
 
 
 def _readings(spelling: Spelling) -> list[Spelling]:

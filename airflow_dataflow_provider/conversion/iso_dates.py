@@ -18,7 +18,7 @@ _MONTH_SLOTS = 16
 
 def parse_iso_dates(text: pl.Series) -> pl.Series | None:
     """None unless each value is null or a date in exactly that form."""
-    dates = text.drop_nulls()
+    dates = text.drop_nulls() if text.has_nulls() else text
     if not len(dates) or not (dates.str.len_bytes() == 10).all():
         return None
     data = dates.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt8, 10)).to_numpy().reshape(-1)

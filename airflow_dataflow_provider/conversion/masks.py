@@ -14,6 +14,15 @@ def only(values: pl.Series, fits: pl.Series) -> pl.Series:
     return values.zip_with(fits.fill_null(False), values.clear(1))
 
 
+def or_else(sure: pl.Series, check: Callable[..., pl.Series], *columns: pl.Series) -> pl.Series:
+    """`sure`, and where it is false the answer of a slower check, which sees only those rows of `columns`."""
+    doubtful = ~sure
+    if not doubtful.any():
+        return sure
+    fits = check(*(column.filter(doubtful) for column in columns))
+    return sure | (doubtful if fits.all(ignore_nulls=False) else spread(fits, doubtful))
+
+
 def retry(values: pl.Series, text: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Fill the gaps that a quick parse left in `values` with a slower one, which sees only the text of those."""
     if values.null_count() == text.null_count():

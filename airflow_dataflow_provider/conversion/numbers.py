@@ -6,8 +6,8 @@ import re
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, WHOLE_FLOATS
-from airflow_dataflow_provider.conversion.masks import only, retry
+from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, MAX_DECIMAL_DIGITS, WHOLE_FLOATS
+from airflow_dataflow_provider.conversion.masks import only, or_else, retry
 from airflow_dataflow_provider.conversion.spelling import Spelling
 
 WHOLE = r"^-?(?:0|[1-9][0-9]*)$"
@@ -44,22 +44,18 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.S
     """Parse text in standard form. For an `inferred` type the spelling counts too: 007 and +1 are no numbers."""
     values = text.cast(dtype, strict=False)
     if inferred:
-        plain = ~_is_padded(text)
-        text, values = only(text, plain), only(values, plain)
+        values = only(values, ~_is_padded(text))
     if dtype.is_integer():
         return values if inferred else retry(values, text, lambda rest: _parse_whole(rest, dtype))
     if isinstance(dtype, pl.Decimal):
         sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
-        return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, dtype))
+        return only(values, or_else(sure, _keep_digits, values, text))
     size, length = values.abs(), text.str.len_bytes()
     sure = length <= FLOAT_DIGITS
     if not inferred:
         sure |= size < WHOLE_FLOATS
-    in_range = ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
-    sure &= in_range
-    if (~sure).sum() > len(sure) // 2:  # As where a program wrote floats in full: picking them out would cost more.
-        return values.zip_with(sure.fill_null(False), _checked_floats(only(text, ~sure), values))
-    return retry(only(values, sure), text, lambda rest: _checked_floats(rest, rest.cast(pl.Float64, strict=False)))
+    sure &= ((size > 1e-300) & (size < 1e300)) | (length < len("1e999"))
+    return only(values, or_else(sure, _floats_keep_digits, values, text))
 
 
 def _is_padded(text: pl.Series) -> pl.Series:
@@ -69,22 +65,23 @@ def _is_padded(text: pl.Series) -> pl.Series:
     return padded | (text < ",") | ((text >= "-00") & (text < "-0:")) if has_signs else padded
 
 
-def _checked_floats(text: pl.Series, values: pl.Series) -> pl.Series:
-    """The values that, when printed, have the digits of their text."""
+def _parse_whole(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Whole numbers that are written as 2.0 or 1e3."""
+    values = text.cast(pl.Decimal(MAX_DECIMAL_DIGITS, 0), strict=False)
+    return only(values, _keep_digits(values, text)).cast(dtype, strict=False)
+
+
+def _floats_keep_digits(values: pl.Series, text: pl.Series) -> pl.Series:
+    """Like `_keep_digits`, and quick for floats that a program wrote."""
     sure = values.cast(pl.String) == text
     if (values == 0).any():
         sure |= text.str.contains(r"^-?0\.0*$")
-    return retry(only(values, sure), text, lambda rest: _keeping_digits(rest, pl.Float64()))
+    return or_else(sure, _keep_digits, values, text)
 
 
-def _parse_whole(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Whole numbers that are written as 2.0 or 1e3."""
-    return _keeping_digits(text, pl.Decimal(38, 0)).cast(dtype, strict=False)
-
-
-def _keeping_digits(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    values = text.cast(dtype, strict=False)
-    return only(values, _significant(text) == _significant(values.cast(pl.String)))
+def _keep_digits(values: pl.Series, text: pl.Series) -> pl.Series:
+    """Whether each value, when printed, has the digits of its text."""
+    return _significant(text) == _significant(values.cast(pl.String))
 
 
 def _significant(text: pl.Series) -> pl.Series:

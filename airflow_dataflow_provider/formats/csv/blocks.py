@@ -22,8 +22,8 @@ from airflow_dataflow_provider.formats.csv.marks import Marks
 from airflow_dataflow_provider.storage import Location
 
 BLOCK_BYTES = 4 * 2**20
+"""The size of a file's first block. Later ones are larger, as each column of each block has a cost in Python."""
 _WIDE = 100
-"""A table of this many columns has few rows to a block."""
 
 Read = Callable[[int], bytes]
 
@@ -152,7 +152,7 @@ def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[B
     rest, size = start, BLOCK_BYTES
     while True:
         wanted = size - len(rest) if len(rest) < size else len(rest)
-        size = BLOCK_BYTES * min(1 + len(layout.names) // _WIDE, 4)  # Each column of each block has a cost in Python.
+        size = BLOCK_BYTES * (2 if len(layout.names) < _WIDE else 4)
         more = read(max(min(wanted, MAX_RECORD_BYTES - len(rest)), 1))
         if not more:
             yield _closed(Block(b"\n" + _with_line_end(rest), layout, [file], [1]))
@@ -160,6 +160,7 @@ def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[B
         end = more.rfind(b"\n") + 1
         block = Block(b"".join([b"\n", rest, memoryview(more)[: end or None]]), layout, [file], [1])
         rest = more[end:] if end else b""
+        del more
         if not end or not block.marks.is_strict or block.marks.is_quoted([len(block.data) - 1]):
             block, unfinished = _whole_records(block)
             rest = unfinished + rest

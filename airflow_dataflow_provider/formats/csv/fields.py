@@ -10,9 +10,6 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.formats.csv.blocks import Block
-from airflow_dataflow_provider.formats.csv.dialect import MAX_COLUMNS
-
-_INTEGER_STEPS = [10**power for power in range(1, 19)]
 
 
 class Fields(NamedTuple):
@@ -52,10 +49,21 @@ def split_with_integers(block: Block, integers: Collection[str]) -> Fields | Non
 
 
 def _written_size(integers: pl.Series) -> int:
-    low, high = (int(bound or 0) for bound in (integers.min(), integers.max()))  # type: ignore[arg-type]
-    longer = [integers >= step for step in _INTEGER_STEPS if step <= high]
-    longer += [integers <= -step for step in (1, *_INTEGER_STEPS) if -step >= low]
-    return integers.count() + sum(int(mask.sum()) for mask in longer)
+    negatives = integers.filter(integers < 0)
+    return integers.count() + len(negatives) + _further_digits(integers) + _further_digits(0 - negatives)
+
+
+def _further_digits(integers: pl.Series) -> int:
+    """How many digits the positive ones have after their first."""
+    digits = 0
+    for power in range(1, 19):
+        longer = integers >= 10**power
+        if not (count := int(longer.sum())):
+            break
+        digits += count
+        if count < len(integers) // 4:
+            integers = integers.filter(longer)
+    return digits
 
 
 def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
@@ -63,7 +71,9 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
     marks, width = block.marks, len(block.layout.names)
     if block.layout.dialect.spaced or not marks.is_strict:
         return None
-    if len(wanted) < width or _may_start_too_wide(block):  # Polars does not look at the fields that it leaves out.
+    if marks.first_record_width > width:  # Polars would make a column of each field first: gigabytes, for many.
+        return None
+    if len(wanted) < width:  # Polars does not look at the fields that it leaves out.
         lengths = np.diff(marks.record_bounds)
         if (marks.delimiters_by_record() != width - 1).any() or (lengths <= width + 1).any():
             return None
@@ -77,12 +87,6 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
         if all(frame.null_count().row(0)) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return None
     return frame
-
-
-def _may_start_too_wide(block: Block) -> bool:
-    """Polars makes a column of each field of the first record before it counts them: gigabytes, for a long one."""
-    end = block.data.find(b"\n", 1)
-    return end > MAX_COLUMNS or (end > 0 and block.marks.is_quoted([end]))
 
 
 def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:

@@ -48,6 +48,15 @@ class Marks:
         return count(self._delimiters)
 
     @property
+    def first_record_width(self) -> int:
+        ends = self._line_ends
+        word = 0 if ends[0] > 1 else int(np.append(ends[1:] > 0, True).argmax()) + 1
+        if word == len(ends):
+            return 0
+        end = int(ends[word]) & ~(word == 0)
+        return 1 + count(self._delimiters[:word]) + (int(self._delimiters[word]) & (end ^ end - 1)).bit_count()
+
+    @property
     def wrapping_bytes(self) -> int:
         """How many quotes and CRs are no part of any value."""
         total = 0 if self._returns is None else count(self._returns)

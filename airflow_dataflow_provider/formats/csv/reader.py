@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from airflow_dataflow_provider.engine import Output, Rejected, RunContext
 from airflow_dataflow_provider.formats.ahead import map_ahead
 from airflow_dataflow_provider.formats.csv.blocks import Block
 from airflow_dataflow_provider.formats.csv.fields import Fields, split_fields, split_with_integers
+from airflow_dataflow_provider.storage import Location
 
 SAMPLE_BYTES = 3 * 2**20
 """Types are inferred from the blocks that hold this much."""
@@ -23,9 +25,9 @@ Choose = Callable[[Block], Mapping[str, str]]
 
 
 class _Parsed(NamedTuple):
-    block: Block
+    files: list[Location]
     frame: pl.DataFrame
-    rejects: pl.DataFrame | None
+    rejected: Rejected | None
     records: int
     blanks: int
 
@@ -70,13 +72,13 @@ class CsvReader:
     ) -> Iterator[Output]:
         file, before = None, 0
         work = itertools.chain(sample, ((block, None) for block in blocks))
-        for block, frame, rejects, records, blanks in map_ahead(lambda each: self._parse(*each), work, context):
-            before = before if block.files[0] is file else 0
-            if rejects is not None:
-                yield _rejected(block, rejects, before)
+        for files, frame, rejected, records, blanks in map_ahead(lambda each: self._parse(*each), work, context):
+            before = before if files[0] is file else 0
+            if rejected is not None and rejected.record is not None:
+                yield dataclasses.replace(rejected, record=rejected.record + before)
             if frame.height:
                 yield frame
-            file, before = block.files[-1], before + records
+            file, before = files[-1], before + records
             self.blanks += blanks
 
     def _split(self, block: Block) -> Fields:
@@ -98,13 +100,13 @@ class CsvReader:
         if misfits is not None:
             indexes = misfits.arg_true() if fields.indexes is None else fields.indexes.filter(misfits)
             rejects.append(pl.DataFrame({"index": indexes, "message": message, "column": column}))
-        all_rejects = pl.concat(rejects, how="diagonal").sort("index") if rejects else None
-        return _Parsed(
-            block, frame.drop(self._void) if self._void else frame, all_rejects, fields.record_count, fields.blanks
-        )
+        rejected = _rejected(block, pl.concat(rejects, how="diagonal").sort("index")) if rejects else None
+        frame = frame.drop(self._void) if self._void else frame
+        return _Parsed(block.files, frame, rejected, fields.record_count, fields.blanks)
 
 
-def _rejected(block: Block, rejects: pl.DataFrame, records_before: int) -> Rejected:
+def _rejected(block: Block, rejects: pl.DataFrame) -> Rejected:
+    """With records counted from the start of the block, or of a file within it."""
     indexes, bounds = rejects["index"].to_numpy().astype(np.int64), block.record_bounds
     starts, ends = bounds[indexes], bounds[indexes + 1]
     files = np.searchsorted(block.file_starts, starts, side="right") - 1
@@ -114,6 +116,6 @@ def _rejected(block: Block, rejects: pl.DataFrame, records_before: int) -> Rejec
         rejects["message"],
         column=rejects.get_column("column", default=None),
         file=pl.Series([str(file) for file in block.files]).gather(files),
-        record=pl.Series(records_before + indexes - first_indexes[files] + 1),
+        record=pl.Series(indexes - first_indexes[files] + 1),
         raw=pl.Series(raw),
     )
