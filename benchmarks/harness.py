@@ -60,6 +60,12 @@ class Measure(NamedTuple):
     digest: Any
 
 
+def import_csv_reader() -> None:
+    """A run imports these late, to keep DAG parses quick, and no contender's imports are timed."""
+    for module in ("numpy.ma", "airflow_dataflow_provider.formats.csv.reader"):
+        importlib.import_module(module)
+
+
 def measure(module: str, job: Job, rounds: int | None = None) -> dict[str, Measure]:
     """Each contender's fastest round, with its highest peak. Rounds alternate, so that drift hits all alike."""
     runs: dict[str, list[Measure]] = {name: [] for name in job.contenders}

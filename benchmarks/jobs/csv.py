@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import importlib
 import shutil
 
 from benchmarks import tpch
-from benchmarks.harness import OURS, Job, Target
+from benchmarks.harness import OURS, Job, Target, import_csv_reader
 
 FOLDER = tpch.DATA / "csv"
 NEAR_POLARS = [Target(["polars"], 1.5, slack=0.01)]
@@ -79,8 +78,7 @@ def read_with_flow(shape, _):
 
     from airflow_dataflow_provider import CsvSource, Dataflow, MemoryDestination
 
-    for module in ("numpy", "airflow_dataflow_provider.formats.csv.reader"):
-        importlib.import_module(module)  # A run imports these late, and no contender's imports are timed.
+    import_csv_reader()
     pl.select(1)
     source = CsvSource(path(shape))
     rows = source >> MemoryDestination()

@@ -2,10 +2,9 @@
 
 import contextlib
 import datetime
-import importlib
 
 from benchmarks import tpch
-from benchmarks.harness import OURS, Job, Target
+from benchmarks.harness import OURS, Job, Target, import_csv_reader
 
 LAST_DAY = datetime.date(1998, 9, 2)
 PART_COLUMNS = ["p_brand", "p_type"]
@@ -30,7 +29,7 @@ def flow(paths):
 
         from airflow_dataflow_provider import CsvSource, Dataflow, DerivedColumn, Filter, Lookup, ParquetDestination
 
-        importlib.import_module("numpy")  # A run imports it late, and no contender's imports are timed.
+        import_csv_reader()
         items = CsvSource(paths(output))
         parts = Lookup(on={"l_partkey": "p_partkey"}, columns=PART_COLUMNS)
         CsvSource(part(), columns=["p_partkey", *PART_COLUMNS]) >> parts.reference

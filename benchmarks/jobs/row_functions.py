@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import csv
-import importlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import tpch
-from benchmarks.harness import Job, Target
+from benchmarks.harness import Job, Target, import_csv_reader
 
 ROWS = 500_000
 LINEITEM = tpch.DATA / "sf1" / f"lineitem_{ROWS}.csv"
@@ -38,7 +37,7 @@ def flow_with(columns):
     def contender(output: Path):
         from airflow_dataflow_provider import CsvDestination, CsvSource, Dataflow, Lookup, RowTransformation
 
-        importlib.import_module("numpy")  # A run imports it late, and no contender's imports are timed.
+        import_csv_reader()
 
         def work():
             brands = Lookup(on={"l_partkey": "p_partkey"})
