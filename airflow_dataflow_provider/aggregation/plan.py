@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
 from airflow_dataflow_provider.aggregation.splitting import Fold, Split, Splitter
-from airflow_dataflow_provider.engine import ColumnError, DataflowError, require_columns
-from airflow_dataflow_provider.expressions import exact, tree
+from airflow_dataflow_provider.engine import ColumnError, require_columns
+from airflow_dataflow_provider.expressions import Exact, explained
 from airflow_dataflow_provider.keys import columns_of
 
 # Polars' streaming engine groups faster than its in-memory one, but takes longer to start.
@@ -23,7 +22,8 @@ class Plan:
         require_columns(schema, by)
         self.by = list(by)
         self._input = schema
-        self.aggregations = {name: self._bind(name, expr) for name, expr in aggregations.items()}
+        self._exact = {name: self._bind(name, expr) for name, expr in aggregations.items()}
+        self.aggregations = {name: exact.checked for name, exact in self._exact.items()}
         self._needed = self.columns_for(self.aggregations.values(), self.by)
 
     def columns_for(self, exprs: Iterable[pl.Expr], keys: Sequence[str] = ()) -> list[str]:
@@ -38,7 +38,7 @@ class Plan:
 
     def whole(self, rows: pl.DataFrame, *, in_order: bool = False) -> pl.DataFrame:
         """The result for rows that hold their groups whole."""
-        return group(rows, self.by, self.aggregations, in_order=in_order)
+        return group(rows, self.by, _on(rows, self._exact), in_order=in_order)
 
     @functools.cached_property
     def splits(self) -> dict[str, Split | None]:
@@ -56,7 +56,11 @@ class Plan:
 
     def start(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The state of each group in these rows."""
-        return group(rows, self.by, {name: fold.start for name, fold in self._folds.items()})
+        return group(rows, self.by, _on(rows, self._starts))
+
+    @functools.cached_property
+    def _starts(self) -> dict[str, Exact]:
+        return {name: Exact(fold.start, self._input) for name, fold in self._folds.items()}
 
     def merge(self, states: pl.DataFrame) -> pl.DataFrame:
         return group(states, self.by, {name: fold.merge for name, fold in self._folds.items()})
@@ -73,17 +77,15 @@ class Plan:
     def _output(self) -> pl.Schema:
         return self.whole(self.narrow(self._input.to_frame())).schema
 
-    def _bind(self, name: str, expr: pl.Expr) -> pl.Expr:
+    def _bind(self, name: str, expr: pl.Expr) -> Exact:
         schema = self._input
         require_columns(schema, expr.meta.root_names())
         if expr.meta.has_multiple_outputs() and len(pl.LazyFrame(schema=schema).select(expr).collect_schema()) != 1:
             raise ColumnError(f"{name!r} must be one column, and {expr} is not. Give each an entry of its own.")
-        if any(schema[root].is_temporal() for root in expr.meta.root_names()):
-            expr = _with_whole_duration_sums(expr, schema)
-        expr = exact(expr, schema)
-        if pl.dtype_of(expr).collect_dtype(schema) == pl.UInt32:  # Counts: few destinations have unsigned types.
-            expr = expr.cast(pl.Int64)
-        return expr if self.by or expr.meta.is_scalar(schema=schema) else expr.implode()
+        exact = Exact(expr, schema)
+        if pl.dtype_of(exact.checked).collect_dtype(schema) == pl.UInt32:  # Few destinations have unsigned types.
+            exact = exact.then(lambda count: count.cast(pl.Int64))
+        return exact if self.by or exact.checked.meta.is_scalar(schema=schema) else exact.then(pl.Expr.implode)
 
 
 def group(
@@ -96,30 +98,16 @@ def group(
     return _collect(rows.lazy().group_by(keys, maintain_order=in_order).agg(named), 0 if in_order else rows.height)
 
 
+def _on(rows: pl.DataFrame, aggregations: Mapping[str, Exact]) -> dict[str, pl.Expr]:
+    return {name: exact.on(rows) for name, exact in aggregations.items()}
+
+
 def _collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
     try:
         return query.collect(engine="streaming" if rows >= _STREAMING_ROWS else "in-memory")
     except pl.exceptions.InvalidOperationError as error:
-        if "conversion from `i128`" not in str(error):
-            raise
-        raise DataflowError(
-            "a result does not fit in 64 bits. Cast its column first, as in pl.col(...).cast(pl.Decimal(38, 0)).sum().",
-            str(error),
-        ) from error
+        raise explained(error) from None
 
 
 def _has_selector(expr: pl.Expr) -> bool:
     return expr.meta.has_multiple_outputs() or "cs." in str(expr)
-
-
-def _with_whole_duration_sums(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """Sum durations as the integers that they are, so that they cannot wrap either."""
-    with contextlib.suppress(pl.exceptions.PolarsError):  # One that cannot be serialized is refused by `exact`.
-        root, changed = tree.to_node(expr), False
-        for node, typer in tree.bottom_up(root, schema):
-            match node:
-                case {"Agg": {"Sum": values}} if isinstance(dtype := typer(values), pl.Duration):
-                    tree.become(node, tree.cast({"Agg": {"Sum": tree.cast(values, pl.Int64)}}, dtype))
-                    changed = True
-        return tree.to_expr(root) if changed else expr
-    return expr

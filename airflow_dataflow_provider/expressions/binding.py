@@ -7,28 +7,36 @@ from collections.abc import Sequence
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow, require_columns
-from airflow_dataflow_provider.expressions.arithmetic import exact
+from airflow_dataflow_provider.expressions.arithmetic import Exact, explained
 from airflow_dataflow_provider.expressions.checks import row_fault
 from airflow_dataflow_provider.expressions.tree import Columns, with_constants_blanked
 
 
-def bind_value(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
+def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
     """`expr` with exact arithmetic, once it is sure to give each row one value from that row alone."""
     columns = _columns_read(expr, schema)
     if (fault := row_fault(expr, columns)) and row_fault(with_constants_blanked(expr), columns):
         raise InvalidFlow(fault)
-    return exact(expr, columns)
+    return Exact(expr, columns)
 
 
-def bind_condition(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    """Like `bind_value`, for an expression that must be true, false or null."""
-    bound = bind_value(expr, schema)
-    dtype = pl.dtype_of(bound).collect_dtype(_columns_read(expr, schema))
+def exact_condition(expr: pl.Expr, schema: pl.Schema) -> Exact:
+    """Like `exact_value`, for an expression that must be true, false or null."""
+    bound = exact_value(expr, schema)
+    dtype = pl.dtype_of(bound.checked).collect_dtype(_columns_read(expr, schema))
     if dtype == pl.Null:
-        return bound.cast(pl.Boolean)
+        return bound.then(lambda nulls: nulls.cast(pl.Boolean))
     if dtype != pl.Boolean:
         raise ColumnError(f"the condition {expr} is {dtype}, not true or false. Compare it with a value.")
     return bound
+
+
+def bind_value(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
+    return exact_value(expr, schema).checked
+
+
+def bind_condition(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
+    return exact_condition(expr, schema).checked
 
 
 def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
@@ -43,7 +51,11 @@ def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
     return schema
 
 
-def evaluate(batch: pl.DataFrame, bound: Sequence[pl.Expr]) -> list[pl.Series]:
+def evaluate(batch: pl.DataFrame, bound: Sequence[Exact | pl.Expr]) -> list[pl.Series]:
     """Each bound expression's values, one a row, also where it is a constant."""
-    columns = batch.select(expr.alias(str(place)) for place, expr in enumerate(bound)).get_columns()
+    exprs = [each.on(batch) if isinstance(each, Exact) else each for each in bound]
+    try:
+        columns = batch.select(expr.alias(str(place)) for place, expr in enumerate(exprs)).get_columns()
+    except pl.exceptions.InvalidOperationError as error:
+        raise explained(error) from None
     return [each if len(each) == batch.height else each.new_from_index(0, batch.height) for each in columns]

@@ -50,6 +50,10 @@ def _cast_template(dtype: pl.DataType) -> Node:
     return to_node(pl.col("").cast(dtype))["Cast"]
 
 
+def times(node: Node, factor: float) -> Node:
+    return {"BinaryExpr": {"left": node, "op": "Multiply", "right": to_node(pl.lit(factor))}}
+
+
 def become(node: Node, replacement: Node) -> None:
     """Change a node where it stands. To wrap it, pass a replacement that holds `dict(node)`."""
     node.clear()
@@ -73,7 +77,7 @@ def function_name(function: str | Node) -> str:
     [(name, options)] = function.items()
     if name in _NAMESPACES:
         return function_name(options)
-    if name.startswith("RollingExpr"):
+    if name.startswith("RollingExpr") and not options["options"].get("weights"):  # Weights make it work in floats.
         return function_name(options.get("function") or options["function_by"])
     return name
 

@@ -162,7 +162,7 @@ def test_a_sum_does_not_wrap(by, limits):
     assert total(pl.Series([2**62] * 30).cast(pl.Decimal(38, 0))) == 30 * 2**62
     assert total([timedelta(days=1)] * 30) == timedelta(days=30)
     for values in ([2**62] * 30, pl.Series([timedelta(days=36_500)] * 30, dtype=pl.Duration("ns"))):
-        with pytest.raises(ComponentFailed, match=r"does not fit in 64 bits.*Decimal"):
+        with pytest.raises(ComponentFailed, match=r"does not fit its integer type.*Decimal"):
             total(values)
 
 

@@ -1,6 +1,7 @@
 import operator
 import random
 import threading
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import duckdb
@@ -11,6 +12,7 @@ from polars import col
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import (
+    Aggregate,
     ComponentFailed,
     ConditionalSplit,
     DataflowError,
@@ -20,7 +22,7 @@ from airflow_dataflow_provider import (
     MemorySource,
     Validate,
 )
-from airflow_dataflow_provider.expressions import exact
+from airflow_dataflow_provider.expressions import Exact
 from tests.rows.helpers import through, with_errors
 
 TAKERS = [
@@ -141,7 +143,7 @@ def test_arithmetic_is_exact(expr, expected):
 
 @pytest.mark.parametrize("expr", [col("i32") * col("i32") * col("i8"), col("u32") * col("u32"), col("i8") ** 30])
 def test_what_outgrows_64_bits_fails(expr):
-    with pytest.raises(ComponentFailed, match="i64"):
+    with pytest.raises(ComponentFailed, match="i128"):
         value_of(expr)
 
 
@@ -160,11 +162,86 @@ def test_copied_columns_keep_their_types():
     assert_frame_equal(frame.drop("square", "tax"), ROW.with_columns(**derived))
 
 
-def test_sums_do_not_wrap():
-    frame = pl.DataFrame([pl.Series("narrow", [2**31 - 1] * 2, pl.Int32), pl.Series("wide", [2**62] * 2)])
-    assert frame.select(exact(col("narrow").sum(), frame.schema)).item() == 2**32 - 2
-    with pytest.raises(pl.exceptions.InvalidOperationError):
-        frame.select(exact(col("wide").sum(), frame.schema))
+LARGE = pl.DataFrame(
+    [
+        pl.Series("big", [2**62] * 3),
+        pl.Series("least", [-(2**63)] * 3),
+        pl.Series("i32", [2**31 - 1] * 3, pl.Int32),
+        pl.Series("u64", [2**64 - 1] * 3, pl.UInt64),
+        pl.Series("i128", [2**126] * 3, pl.Int128),
+        pl.Series("items", [[2**62, 2**62]] * 3),
+        pl.Series("pair", [{"x": 2**62}] * 3),
+        pl.Series("late", [datetime(2200, 1, 1)] * 3, pl.Datetime("ns")),
+        pl.Series("long", [timedelta(days=60_000)] * 3, pl.Duration("ns")),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        *(col("big") * 4, col("big") + col("big"), col("least") - 1, col("big") * col("i32"), col("big") ** 4),
+        *(-col("least"), col("least").abs(), col("least") // -1, 2 ** (col("big") // 2**56), pl.lit(2) ** 70),
+        *(col("u64") + 1, col("u64") * col("u64"), col("u64") * -1, col("i128") * 4, col("i128") + col("i128")),
+        *(pl.sum_horizontal("big", "big"), pl.sql_expr("big * 4"), col("big").fill_null(0) * 4, pl.nth(0) * 4),
+        *(col("items").list.sum(), col("items") * 4, col("items").list.eval(pl.element() * 4), col("pair") * 4),
+        *(col("late") + col("long"), col("long") * 2, pl.from_epoch("big", "s")),
+        *(col("big").sum(), col("big").product(), col("big").dot("big"), col("big").cum_sum().last()),
+        *((col("big") * 4).max(), col("big").max() - col("least").min(), col("long").sum(), col("i128").sum()),
+    ],
+    ids=str,
+)
+def test_an_overflow_is_an_error(expr):
+    with pytest.raises(ComponentFailed, match="does not fit its integer type"):
+        through(LARGE, Aggregate({"x": expr}))
+
+
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (col("big") - 1 + col("big"), 2**63 - 1),
+        (-col("big") * 2, -(2**63)),
+        (col("u64") - col("u64"), 0),
+        (col("u64") // 2, 2**63 - 1),
+        (col("u64") + col("big"), 2**64 - 1 + 2**62),
+        (col("big").cast(pl.Int128) * col("big"), 2**124),
+        (pl.when(col("big") < 9).then(col("big") * 4).otherwise(0), 0),
+        (pl.mean_horizontal("big", "big", "big"), 2.0**62),
+        (col("late") - col("long"), datetime(2200, 1, 1) - timedelta(days=60_000)),
+        (col("i32").sum(), 3 * (2**31 - 1)),
+        (col("big").cast(pl.Int128).sum(), 3 * 2**62),
+    ],
+    ids=str,
+)
+def test_a_result_near_the_limit_is_exact(expr, expected):
+    assert LARGE.select(Exact(expr, LARGE.schema).on(LARGE))[0, 0] == expected
+
+
+@pytest.mark.parametrize("component", [Filter(col("big") * 4 == 0), Validate({"x": col("big") * 4 == 0})], ids=str)
+def test_an_overflow_in_a_condition_fails_the_run(component):
+    with pytest.raises(ComponentFailed, match="i128"):
+        through(LARGE, component)
+
+
+def test_random_64_bit_arithmetic_is_pythons_or_an_error():
+    rng = random.Random(0)
+    for _ in range(300):
+        values = {name: rng.choice([1, -1]) * rng.randrange(1, 2 ** rng.choice([3, 31, 32, 62, 63])) for name in "abc"}
+        frame = pl.DataFrame([values, dict.fromkeys(values), dict.fromkeys(values, 1)])
+        first, second = rng.choices([operator.add, operator.sub, operator.mul, operator.floordiv], k=2)
+        steps = [step := first(values["a"], values["b"]), second(step, values["c"])]
+        expr = Exact(second(first(col("a"), col("b")), col("c")), frame.schema).on(frame)
+        if all(-(2**63) <= step < 2**63 for step in steps):
+            assert frame.select(expr)[0, 0] == steps[-1]
+        else:
+            with pytest.raises(pl.exceptions.InvalidOperationError):
+                frame.select(expr)
+
+
+def test_a_row_that_overflows_is_rejected_alone():
+    outcome = with_errors(MemorySource({"n": [3, 2**32, -5]}), DerivedColumn({"square": col("n") * col("n")}))
+    assert outcome.frame["square"].to_list() == [9, 25]
+    assert outcome.errors.select("n", "_error_column").rows() == [(2**32, "square")]
 
 
 def test_a_function_that_cannot_be_pickled_works_on_its_own():
@@ -178,7 +255,7 @@ def test_a_function_that_cannot_be_pickled_works_on_its_own():
 def test_a_long_chain_works_and_an_endless_one_is_refused():
     assert value_of(sum([col("i8")] * 200)) == 20_000
     with pytest.raises(InvalidFlow, match="sum_horizontal"):
-        exact(sum([col("i8")] * 1500), ROW.schema)
+        Exact(sum([col("i8")] * 1500), ROW.schema)
 
 
 @pytest.mark.parametrize("seed", range(3))
