@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -120,24 +119,25 @@ class RunContext:
 
     def gather(self, items: Iterable[T], most: int) -> Iterator[list[T]]:
         """Group `items` into lists of up to `most`, and let none linger while the next is slow to come."""
-        monitor = self._node.monitor
+        monitor, end_of_group = self._node.monitor, self.FULL
         gathered: list[T] = []
-        closed, full = threading.Event(), threading.Event()
+        closed = full = False
 
         def fill() -> None:
+            nonlocal full
             with closing(iter(items)) as iterator:
                 for item in iterator:
-                    if item is self.FULL:
-                        full.set()
+                    if item is end_of_group:
+                        full = True
                         monitor.wake()
-                        monitor.wait(lambda: not gathered or closed.is_set())
-                        full.clear()
+                        monitor.wait(lambda: not gathered or closed)
+                        full = False
                         continue
                     gathered.append(item)
                     if not 1 < len(gathered) < most:
                         monitor.wake()
-                        monitor.wait(lambda: len(gathered) < most or closed.is_set())
-                    if closed.is_set() or monitor.halted:
+                        monitor.wait(lambda: len(gathered) < most or closed)
+                    if closed or monitor.halted:
                         return
 
         filling = self.spawn(fill)
@@ -145,7 +145,7 @@ class RunContext:
         try:
             while gathered or not filling.done() or gathered:  # An item can arrive between the first two tests.
                 monitor.wait(lambda: gathered or filling.done())
-                monitor.wait(lambda: len(gathered) >= most or full.is_set() or filling.done(), _LINGER_SECONDS)
+                monitor.wait(lambda: len(gathered) >= most or full or filling.done(), _LINGER_SECONDS)
                 group = gathered[:most]
                 del gathered[: len(group)]
                 monitor.wake()
@@ -153,7 +153,7 @@ class RunContext:
                     yield group
             filling.result()
         finally:
-            closed.set()
+            closed = True
             monitor.wake()
 
 

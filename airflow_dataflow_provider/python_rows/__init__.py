@@ -4,12 +4,11 @@ from airflow_dataflow_provider.python_rows.builder import Schema, declared_types
 from airflow_dataflow_provider.python_rows.calls import Failure, describe_failure, reject, tolerated, user_function
 from airflow_dataflow_provider.python_rows.dicts import chunks, dicts_of
 from airflow_dataflow_provider.python_rows.reading import read_data, read_stream
-from airflow_dataflow_provider.python_rows.row_function import RowFunction, RowLoop
+from airflow_dataflow_provider.python_rows.row_function import RowFunction
 
 __all__ = [
     "Failure",
     "RowFunction",
-    "RowLoop",
     "Schema",
     "chunks",
     "declared_types",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
 from itertools import chain, repeat
@@ -13,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.python_rows.kinds import ATOMS, plain_value
 
 Row = dict[str, Any]
 
@@ -21,7 +21,6 @@ _CHUNK_VALUES = 16_000
 _MIN_CHUNK_ROWS = 200
 _MAX_COLUMNS = 10_000
 _MAX_CACHED_DAYS = 100_000
-_ATOMS = frozenset({int, float, str, bool, type(None)})
 
 
 def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
@@ -71,16 +70,19 @@ def transpose(rows: Sequence[Row]) -> dict[Any, list[Any]]:
     return {name: list(map(dict.get, rows, repeat(name))) for name in names}
 
 
-def detached(copy: Row) -> Row:
-    """A copy of a row with its lists and dicts copied too, in case their maker changes them for the next row."""
-    return _deep_copy(copy) if gc.is_tracked(copy) else copy  # CPython does not track a dict of plain values.
+def detached(row: Row) -> Row:
+    """`row`, with copies of its lists, dicts and arrays, in case their maker changes them for the next row."""
+    for value in row.values():
+        if type(value) not in ATOMS:
+            return _deep_copy(row)
+    return row
 
 
 def _deep_copy(value: Any) -> Any:
+    if type(value) is not dict and type(value) is not list:
+        value = plain_value(value)
     if isinstance(value, dict):
-        return {key: each if type(each) in _ATOMS else _deep_copy(each) for key, each in value.items()}
-    if hasattr(value, "_asdict"):
-        return _deep_copy(value._asdict())
-    if isinstance(value, list | tuple):
-        return [each if type(each) in _ATOMS else _deep_copy(each) for each in value]
+        return {key: each if type(each) in ATOMS else _deep_copy(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [each if type(each) in ATOMS else _deep_copy(each) for each in value]
     return value

@@ -13,6 +13,7 @@ from uuid import UUID
 
 import polars as pl
 
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.engine import DataflowError
 
 NUMBERS = (int, float, Decimal)
@@ -29,8 +30,9 @@ SIMPLE_TYPES: dict[type, pl.DataType] = {
 KINDS = (datetime, *SIMPLE_TYPES, Decimal, list, dict)
 """A subclass comes before its base: a bool is no int here, and a datetime is no date."""
 
-_PLAIN = {*KINDS, NoneType}
-_MAX_DIGITS = 38
+_PLAIN = frozenset({*KINDS, NoneType})
+ATOMS = _PLAIN - {list, dict}
+"""The types whose values cannot change."""
 _MAX_FIELDS = 1_000
 _MAX_DEPTH = 64
 
@@ -39,7 +41,7 @@ def plain(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
     """The values with stand-ins such as NumPy's as what they stand for, and their kinds. `object` is any other."""
     types = set(map(type, values))
     if not types <= _PLAIN:
-        values = [value if type(value) in _PLAIN else _plain_value(value) for value in values]
+        values = [value if type(value) in _PLAIN else plain_value(value) for value in values]
         types = set(map(type, values))
     return values, set(map(kind_of, types - {NoneType}))
 
@@ -54,7 +56,7 @@ def kind_held_by(dtype: pl.DataType) -> type:
     return kind_of(dtype.to_python())
 
 
-def _plain_value(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
@@ -132,6 +134,6 @@ def _decimal_type(values: list[Decimal]) -> pl.DataType:
     for value in values:
         if value.is_finite():
             digits, places = max(whole, value.adjusted() + 1), max(scale, -int(value.as_tuple().exponent))
-            if digits + places <= _MAX_DIGITS:
+            if digits + places <= MAX_DECIMAL_DIGITS:
                 whole, scale = digits, places
-    return pl.Decimal(_MAX_DIGITS, scale)
+    return pl.Decimal(MAX_DECIMAL_DIGITS, scale)

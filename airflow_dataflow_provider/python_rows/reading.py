@@ -14,6 +14,7 @@ from airflow_dataflow_provider.python_rows.builder import Failure, FrameBuilder
 from airflow_dataflow_provider.python_rows.calls import reasons
 from airflow_dataflow_provider.python_rows.dicts import detached, transpose
 from airflow_dataflow_provider.python_rows.holding import once_typed
+from airflow_dataflow_provider.python_rows.kinds import ATOMS
 from airflow_dataflow_provider.python_rows.tables import Table, as_table, from_columns
 
 _GROUP_ROWS = 20_000
@@ -77,8 +78,13 @@ def _weighed(produce: Callable[[], Any], most_bytes: int) -> Iterator[Any]:
     try:
         for item in items:
             if type(item) is dict and unweighed:
+                for value in item.values():  # As in `detached`, whose call would add a tenth to a quick generator.
+                    if type(value) not in ATOMS:
+                        yield detached(item)
+                        break
+                else:
+                    yield item.copy()
                 unweighed -= 1
-                yield detached(item.copy())
                 continue
             item = _recognized(item)
             yield item
@@ -114,9 +120,9 @@ class _Reader:
             yield pl.DataFrame(schema=self._declared)
 
     def _group(self, items: list[Any]) -> Iterator[Output]:
-        while _Together in map(type, items):
+        while _Together in (kinds := set(map(type, items))):
             items = [each for item in items for each in (item if type(item) is _Together else [item])]
-        for kind, run in itertools.groupby(items, type):
+        for kind, run in [(dict, items)] if kinds == {dict} else itertools.groupby(items, type):
             if kind is dict:
                 rows = list(run)
                 yield from self._table(Table(dict(transpose(rows)), len(rows)), rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from operator import is_, itemgetter
 from typing import Any
@@ -24,13 +25,13 @@ class Results:
     """
 
     def __init__(self, batch: pl.DataFrame, shown: list[str] | None) -> None:
-        self._batch = batch
+        self.batch = batch
         self._order = [] if shown is None else batch.columns
         self._hidden = set(self._order).difference(shown or ())
         self._clear()
 
     def _clear(self) -> None:
-        self.failures: dict[int, Failure] = {}
+        self._failures: dict[int, Failure] = {}
         """By place in the batch."""
         self._places: list[int] = []
         self._columns: dict[Any, list[Any] | None] = {}
@@ -39,7 +40,7 @@ class Results:
     @property
     def is_full(self) -> bool:
         changed = sum(values is not None for values in self._columns.values())
-        return len(self._places) * (changed + 1) + len(self.failures) * 100 >= _HELD_VALUES
+        return len(self._places) * (changed + 1) + len(self._failures) * 100 >= _HELD_VALUES
 
     def pattern(self) -> tuple[set[str], list[Any]]:
         """The columns that have come back unchanged so far, and the others."""
@@ -50,6 +51,13 @@ class Results:
         """Where a row that follows the pattern is appended: its place in the batch, then each changed value."""
         return [self._places, *(values for values in self._columns.values() if values is not None)]
 
+    def fail(self, place: int, failure: Failure) -> None:
+        """Reject the row that is being worked on, and forget what it has given."""
+        self._failures[place] = failure
+        kept = bisect.bisect_left(self._places, place)
+        for values in self.regular_lists():
+            del values[kept:]
+
     def add(self, rows: list[Row], places: list[int], start: int, given: dict[str, list[Any]]) -> None:
         """Take `rows`, made from those at `places` in a chunk that begins at `start` and had the columns `given`."""
         if not rows:
@@ -58,12 +66,12 @@ class Results:
         pick = itemgetter(*places, 0)  # One more, so that it always gives a tuple.
 
         def originals(name: str) -> Sequence[Any]:
-            return pick(self._batch.get_column(name).slice(start, places[-1] + 1).to_list())[:-1]
+            return pick(self.batch.get_column(name).slice(start, places[-1] + 1).to_list())[:-1]
 
         def unchanged(name: str, values: list[Any]) -> bool:
             if name not in given:
                 return False
-            if self._batch.get_column(name).dtype.is_nested():
+            if self.batch.get_column(name).dtype.is_nested():
                 # The same list may have been changed in place, and == takes 1, 1.0 and True for the same.
                 return repr(tuple(values)) == repr(originals(name))
             return all(map(is_, values, pick(given[name])))
@@ -87,10 +95,10 @@ class Results:
 
     def take(self, builder: FrameBuilder) -> tuple[pl.DataFrame | None, dict[int, Failure]]:
         """The rows so far, if any, and the failures. One misfit fails all the rows made from the same row."""
-        frame, failures = None, self.failures
+        frame, failures = None, self._failures
         if self._places:
             kept = {name: None for name in self._order if name in self._hidden or name in self._columns} | self._columns
-            fine = [name for name in self._batch.columns if kept.get(name) and self._is_finer_than_python(name)]
+            fine = [name for name in self.batch.columns if kept.get(name) and self._is_finer_than_python(name)]
             source = self._source([name for name, values in kept.items() if values is None] + fine)
             columns = {name: values or source.get_column(name) for name, values in kept.items()}
             frame, misfits = builder.build(columns, len(self._places))
@@ -105,7 +113,7 @@ class Results:
 
     def _source(self, names: list[str]) -> pl.DataFrame:
         """These columns of the batch, with a row for each row held."""
-        columns = columns_of(self._batch, names)
+        columns = columns_of(self.batch, names)
         if not columns.width:
             return columns
         places = pl.Series(self._places, dtype=pl.UInt32) - self._places[0]
@@ -114,7 +122,7 @@ class Results:
         return span.filter(mask) if mask.sum() == len(places) else span[places]  # A filter is the faster.
 
     def _is_finer_than_python(self, name: str) -> bool:
-        dtype = self._batch.get_column(name).dtype
+        dtype = self.batch.get_column(name).dtype
         return isinstance(dtype, pl.Time) or getattr(dtype, "time_unit", None) == "ns"
 
 

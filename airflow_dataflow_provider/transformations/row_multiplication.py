@@ -1,11 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import polars as pl
-
-from airflow_dataflow_provider.engine import Blocking, Output
-from airflow_dataflow_provider.python_rows import RowFunction, RowLoop
+from airflow_dataflow_provider.engine import Blocking
+from airflow_dataflow_provider.python_rows import RowFunction
 
 
 class RowMultiplication(RowFunction):
@@ -38,6 +34,3 @@ class RowMultiplication(RowFunction):
     """
 
     blocking = Blocking.SEMI
-
-    def call(self, loop: RowLoop, batch: pl.DataFrame) -> Iterator[Output]:
-        return loop.one_for_many(batch)

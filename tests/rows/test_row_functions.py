@@ -24,7 +24,7 @@ from airflow_dataflow_provider import (
     RowMultiplication,
     RowTransformation,
 )
-from airflow_dataflow_provider.python_rows import dicts, holding, results, row_function
+from airflow_dataflow_provider.python_rows import dicts, holding, results
 from tests.rows.helpers import through, with_errors
 
 NUMBERS = pl.DataFrame({"n": [1, 2, 3, 4], "name": ["a", "b", "c", "d"]})
@@ -118,6 +118,17 @@ def test_a_function_may_reuse_its_dict(kind):
         return shared
 
     assert through(NUMBERS.head(2), kind(reuse)).rows() == [([1], 1), ([1, 2], 2)]
+
+
+@pytest.mark.parametrize("kind", [RowTransformation, RowMultiplication])
+def test_a_function_may_reuse_a_buffer(kind):
+    buffer = bytearray(2)
+
+    def reuse(row):
+        buffer[:] = row["n"].to_bytes(2)
+        return {**row, "bytes": buffer}
+
+    assert through({"n": range(1000)}, kind(reuse)).rows() == [(n, n.to_bytes(2)) for n in range(1000)]
 
 
 def test_a_later_fraction_is_never_cut():
@@ -304,15 +315,13 @@ def test_a_row_multiplies_wholly_or_not_at_all():
     assert outcome.rejected_records == [2, 3]
 
 
-def test_one_row_may_give_more_than_is_held_but_then_cannot_be_rejected(monkeypatch):
-    monkeypatch.setattr(row_function, "_HELD_FROM_ONE_ROW", 10)
-
+def test_one_row_may_give_more_than_is_held_but_then_cannot_be_rejected():
     def many(last):
-        return RowMultiplication(lambda row: ({"k": 1 // (k - last) if k == last else k} for k in range(25)))
+        return RowMultiplication(lambda row: ({"k": 1 // (k - last) if k == last else k} for k in range(100_005)))
 
-    assert through(NUMBERS, many(last=-1))["k"].to_list() == list(range(25)) * 4
+    assert through(NUMBERS.head(2), many(last=-1))["k"].to_list() == list(range(100_005)) * 2
     with pytest.raises(ComponentFailed, match="ZeroDivisionError"):
-        with_errors(MemorySource(NUMBERS), many(last=24))
+        with_errors(MemorySource(NUMBERS), many(last=100_004))
 
 
 def test_frames_reach_a_destination_whole_and_a_failure_fails_the_run():

@@ -233,6 +233,16 @@ def test_all_of_a_returned_list_counts_for_the_types():
     assert with_errors(CustomSource(lambda: rows)).rows[-1] == rows[-1]
 
 
+def test_a_generator_may_reuse_an_array():
+    def reusing():
+        buffer = np.zeros(2, int)
+        for n in range(100):
+            buffer[:] = n
+            yield {"pair": buffer}
+
+    assert with_errors(CustomSource(reusing)).rows == [{"pair": [n, n]} for n in range(100)]
+
+
 def test_a_generator_may_reuse_its_dict_and_the_lists_in_it():
     def reusing():
         row = {"n": 0, "seen": []}
