@@ -45,12 +45,13 @@ def runs(bits: Bits, length: int) -> Bits:
     return bits
 
 
-def spans(bits: Bits) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The start and the length of each run of set bits."""
-    padded = np.append(bits, np.uint64(0))
-    changes = padded ^ ahead(padded, -1)
-    edges = np.flatnonzero(np.unpackbits(changes.view(np.uint8), bitorder="little").view(bool))
-    return edges[::2], edges[1::2] - edges[::2]
+def places(bits: Bits) -> NDArray[np.intp]:
+    """Where the bits are set, in order."""
+    packed = bits.view(np.uint8)
+    filled = np.flatnonzero(packed != 0)
+    if len(filled) < count(bits):
+        return np.flatnonzero(np.unpackbits(packed, bitorder="little").view(bool))
+    return filled << 3 | np.bitwise_count(packed[filled] - 1)  # Far quicker, but only for one bit to a byte.
 
 
 def between(marks: Bits) -> Bits:

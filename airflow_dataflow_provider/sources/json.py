@@ -63,7 +63,7 @@ class JsonSource(FileSource):
         self.spelling = Spelling.of(null_values, date_format, decimal_comma, thousands)
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
-        # These import numpy, which building a flow should not wait for.
+        # These import numpy and pyarrow, which building a flow should not wait for.
         from airflow_dataflow_provider.formats.json.parser import JsonParser
         from airflow_dataflow_provider.formats.json.reader import read_rows, read_sample
         from airflow_dataflow_provider.formats.json.shape import Shape, infer

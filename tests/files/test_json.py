@@ -10,9 +10,11 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
+from airflow_dataflow_provider.conversion import Conversion
 from airflow_dataflow_provider.formats.json import blocks as json_blocks
 from airflow_dataflow_provider.formats.json import parser as json_parser
 from airflow_dataflow_provider.formats.json import reader as json_reader
+from airflow_dataflow_provider.formats.json import shape as json_shape
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 RECORDS = [
@@ -27,9 +29,8 @@ USUAL = '{"n":1,"x":1.5,"s":"a","o":{"k":1},"l":["a"]}'
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few hundred bytes reach past the sample."""
-    for module in (json_blocks, json_reader):
-        monkeypatch.setattr(module, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(json_blocks, "_SMALLEST_PIECE_BYTES", 50)
+    monkeypatch.setattr(json_reader, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(json_blocks, "SMALLEST_PIECE_BYTES", 50)
 
 
 def source(text, **options):
@@ -56,13 +57,12 @@ def late(line, **options):
     ],
     ids=["lines", "windows", "cr", "joined", "commas", "array", "pretty", "pretty objects", "arrays"],
 )
-def test_every_layout_gives_the_same_rows_wherever_it_is_cut(text, monkeypatch):
+def test_every_layout_gives_the_same_rows_wherever_it_is_cut(text):
     rows = read(source(text))
     assert rows.to_dicts() == RECORDS
     for size in range(150, 330):
-        monkeypatch.setattr(json_blocks, "BLOCK_BYTES", size)
         with open("t.json", "rb") as file:
-            lines = json_blocks.records(b"".join(json_blocks.record_blocks(file, "t.json")))
+            lines = json_blocks.records(b"".join(json_blocks.record_blocks(file, "t.json", size)))
         assert [json.loads(line) for line in lines] == RECORDS
 
 
@@ -111,6 +111,10 @@ def test_a_key_that_comes_late_in_the_sample_is_kept():
         ('{"o":5}', "o", "an object is expected"),
         ('{"l":"a"}', "l", "a list is expected"),
         ('{"n":1,"n":2}', None, "'n' twice"),
+        ('{"n":1,"n":null}', None, "'n' twice"),
+        ('{"n":null,"\\u006e":1}', None, "'n' twice"),
+        ('{"n":null,"n":null}', None, "'n' twice"),
+        ('{"o":{"k":1,"k":null}}', None, "'k' twice"),
         ('{"s":"\\ud800"}', None, "half of a character"),
         ('{"n":1', None, "not valid JSON"),
         ('{"n":1} {"n":2}', None, "not valid JSON"),
@@ -202,17 +206,45 @@ def test_random_records_match_the_standard_library_mostly_without_its_help(monke
     with monkeypatch.context() as patch:
         patch.delattr(json_parser.JsonParser, "_parse_slowly")
         assert read(source(lines)).to_dicts() == records
-    monkeypatch.setattr(json_parser, "parse_if_exact", lambda *_: None)
+    monkeypatch.setattr(json_parser.FastParser, "parse", lambda *_: None)
     assert read(source(lines)).to_dicts() == records
 
 
+def test_damaged_records_fare_the_same_with_either_parser():
+    chance = random.Random(3)
+    usual = '{"n":12,"x":1.5,"s":"a","b":true,"o":{"k":null,"x":2.5},"l":[[null],null,["a"]],"z":null}'
+    scraps = [*'{}[],:"\\ \t\r\n\0-+.0e', "null", "e-400", "0" * 17, "1" * 17, '"n":null,', '"k":1,', "}{", "}\n{"]
+    shape = json_shape.infer(usual.replace('"k":null', '"k":1').encode(), ())
+    conversions = {key: Conversion(field.dtype(), inferred=True) for key, field in shape.fields.items()}
+    parser = json_parser.JsonParser(shape, conversions, others_ignored=False)
+    accepted = 0
+    for _ in range(1500):
+        at = chance.randrange(len(usual))
+        block = f"{usual}\n{usual[:at]}{chance.choice(scraps)}{usual[at + chance.randrange(3) :]}\n".encode()
+        if (rows := parser.parse_fast(block)) is not None:
+            slow = parser._parse_slowly(block)
+            assert (rows.to_dicts(), []) == (slow.rows.to_dicts(), slow.faults), block
+            accepted += 1
+    assert accepted > 50
+
+
+def test_a_record_on_two_lines_is_not_made_up_for_by_two_on_one(small_blocks):
+    rows, errors = late('{"o":\n{"k":1}} {"n":2}')
+    assert (rows.height, errors["_error_record"].to_list()) == (21, [21, 22])
+
+
+@pytest.mark.parametrize("record", [{"a\0b": 1, "a\0c": {"\0": 2}}, {"": {"": 1}}, {"a": "x" * 2**21}], ids=range(3))
+def test_records_that_arrow_cannot_hand_over(record):
+    assert read(source(f"{json.dumps(record)}\n" * 2)).to_dicts() == [record] * 2
+
+
 def test_sparse_records_are_parsed_a_bounded_number_of_cells_at_a_time(monkeypatch):
-    cells, parse = [], pl.read_ndjson
+    cells, parse = [], json_parser.FastParser.parse
     monkeypatch.setattr(json_blocks, "MAX_CELLS", 20_000)
     monkeypatch.setattr(
-        pl,
-        "read_ndjson",
-        lambda data, schema: (cells.append(data.count(b"{") * len(schema)), parse(data, schema=schema))[1],
+        json_parser.FastParser,
+        "parse",
+        lambda parser, block: (cells.append(block.count(b"{") * parser.width), parse(parser, block))[1],
     )
     rows, errors = read_with_errors(source("".join(f'{{"k{n % 100}":{n}}}\n' for n in range(2000)) + "oops"))
     assert rows.sum_horizontal().to_list() == list(range(2000)) and errors["_error_record"].item() == 2001

@@ -12,30 +12,30 @@ from typing import IO, Any
 import numpy as np
 
 from airflow_dataflow_provider.engine import DataflowError, format_bytes
+from airflow_dataflow_provider.formats import bitmaps as bits
 
-BLOCK_BYTES = 4 * 2**20
 MAX_RECORD_BYTES = 64_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 4_000_000
+SMALLEST_PIECE_BYTES = 64 * 2**10
 
 _NARROW = 24
-_SMALLEST_PIECE_BYTES = 64 * 2**10
 _PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 
 
-def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
-    """The records of a UTF-8 stream. Their syntax is not checked, beyond that the stream ends between two."""
-    chunk = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+def record_blocks(stream: IO[bytes], file: object, size: int) -> Iterator[bytes]:
+    """A UTF-8 stream in blocks of about `size` bytes. Syntax is not checked, but it must end between two records."""
+    chunk = stream.read(size).removeprefix(codecs.BOM_UTF8)
     if chunk.startswith(b"\x1f\x8b"):
         raise DataflowError(f"{file} is compressed with gzip. Add .gz to its name.")
     if b"\0" in chunk[:4]:
         raise DataflowError(f'{file} is not UTF-8 text. Give its encoding=, such as "utf-16".')
     while chunk.isspace():
-        chunk = stream.read(BLOCK_BYTES)
+        chunk = stream.read(size)
     first_line = _FIRST_LINE.match(chunk)[1].rstrip()  # type: ignore[index]
     is_array = first_line.startswith(b"[")
-    chunks: Iterator[bytes] = itertools.chain([chunk], iter(lambda: stream.read(BLOCK_BYTES), b""))
+    chunks: Iterator[bytes] = itertools.chain([chunk], iter(lambda: stream.read(size), b""))
     if is_array or not _stands_alone(first_line, chunk):
         chunks = _as_lines(chunks, int(is_array), file)
     rest = bytearray()
@@ -51,19 +51,19 @@ def record_blocks(stream: IO[bytes], file: object) -> Iterator[bytes]:
             rest.clear()
         rest += memoryview(chunk)[end:]
     if rest.strip():
-        yield bytes(rest)
+        yield bytes(rest) + b"\n"
 
 
 def load(block: bytes, width: int) -> float:
     """A block's size as a frame of `width` keys, where 1 is the most to parse at once. A missing key takes room too."""
     if width <= _NARROW:
         return 0
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("{"))) * width / MAX_CELLS
+    return bits.count(bits.find(np.frombuffer(block, np.uint8), "{")) * width / MAX_CELLS
 
 
 def divide(block: bytes, size: int | None = None) -> list[bytes]:
     """The block in runs of whole lines: of about `size` bytes, or else up to eight, unless it is small."""
-    size = max(len(block) // 8, _SMALLEST_PIECE_BYTES) if size is None else size
+    size = max(len(block) // 8, SMALLEST_PIECE_BYTES) if size is None else size
     pieces, start = [], 0
     while start < len(block):
         end = block.find(b"\n", start + size) + 1 or len(block)
@@ -114,8 +114,8 @@ def _as_lines(chunks: Iterator[bytes], record_depth: int, file: object) -> Itera
     """Follow the brackets outside strings, and break lines between records alone. In an array they are at depth 1."""
     depth, in_string, backslash = 0, False, b""
     for chunk in chunks:
-        # A carriage return is, like a line feed, white space between values and a fault within a string.
-        data = backslash + chunk.replace(b"\n", b"\r")
+        # A tab is, like a line end, white space between values and a fault within a string.
+        data = backslash + chunk.replace(b"\n", b"\t").replace(b"\r", b"\t")
         backslash = b"\\" * ((len(data) - len(data.rstrip(b"\\"))) % 2)  # It waits for what it escapes.
         data = data.removesuffix(backslash)
         text = without_escapes(data)

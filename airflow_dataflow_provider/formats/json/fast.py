@@ -1,115 +1,81 @@
-"""Parses a block of JSON lines with Polars, and proves from its bytes that nothing was lost.
+"""Parses a block of JSON lines with Arrow, which refuses unknown keys, repeated keys and values of another kind.
 
-Polars drops unknown and repeated keys, rounds long numbers, and rewrites what is not text in a text column.
-So the keys and strings in the bytes must be as many as in the frame, and each long number must read as it was written.
+It rounds long numbers and pays no heed to lines, so those two are checked here.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.json
 
-from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, WHOLE_FLOATS
+from airflow_dataflow_provider.conversion.nesting import leaves
 from airflow_dataflow_provider.formats import bitmaps as bits
-from airflow_dataflow_provider.formats.bitmaps import Bits
-from airflow_dataflow_provider.formats.json.blocks import without_escapes
-from airflow_dataflow_provider.formats.json.records import is_float
+from airflow_dataflow_provider.formats.json.blocks import records
+from airflow_dataflow_provider.formats.json.floats import are_exact
 
-_HALF_CHARACTER = re.compile(rb"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])")
-
-
-def parse_if_exact(block: bytes, schema: pl.Schema, floats_fit: Callable[[pl.Series], bool]) -> pl.DataFrame | None:
-    """The block's records, or None if any may not fit `schema`. `floats_fit` judges the texts of its long numbers."""
-    if not re.match(rb"\s*{", block):  # Polars would take some other beginnings for compressed data.
-        return None
-    try:
-        frame = pl.read_ndjson(block, schema=schema)
-    except pl.exceptions.PolarsError:
-        return None
-    found = _Tally()
-    found.add_fields(frame, schema.values())
-    text = without_escapes(block)
-    quotes = bits.find(text, '"')
-    outside = ~bits.between(quotes)
-    colons = bits.find(text, ":") & outside
-    keys = bits.count(colons)
-    exact = (
-        bits.count(quotes) == 2 * (keys + found.strings)
-        and (keys == found.keys or keys - _count_nulls(text, colons) == found.keys)
-        and (not found.floats or floats_fit(_long_numbers(block, text, outside, found.floats)))
-        and not (b"\\" in block and _HALF_CHARACTER.search(block))
-    )
-    return frame if exact else None
+_CACHED_BYTES = 2**20
+_BYTES_PER_KEY = 2**15  # Arrow sets each key up anew for each piece that it parses.
+_ARROW_TYPES = {
+    pl.Null: pa.null(),
+    pl.Boolean: pa.bool_(),
+    pl.Int64: pa.int64(),
+    pl.Float64: pa.float64(),
+    pl.String: pa.string(),
+}
 
 
-def are_floats(numbers: pl.Series) -> bool:
-    """Whether a float keeps every digit of each."""
-    return all(map(is_float, numbers.filter(numbers.cast(pl.Float64).cast(pl.String) != numbers)))
+class FastParser:
+    """`floats_fit` judges the texts of a block's long numbers."""
+
+    def __init__(self, schema: pl.Schema, floats_fit: Callable[[pl.Series], bool]) -> None:
+        self.width = _key_count(pl.Struct(schema))
+        fields = pa.schema(_arrow_type(pl.Struct(schema)).fields)
+        piece_bytes = max(_CACHED_BYTES, self.width * _BYTES_PER_KEY)
+        self._reading = pyarrow.json.ReadOptions(use_threads=False, block_size=min(piece_bytes, 2**30))
+        self._parsing = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior="error")
+        self._floats_fit = floats_fit
+        self._has_floats = pl.Float64 in leaves(pl.Struct(schema))
+        self._has_cut_names = "\\x00" in repr(schema)  # On its way to Polars, a name ends at its first NUL.
+
+    def parse(self, block: bytes) -> pl.DataFrame | None:
+        """The block's records, or None if any may not fit the schema."""
+        if self._has_cut_names:
+            return None
+        try:
+            table = pyarrow.json.read_json(pa.BufferReader(block), self._reading, self._parsing)
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != _braced_lines(block):
+            return None
+        frame = pl.Series(table.combine_chunks()).struct.unnest()
+        return frame if not self._has_floats or are_exact(frame, block, self._floats_fit) else None
 
 
-def are_short(numbers: pl.Series) -> bool:
-    """Whether each comes back from a float as the same decimal, so has only zeros past the digits that are sure."""
-    digits = numbers.str.strip_chars("-0.")
-    return bool((digits.str.len_bytes() <= FLOAT_DIGITS).all()) and not digits.str.contains("[eE]").any()
+def _key_count(dtype: Any) -> int:
+    if isinstance(dtype, pl.Struct):
+        return sum(1 + _key_count(field.dtype) for field in dtype.fields)
+    return _key_count(dtype.inner) if isinstance(dtype, pl.List) else 0
 
 
-def are_in_range(numbers: pl.Series) -> bool:
-    """Whether each has a nearest float that a declared float column takes for it."""
-    return are_floats(numbers.filter(~numbers.cast(pl.Float64).abs().is_between(1e-299, WHOLE_FLOATS, "none")))
+def _arrow_type(dtype: Any) -> pa.DataType:
+    if isinstance(dtype, pl.Struct):
+        return pa.struct({field.name: _arrow_type(field.dtype) for field in dtype.fields})
+    return pa.list_(_arrow_type(dtype.inner)) if isinstance(dtype, pl.List) else _ARROW_TYPES[type(dtype)]
 
 
-@dataclass
-class _Tally:
-    """What a frame holds at any depth, nulls aside."""
-
-    keys: int = 0
-    strings: int = 0
-    floats: list[pl.Series] = field(default_factory=list)
-
-    def add_fields(self, frame: pl.DataFrame, dtypes: Iterable[Any]) -> None:
-        for values, dtype in zip(frame, dtypes, strict=True):
-            count = self._add(values, type(dtype))
-            self.keys += count
-
-    def _add(self, values: pl.Series, kind: type) -> int:
-        count = len(values) - values.null_count()
-        if kind is pl.String:
-            self.strings += count
-        elif count and kind is pl.Float64:
-            self.floats.append(values)
-        elif count and kind is pl.Struct:
-            fields = values.alias("").struct.unnest()
-            self.add_fields(fields, fields.dtypes)
-        elif count and kind is pl.List:
-            items = values.alias("").explode(empty_as_null=False, keep_nulls=False)
-            self._add(items, type(items.dtype))
-        return count
-
-
-def _count_nulls(text: Any, colons: Bits) -> int:
-    nulls = bits.find(text, "n")
-    after_space = bits.find(text, " ") & bits.ahead(nulls, 1)
-    return bits.count(colons & bits.ahead(nulls | after_space, 1))
-
-
-def _long_numbers(block: bytes, text: Any, outside: Bits, floats: list[pl.Series]) -> pl.Series:
-    """The text of each number that may be among `floats`, and whose length or exponent leaves a doubt."""
-    digits = bits.find(text, ".", "9") & outside
-    letters = bits.ahead(digits, -1) & bits.find(text, "E", "e")
-    if letters.any():
-        letters &= ~bits.find(text, "]")
-    exponents = bits.ahead(letters, -1) & ~digits | letters
-    has_far_exponent = (exponents & bits.ahead(bits.runs(digits, 3), 1)).any()  # Polars reads 1e-400 as 0.
-    if not has_far_exponent and not bits.runs(digits, FLOAT_DIGITS + 1).any():
-        return pl.Series(dtype=pl.String)
-    shortest = len("1e400") if has_far_exponent else FLOAT_DIGITS + 1
-    starts, lengths = bits.spans(bits.runs(digits | exponents | bits.find(text, "-") & outside, shortest))
-    pieces = pl.lit(pl.Series([block])).bin.slice(pl.lit(pl.Series(starts)), pl.lit(pl.Series(lengths + shortest - 1)))
-    numbers = pl.select(pieces.cast(pl.String)).to_series()
-    if any((each.alias("").abs() >= WHOLE_FLOATS).any() for each in floats):
-        return numbers
-    return numbers.filter(numbers.cast(pl.Int64, strict=False).is_null())  # Those are exact in any column.
+def _braced_lines(block: bytes) -> int:
+    """How many lines are not blank; 0 unless each starts with { and ends with }, so that no record is on two."""
+    text = np.frombuffer(block, np.uint8)[: -1 if block.endswith(b"\n") else None]
+    breaks = bits.places(bits.find(text, "\n"))
+    firsts, lasts = np.append(0, breaks + 1), np.append(breaks, len(text)) - 1
+    if (firsts < lasts).all():
+        lasts -= text[lasts] == ord("\r")
+        if (text[firsts] == ord("{")).all() and (text[lasts] == ord("}")).all():
+            return len(firsts)
+    lines = records(block)
+    return len(lines) if all(line[0] == ord("{") and line[-1] == ord("}") for line in lines) else 0

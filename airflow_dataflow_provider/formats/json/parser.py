@@ -1,4 +1,4 @@
-"""Blocks of JSON lines into typed rows: by Polars where that provably loses nothing, and else record by record."""
+"""Blocks of JSON lines into typed rows: by Arrow where that provably loses nothing, and else record by record."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import polars as pl
 from airflow_dataflow_provider.conversion import Conversion, convert_columns
 from airflow_dataflow_provider.conversion.nesting import leaves
 from airflow_dataflow_provider.formats.json.blocks import divide, records
-from airflow_dataflow_provider.formats.json.fast import are_floats, are_in_range, are_short, parse_if_exact
+from airflow_dataflow_provider.formats.json.fast import FastParser
+from airflow_dataflow_provider.formats.json.floats import are_floats, are_in_range, are_short
 from airflow_dataflow_provider.formats.json.records import BadRecord, Number, decode, text_maker, text_type, unknown_key
-from airflow_dataflow_provider.formats.json.shape import Shape, key_count
+from airflow_dataflow_provider.formats.json.shape import Shape
 
 
 class Fault(NamedTuple):
@@ -44,14 +45,14 @@ class JsonParser:
         self._text_schema = pl.Schema({key: text_type(each.dtype) for key, each in conversions.items()})
         targets = {key: each.dtype for key, each in conversions.items()}
         targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
-        self._fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
-        self.width = key_count(pl.Struct(self._fast_schema))
+        fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
         self._fast_conversions = {
             key: each
             for key, each in conversions.items()
-            if each.dtype != self._fast_schema[key] or each.spelling.null_values
+            if each.dtype != fast_schema[key] or each.spelling.null_values
         }
-        self._floats_fit = _float_test(conversions.values())
+        self._fast = FastParser(fast_schema, _float_test(conversions.values()))
+        self.width = self._fast.width
         self._makers = {
             key: text_maker(each.dtype, decimal_comma=bool(each.spelling.decimal_comma))
             for key, each in conversions.items()
@@ -72,8 +73,8 @@ class JsonParser:
         return Parsed(pl.concat(frames), faults)
 
     def parse_fast(self, block: bytes) -> pl.DataFrame | None:
-        """The rows, if Polars reads them all exactly."""
-        rows = parse_if_exact(block, self._fast_schema, self._floats_fit)
+        """The rows, if Arrow reads them all exactly."""
+        rows = self._fast.parse(block)
         if rows is None:
             return None
         if rows.width > len(self._conversions):
@@ -121,7 +122,7 @@ class JsonParser:
 
 
 def _fast_type(dtype: Any, seen: Shape | None) -> pl.DataType:
-    """The type in which Polars is to parse values on their way to `dtype`: that of their kind in the file."""
+    """The type in which Arrow is to parse values on their way to `dtype`: that of their kind in the file."""
     if isinstance(dtype, pl.Struct):
         fields = seen.fields if seen else {}
         return pl.Struct({field.name: _fast_type(field.dtype, fields.get(field.name)) for field in dtype.fields})

@@ -11,12 +11,15 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
 from airflow_dataflow_provider.formats.ahead import map_ahead
-from airflow_dataflow_provider.formats.json.blocks import BLOCK_BYTES, divide, load, record_blocks
+from airflow_dataflow_provider.formats.json.blocks import divide, load, record_blocks
 from airflow_dataflow_provider.formats.json.parser import JsonParser, Parsed
 from airflow_dataflow_provider.storage import Location
 
+BLOCK_BYTES = 4 * 2**20
+
 _SMALL_FILE = 0.125
 """Of a block."""
+_WIDE = 100
 
 
 class _Block(NamedTuple):
@@ -26,14 +29,15 @@ class _Block(NamedTuple):
 
 def read_sample(files: Iterable[Location], encoding: str, context: RunContext) -> bytes:
     """The first records, up to about a block of them."""
-    sample = bytearray()
+    sample, size = [], 0
     for file in files:
         context.check()
-        for block in _blocks(file, encoding):
-            sample += block + b"\n"
-            if len(sample) >= BLOCK_BYTES * 0.9:
-                return bytes(sample)
-    return bytes(sample)
+        for block in _blocks(file, encoding, BLOCK_BYTES):
+            sample.append(block)
+            size += len(block)
+            if size >= BLOCK_BYTES * 0.9:
+                return b"".join(sample)
+    return b"".join(sample)
 
 
 def read_rows(
@@ -51,12 +55,12 @@ def read_rows(
         before += parsed.records
 
 
-def _blocks(file: Location, encoding: str) -> Iterator[bytes]:
+def _blocks(file: Location, encoding: str, size: int) -> Iterator[bytes]:
     with file.open() as stream:
         is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
         try:
             yield from record_blocks(
-                stream if is_utf8 else cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", encoding)), file
+                stream if is_utf8 else cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", encoding)), file, size
             )
         except UnicodeError as error:
             raise DataflowError(f"{file} is not {encoding} text. Give its encoding=.") from error
@@ -66,11 +70,14 @@ def _units(files: Iterable[Location], encoding: str, width: int) -> Iterator[lis
     """The work for one thread: a block of a large file, or many small files whole."""
     small: list[_Block] = []
     filled = 0.0
+    block_bytes = BLOCK_BYTES * (1 if width < _WIDE else 2)  # Each key of each block has a cost.
     for file in files:
-        blocks = (piece for block in _blocks(file, encoding) for piece in _bounded(block, width))
-        head = list(itertools.islice(blocks, 3))
-        size = sum(max(len(block) / BLOCK_BYTES, load(block, width)) for block in head)
-        is_small = len(head) < 3 and size < _SMALL_FILE
+        blocks = (piece for block in _blocks(file, encoding, block_bytes) for piece in _bounded(block, width))
+        head, size = [], 0.0
+        while size < _SMALL_FILE and (block := next(blocks, None)):
+            head.append(block)
+            size += max(len(block) / BLOCK_BYTES, load(block, width))
+        is_small = size < _SMALL_FILE
         if is_small:
             small.append(_Block(file, b"".join(head)))
             filled += size
@@ -90,7 +97,7 @@ def _bounded(block: bytes, width: int) -> list[bytes]:
 def _parse_unit(unit: list[_Block], parser: JsonParser) -> list[tuple[Location, Parsed]]:
     if len(unit) == 1:
         return [(unit[0].file, parser.parse(unit[0].data))]
-    rows = parser.parse_fast(b"\n".join(block.data for block in unit))
+    rows = parser.parse_fast(b"".join(block.data for block in unit))
     if rows is not None:
         return [(unit[0].file, Parsed(rows, []))]
     half = len(unit) // 2

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS, MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.formats.json.blocks import divide, limit_keys, load, records
-from airflow_dataflow_provider.formats.json.fast import are_floats, parse_if_exact
+from airflow_dataflow_provider.formats.json.blocks import SMALLEST_PIECE_BYTES, divide, limit_keys, load, records
+from airflow_dataflow_provider.formats.json.fast import FastParser
+from airflow_dataflow_provider.formats.json.floats import are_floats
 from airflow_dataflow_provider.formats.json.records import BadRecord, Number, decode, is_float
 
 MAX_FIELDS = 1_000
@@ -90,20 +91,15 @@ class Shape:
             self._small &= not self._whole or (len(whole) < 20 and -(2**63) <= int(number) < 2**63)
 
 
-def key_count(dtype: Any) -> int:
-    if isinstance(dtype, pl.Struct):
-        return sum(1 + key_count(field.dtype) for field in dtype.fields)
-    return key_count(dtype.inner) if isinstance(dtype, pl.List) else 0
-
-
 def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
     """The shape of a block's sound records. Python looks only at the pieces that do not fit what it has seen."""
     shape = Shape()
-    pending, passed = [sample], list[bytes]()
-    schema, quick, width = pl.Schema(), False, 0
+    head = sample.find(b"\n", SMALLEST_PIECE_BYTES) + 1
+    pending, passed = [sample[head:], sample[:head]], list[bytes]()
+    schema, fast = pl.Schema(), None
     while pending:
         piece = pending.pop()
-        if quick and load(piece, width) <= 1 and parse_if_exact(piece, schema, are_floats) is not None:
+        if fast and load(piece, fast.width) <= 1 and fast.parse(piece) is not None:
             passed.append(piece)
             continue
         if len(parts := divide(piece)) > 1:
@@ -117,6 +113,6 @@ def infer(sample: bytes, null_values: tuple[str, ...]) -> Shape:
         widened = pl.Schema({key: field.dtype(pl.Null) for key, field in shape.fields.items()})
         if any(widened[key] != dtype for key, dtype in schema.items()):
             pending, passed = passed + pending, []
-        schema, width = widened, key_count(pl.Struct(widened))
-        quick = bool(schema) and not shape.has_long_numbers
+        schema = widened
+        fast = None if shape.has_long_numbers else FastParser(schema, are_floats)
     return shape
