@@ -21,6 +21,7 @@ from airflow_dataflow_provider.optional import require
 
 # Cardinality, data, constraint and view-check violations; a trigger's RAISE; an index entry that is too long.
 _REFUSALS = ("21", "22", "23", "44", "P0001", "54000")
+_ROWS_WORTH_BINARY = 2000
 _SETTINGS = """
     SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'
@@ -119,10 +120,15 @@ class Postgres(Server):
             yield from sift((postgres_text.decode(each, described, schema.dtypes()) for each in blocks), schema.names())
 
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
-        return Encoded(frame.columns, postgres_text.encode(frame))
+        if frame.height >= _ROWS_WORTH_BINARY:
+            from airflow_dataflow_provider.databases import postgres_binary
+
+            if data := postgres_binary.encode(frame, table):
+                return Encoded(frame.columns, ("binary", data))
+        return Encoded(frame.columns, ("csv", [postgres_text.encode(frame)]))
 
     def insert(self, target: str, rows: Encoded) -> None:
-        postgres_copy.write(self.cursor, f"{target} ({self.listed(rows.columns)})", rows.data)
+        postgres_copy.write(self.cursor, f"{target} ({self.listed(rows.columns)})", *rows.data)
 
     def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
         columns, stage = rows.columns, self._staged(table, rows, keys)

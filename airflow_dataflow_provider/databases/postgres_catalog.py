@@ -48,13 +48,16 @@ def describe(database: Database, name: TableName) -> Table | None:
     if not found:
         return None
     ((oid, schema),) = found
+    name = TableName(schema, name.name)
+    # This needs no privilege, and locks the table: no column can change its type until the transaction ends.
+    postgres_copy.describe(database.connection, f"SELECT FROM {database.quote_table(name)}")
     columns = {
         column: replace(_column(column, declared), required=required, default=None if generated else "DEFAULT")
         for column, declared, required, generated in database.run(_COLUMNS, oid=oid)
     }
     keys = database.run(_UNIQUE_KEYS, oid=oid)
     return Table(
-        TableName(schema, name.name),
+        name,
         columns,
         primary_key=next((names for primary, _, names in keys if primary), ()),
         unique_keys=[names for _, immediate, names in keys if immediate],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from airflow_dataflow_provider.databases.reading import CHUNK_BYTES
@@ -40,11 +40,12 @@ def read(connection: Any, query: str, header: bytes) -> Iterator[bytes]:
     yield bytes(block)
 
 
-def write(cursor: Any, target: str, data: memoryview) -> None:
-    with cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
-        for start in range(0, len(data), _SEND_BYTES):
-            copy.write(data[start : start + _SEND_BYTES])
-            _flush(cursor.connection.pgconn)  # Or libpq would pile it all up, and move the pile with each send.
+def write(cursor: Any, target: str, form: str, parts: Iterable[bytes | memoryview]) -> None:
+    with cursor.copy(f"COPY {target} FROM STDIN (FORMAT {form})") as copy:
+        for data in parts:
+            for start in range(0, len(data), _SEND_BYTES):
+                copy.write(data[start : start + _SEND_BYTES])
+                _flush(cursor.connection.pgconn)  # Or libpq would pile it all up, and move the pile with each send.
 
 
 def _next_result(link: Any) -> None:

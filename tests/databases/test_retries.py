@@ -136,7 +136,7 @@ def test_two_attempts_at_once_do_not_both_commit(postgres):
     load(postgres, pl.DataFrame(schema={"id": pl.Int64}), create=True, environment=Attempt("earlier"))
 
     def overtake():
-        until_open = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass"
+        until_open = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass AND mode = 'RowExclusiveLock'"
         while not postgres.run(until_open):
             time.sleep(0.02)
         load(postgres, {"id": [1]}, environment=Attempt())

@@ -1,5 +1,6 @@
 """Values survive exactly, or are rejected."""
 
+import random
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -8,7 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import ComponentFailed, DbSource
-from tests.databases.flows import into, load, on_servers, read, read_with_rejects, run
+from airflow_dataflow_provider.databases import postgres_copy
+from tests.databases.flows import Rows, into, load, on_servers, read, read_with_rejects, rows_of, run
+from tests.support.airflow import until
 
 pytestmark = on_servers
 
@@ -90,6 +93,55 @@ def test_postgres_to_postgres_is_exact(postgres):
         postgres.run("ALTER DATABASE test RESET ALL")
     as_text = "SELECT x::text FROM {} x ORDER BY id"
     assert postgres.run(as_text.format("copy")) == postgres.run(as_text.format("t"))
+
+
+@pytest.mark.parametrize("nulls", [False, True])
+def test_a_large_batch_reaches_postgres_exactly(postgres, nulls, mocker):
+    """It goes in COPY's binary format."""
+    values = {
+        "bool": [True, False],
+        "smallint": [-(2**15), 2**15 - 1],
+        "int": [-(2**31), 2**31 - 1],
+        "bigint": [-(2**63), 2**63 - 1],
+        "real": [1.5, float("-inf")],
+        "float8": [5e-324, 0.1 + 0.2],
+        "numeric(18,0)": [Decimal(0), Decimal(10**18 - 1), Decimal(-10_000)],
+        "numeric(15,2)": [Decimal("0.00"), Decimal("-0.01"), Decimal("1234567890123.45")],
+        "numeric(38,16)": [Decimal("1e-16"), Decimal("-899.9999999999999999"), Decimal("0.0001")],
+        "numeric(9,5)": [Decimal("10.00001"), Decimal("-9999.99999")],
+        "date": [date(1, 1, 1), date(2000, 1, 1), date(9999, 12, 31)],
+        "timestamp(3)": [datetime(1969, 12, 31, 23, 59, 59, 999000), datetime(2024, 2, 29)],
+        "timestamptz": [datetime(1890, 1, 1, tzinfo=UTC), datetime(2024, 2, 29, 1, 2, 3, 4, UTC)],
+        "varchar(20)": [text for text in TEXTS if text is not None],
+        "bytea": [b"", bytes(range(256))],
+    }
+    postgres.run(f"CREATE TABLE t (id int, {', '.join(f'c{n} {declared}' for n, declared in enumerate(values))})")
+    choose, choices = random.Random(1).choice, [[*each, *[None] * nulls] for each in values.values()]
+    rows = [(row, *map(choose, choices)) for row in range(2000)]
+    names = ["id", *(f"c{place}" for place in range(len(values)))]
+    write = mocker.spy(postgres_copy, "write")
+    assert load(postgres, dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))).is_empty()
+    assert rows_of(postgres) == rows
+    assert [call.args[2] for call in write.call_args_list] == ["binary"]
+
+
+def test_a_large_batch_that_the_binary_format_cannot_take_reaches_postgres_too(postgres):
+    postgres.run("CREATE TABLE t (n numeric(30,2), text text)")
+    rows = {"n": [Decimal(10**27)] * 2000}, {"text": ["a"] * 1999 + ["\0"]}
+    assert [load(postgres, each).height for each in rows] == [0, 1]
+    assert postgres.run("SELECT sum(n), count(text) FROM t") == [(2000 * 10**27, 1999)]
+
+
+def test_no_column_changes_its_type_under_a_load(postgres):
+    postgres.run("CREATE TABLE t (n bigint)")
+
+    def alter():
+        until(lambda: postgres.run("SELECT 1 FROM pg_locks WHERE relation = 't'::regclass"), "the lock", 10, 0.01)
+        with pytest.raises(Exception, match="lock timeout"):
+            postgres.run("SET lock_timeout = 10", "ALTER TABLE t ALTER n TYPE float8")
+
+    run(Rows(pl.DataFrame(schema={"n": pl.Int64}), alter, {"n": [65] * 2000}) >> into(postgres))
+    assert postgres.run("SELECT DISTINCT n FROM t") == [(65,)]
 
 
 def test_postgres_values_that_polars_lacks_are_rejected_or_copied_as_text(postgres):
