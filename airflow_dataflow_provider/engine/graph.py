@@ -12,7 +12,7 @@ from airflow_dataflow_provider.engine.component import ERRORS, Component
 from airflow_dataflow_provider.engine.contracts import Awaited, Map, Source, awaited_list
 from airflow_dataflow_provider.engine.errors import InvalidFlow
 
-# Inline maps call one another, so a longer chain would near Python's recursion limit.
+# A longer chain gets another thread, which keeps it clear of Python's recursion limit and lets its parts overlap.
 _MAX_INLINE_DEPTH = 50
 
 

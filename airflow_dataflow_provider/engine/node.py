@@ -57,7 +57,7 @@ class Node(abc.ABC):
         self.completion: Future[None] = Future()
         self._outside_completion = step.origin.completions.begin_run()
         self.channels = {} if step.inline_depth else self._open_channels()
-        self._input_schema = pl.Schema()
+        self._input_columns = pl.DataFrame()
         self._rows_before = 0
         self._working_since: float | None = None
 
@@ -123,7 +123,7 @@ class Node(abc.ABC):
         if port == INPUT:
             self._rows_before = self.counts.inputs[port]
             if self._rows_before == 0:
-                self._input_schema = batch.schema
+                self._input_columns = batch.clear()
         self.counts.inputs[port] += batch.height
 
     def emit_all(self, produce: Callable[[], Output | Iterable[Output] | None]) -> None:
@@ -145,10 +145,10 @@ class Node(abc.ABC):
         self._check_error_rate()
         errors = self.outlets.get(ERRORS)
         if errors is not None and errors.receivers and not errors.started:
-            self._send(ERRORS, Rejected("", self._input_schema.to_frame()).to_frame(self.step.name, 0))
+            self._send(ERRORS, Rejected("", self._input_columns).to_frame(self.step.name, 0))
         self.complete()
         for outlet in self.outlets.values():
-            outlet.end(self._input_schema)
+            outlet.end(self._input_columns)
 
     def complete(self) -> None:
         if self.step.component.on_completion is not None:

@@ -87,7 +87,7 @@ class MapNode(Node):
 
     def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:
         if self._transform is None:
-            self._transform = self._map.bind(self._input_schema, self.context)
+            self._transform = self._map.bind(batch.schema, self.context)
         produced = self._transform(batch)
         self._deferred = [] if isinstance(produced, pl.DataFrame) else None
         return produced

@@ -52,9 +52,9 @@ class Outlet:
         # and a second thread that touches it then holds the GIL for ever.
         return [(receiver, batch.clone()) for receiver in self.receivers if receiver.wanted]
 
-    def end(self, input_schema: pl.Schema) -> None:
+    def end(self, input_columns: pl.DataFrame) -> None:
         for receiver in self.receivers:
             if self.started:
                 receiver.end(None)
             else:
-                receiver.end(input_schema.to_frame() if self.guess is None else self.guess.clone())
+                receiver.end((input_columns if self.guess is None else self.guess).clone())

@@ -55,14 +55,12 @@ class Rejected:
     def to_frame(self, component: str, rows_before: int) -> pl.DataFrame:
         record = self.record if self.positions is None else self.positions.cast(pl.Int64) + rows_before + 1
         values = (component, self.column, self.message, self.file, record, self.raw)
-        columns = [
-            (value if isinstance(value, pl.Series) else pl.Series([value], dtype=dtype).new_from_index(0, len(self)))
-            .cast(dtype)
-            .alias(name)
+        facts = [
+            pl.lit(value).cast(dtype).alias(name)
             for value, (name, dtype) in zip(values, _ERROR_SCHEMA.items(), strict=True)
         ]
-        kept = [] if self.rows is None else [column for column in self.rows if column.name not in _ERROR_SCHEMA]
-        return pl.DataFrame({column.name: column for column in kept + columns})
+        rows = pl.DataFrame(height=len(self)) if self.rows is None else self.rows.drop(ERROR_COLUMNS, strict=False)
+        return rows.with_columns(facts)
 
 
 class Narrowing:

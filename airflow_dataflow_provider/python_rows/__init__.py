@@ -1,7 +1,14 @@
 """Python dicts to frames and back. A value is never cut or coerced to fit a type: its row is rejected."""
 
 from airflow_dataflow_provider.python_rows.builder import Schema, declared_types
-from airflow_dataflow_provider.python_rows.calls import Failure, describe_failure, reject, tolerated, user_function
+from airflow_dataflow_provider.python_rows.calls import (
+    Failure,
+    describe_failure,
+    reject,
+    tolerated,
+    user_function,
+    without,
+)
 from airflow_dataflow_provider.python_rows.dicts import chunks, dicts_of
 from airflow_dataflow_provider.python_rows.reading import read_data, read_stream
 from airflow_dataflow_provider.python_rows.row_function import RowFunction
@@ -19,4 +26,5 @@ __all__ = [
     "reject",
     "tolerated",
     "user_function",
+    "without",
 ]

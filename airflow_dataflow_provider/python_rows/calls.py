@@ -70,6 +70,10 @@ def reasons(failures: Mapping[int, Failure]) -> tuple[pl.Series, pl.Series, pl.S
     )
 
 
+def without(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> pl.DataFrame:
+    return batch.filter(pl.repeat(True, batch.height, eager=True).scatter(sorted(failures), False))
+
+
 def reject(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> Rejected:
     """The rows at these places in the batch just received."""
     places, messages, columns = reasons(failures)

@@ -11,7 +11,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext, size_of
 from airflow_dataflow_provider.python_rows.builder import Failure, FrameBuilder
-from airflow_dataflow_provider.python_rows.calls import reasons
+from airflow_dataflow_provider.python_rows.calls import reasons, without
 from airflow_dataflow_provider.python_rows.dicts import detached, transpose
 from airflow_dataflow_provider.python_rows.holding import once_typed
 from airflow_dataflow_provider.python_rows.kinds import ATOMS
@@ -144,7 +144,7 @@ class _Reader:
             yield self._rejected(
                 failures, lambda at: rows[at] if rows else {name: each[at] for name, each in table.columns.items()}
             )
-            frame = frame.filter(pl.repeat(True, table.height, eager=True).scatter(sorted(failures), False))
+            frame = without(frame, failures)
         self._records += table.height
         yield frame
 

@@ -13,7 +13,6 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import (
     INPUT,
-    Blocking,
     DataflowError,
     Inputs,
     InvalidFlow,
@@ -33,9 +32,11 @@ from airflow_dataflow_provider.python_rows.unrolled import MOST_FROM_ONE_ROW, NO
 
 
 class RowFunction(Stream):
-    """A component that calls `fn` with each row as a dict. Unless it is non-blocking, a row may give many."""
+    """A component that calls `fn` with each row as a dict."""
 
     rejects = True
+    multiplies = False
+    """Whether `fn` gives any number of rows for each."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class RowFunction(Stream):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
-        self.fn = user_function(fn, self, may_yield=self.blocking is not Blocking.NON)
+        self.fn = user_function(fn, self, may_yield=self.multiplies)
         if lacks_return(fn):
             raise InvalidFlow(f"{self}: {fn.__name__} returns nothing, which would drop every row. Return the row.")
         self.columns = None if columns is None else name_list(columns, f"{self}: columns")
@@ -67,7 +68,7 @@ class _RowLoop:
     def __init__(self, component: RowFunction, schema: pl.Schema, context: RunContext) -> None:
         require_columns(schema, component.columns or ())
         self._fn = component.fn
-        self._many = component.blocking is not Blocking.NON
+        self._many = component.multiplies
         self._columns = component.columns
         self._nested = {name for name in self._columns or schema if schema[name].is_nested()}
         """These can be changed in place, so that the very value that went in proves nothing."""

@@ -6,7 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import ERRORS, InvalidFlow, Map, Options, Port, Routed, RunContext, Transform
-from airflow_dataflow_provider.expressions import bind_condition, evaluate, named_expressions
+from airflow_dataflow_provider.expressions import evaluate, exact_condition, named_expressions
 
 _DEFAULT = "default"
 
@@ -51,7 +51,9 @@ class ConditionalSplit(Map):
         return self.output_port(_DEFAULT)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        conditions = [bind_condition(expr, schema).fill_null(False) for expr in self.branches.values()]
+        conditions = [
+            exact_condition(expr, schema).then(lambda met: met.fill_null(False)) for expr in self.branches.values()
+        ]
 
         def split(batch: pl.DataFrame) -> Iterator[Routed]:
             unmatched = pl.Series([True])

@@ -6,8 +6,8 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import Map, Options, Output, RunContext, Transform
-from airflow_dataflow_provider.expressions import bind_value, named_expressions
-from airflow_dataflow_provider.python_rows import Failure, reject, tolerated
+from airflow_dataflow_provider.expressions import exact_value, explained, named_expressions
+from airflow_dataflow_provider.python_rows import Failure, reject, tolerated, without
 
 _ROW_FAULTS = (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError)
 
@@ -41,10 +41,11 @@ class DerivedColumn(Map):
         self.columns = named_expressions(columns, str(self))
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        derived = [bind_value(expr, schema).alias(name) for name, expr in self.columns.items()]
+        bound = {name: exact_value(expr, schema) for name, expr in self.columns.items()}
         allowed = tolerated(self, context)
 
         def derive(batch: pl.DataFrame) -> pl.DataFrame | Iterator[Output]:
+            derived = [each.on(batch).alias(name) for name, each in bound.items()]
             try:
                 return batch.with_columns(derived)
             except _ROW_FAULTS:
@@ -52,13 +53,14 @@ class DerivedColumn(Map):
                 failures = _failures(batch, derived, allowed, context)
                 if not failures or not batch.height:
                     raise
-            return derive_the_rest(batch, failures)
-
-        def derive_the_rest(batch: pl.DataFrame, failures: dict[int, Failure]) -> Iterator[Output]:
-            yield reject(batch, failures)
-            yield batch[[place for place in range(batch.height) if place not in failures]].with_columns(derived)
+            return _derive_the_rest(batch, derived, failures)
 
         return derive
+
+
+def _derive_the_rest(batch: pl.DataFrame, derived: list[pl.Expr], failures: dict[int, Failure]) -> Iterator[Output]:
+    yield reject(batch, failures)
+    yield without(batch, failures).with_columns(derived)
 
 
 def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, context: RunContext) -> dict[int, Failure]:
@@ -75,7 +77,7 @@ def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, conte
             spans += [(start + half, count - half, suspects), (start, half, suspects)]
         elif errors:
             expr, error = errors[0]
-            failures[start] = Failure(str(error).partition("\n")[0], expr.meta.output_name(), error)
+            failures[start] = Failure(str(explained(error)).partition("\n")[0], expr.meta.output_name(), error)
     return failures
 
 

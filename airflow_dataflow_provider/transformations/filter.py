@@ -5,7 +5,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform
-from airflow_dataflow_provider.expressions import bind_condition, row_expression
+from airflow_dataflow_provider.expressions import exact_condition, explained, row_expression
 
 
 class Filter(Map):
@@ -31,5 +31,12 @@ class Filter(Map):
         self.condition = row_expression(condition, f"{self}: the condition")
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        condition = bind_condition(self.condition, schema)
-        return lambda batch: batch.filter(condition)
+        condition = exact_condition(self.condition, schema)
+
+        def keep(batch: pl.DataFrame) -> pl.DataFrame:
+            try:
+                return batch.filter(condition.on(batch))
+            except pl.exceptions.InvalidOperationError as error:
+                raise explained(error) from None
+
+        return keep

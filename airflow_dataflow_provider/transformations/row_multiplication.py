@@ -34,3 +34,4 @@ class RowMultiplication(RowFunction):
     """
 
     blocking = Blocking.SEMI
+    multiplies = True

@@ -19,7 +19,7 @@ from airflow_dataflow_provider.engine import (
     Stream,
     to_seconds,
 )
-from airflow_dataflow_provider.expressions import bind_value, evaluate, row_expression
+from airflow_dataflow_provider.expressions import evaluate, exact_value, row_expression
 
 # Lateness up to this is made up, so that overheads do not add up. More is not: a stall must not end in a burst.
 _CATCH_UP_SECONDS = 0.05
@@ -71,7 +71,7 @@ class Sleep(Stream):
             if monotonic() - idle_since > _INSTANT_SECONDS:  # A row that came late still gets its whole pause.
                 start = monotonic()
             if self.per_row is not None and per_row is None:
-                per_row = bind_value(self.per_row, batch.schema)
+                per_row = exact_value(self.per_row, batch.schema)
             delays = (
                 pl.Series([None]).new_from_index(0, batch.height) if per_row is None else evaluate(batch, [per_row])[0]
             )

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import Map, Options, Output, Rejected, RunContext, Transform
-from airflow_dataflow_provider.expressions import bind_condition, evaluate, named_expressions
+from airflow_dataflow_provider.expressions import evaluate, exact_condition, named_expressions
 
 
 class Validate(Map):
@@ -41,24 +41,30 @@ class Validate(Map):
         self.rules = named_expressions(rules, str(self))
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        rules = [bind_condition(expr, schema).fill_null(False) for expr in self.rules.values()]
-        broken = [pl.when(~pl.nth(place)) for place in range(len(rules))]
-        names = [when.then(pl.lit(name)) for when, name in zip(broken, self.rules, strict=True)]
-        columns = [when.then(pl.lit(_column_of(rule))) for when, rule in zip(broken, rules, strict=True)]
-        reasons = {
-            "message": pl.concat_str(names, separator=", ", ignore_nulls=True),
-            "column": pl.coalesce(columns).replace("", None),
-        }
+        rules = [exact_condition(expr, schema).then(lambda met: met.fill_null(False)) for expr in self.rules.values()]
+        columns = {name: _column_of(expr) for name, expr in self.rules.items()}
 
         def validate(batch: pl.DataFrame) -> pl.DataFrame | list[Output]:
-            kept = evaluate(batch, rules)
-            valid = functools.reduce(operator.and_, kept)
-            if valid.all():
+            broken = {name: ~kept for name, kept in zip(columns, evaluate(batch, rules), strict=True) if not kept.all()}
+            if not broken:
                 return batch
-            message, column = pl.DataFrame(kept).filter(~valid).select(**reasons).get_columns()
-            return [Rejected.where(batch, ~valid, message, column), batch.filter(valid)]
+            invalid = functools.reduce(operator.or_, broken.values())
+            return [Rejected.where(batch, invalid, *_reasons(broken, invalid, columns)), batch.filter(~invalid)]
 
         return validate
+
+
+def _reasons(broken: dict[str, pl.Series], invalid: pl.Series, columns: dict[str, str]) -> Sequence[Any]:
+    """The message and the column of each invalid row, or of them all."""
+    if len(broken) == 1:
+        (name,) = broken
+        return name, columns[name] or None
+    breaks = {name: pl.when(mask.filter(invalid)) for name, mask in broken.items()}
+    message = pl.concat_str(
+        [when.then(pl.lit(name)) for name, when in breaks.items()], separator=", ", ignore_nulls=True
+    )
+    column = pl.coalesce(when.then(pl.lit(columns[name])) for name, when in breaks.items()).replace("", None)
+    return pl.select(message=message, column=column).get_columns()
 
 
 def _column_of(rule: pl.Expr) -> str:
