@@ -47,19 +47,22 @@ class Rejected:
     @classmethod
     def where(cls, batch: pl.DataFrame, mask: pl.Series, message: Text, column: Text = None) -> Rejected:
         """The rows of the batch just received where `mask` is true. A Series has a value for each of those rows."""
-        return cls(message, batch.filter(mask), column, positions=mask.arg_true())
+        positions = pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)  # Quicker than `arg_true`.
+        return cls(message, batch.filter(mask), column, positions=positions)
 
     def __len__(self) -> int:
         return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
 
     def to_frame(self, component: str, rows_before: int) -> pl.DataFrame:
-        record = self.record if self.positions is None else self.positions.cast(pl.Int64) + rows_before + 1
+        record = self.record if self.positions is None else self.positions.cast(pl.Int64) + (rows_before + 1)
         values = (component, self.column, self.message, self.file, record, self.raw)
         facts = [
-            pl.lit(value).cast(dtype).alias(name)
+            (value.cast(dtype) if isinstance(value, pl.Series) else pl.lit(value, dtype)).alias(name)
             for value, (name, dtype) in zip(values, _ERROR_SCHEMA.items(), strict=True)
         ]
-        rows = pl.DataFrame(height=len(self)) if self.rows is None else self.rows.drop(ERROR_COLUMNS, strict=False)
+        rows = pl.DataFrame(height=len(self)) if self.rows is None else self.rows
+        if repeated := _ERROR_SCHEMA.keys() & rows.columns:
+            rows = rows.drop(repeated)
         return rows.with_columns(facts)
 
 
