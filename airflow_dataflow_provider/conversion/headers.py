@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from airflow_dataflow_provider.engine import ColumnError, DataflowError
+from airflow_dataflow_provider.engine import DataflowError, require_columns
 
 Row = Sequence[str | None]
 
 _VALUE = re.compile(r"[-+]?[0-9][0-9.,:/ T-]*")
 _YEAR = re.compile(r"(?:19|20)[0-9]{2}(?:$|[-/])")
-_MAX_LISTED = 30
+_NAME = re.compile(r"[a-z][a-zA-Z0-9]*|\w+_\w+|ID")
+"""How columns are named, and titles are not written."""
 
 
 def find_header(rows: Sequence[Row]) -> int | None:
@@ -31,10 +32,25 @@ def find_header(rows: Sequence[Row]) -> int | None:
         below = rows[index + 1 :]
         is_title = len(rows[index]) != width and below and (not _cells(below[0]) or _starts_table(below, width))
         if count * 2 > fullest and not is_title:
-            if index == 0 or not _is_data(rows[index], rows[index - 1], below):
+            if index == 0:
+                return index
+            if not _is_data(rows[index], rows[index - 1], below):
+                _refuse_doubtful_title(rows[index - 1], rows[index:])
                 return index
             return index - 1 if len(rows[index - 1]) == width else filled[0][0]
     return filled[0][0]
+
+
+def _refuse_doubtful_title(above: Row, table: Sequence[Row]) -> None:
+    """Nothing tells `id,,,` from a title where only text follows it, and the wrong choice would lose a row."""
+    names = _cells(above)
+    has_values = any(_VALUE.fullmatch(cell) for row in table for cell in _cells(row))
+    if names and len(above) == len(table[0]) and all(map(_NAME.fullmatch, names)) and not has_values:
+        raise DataflowError(
+            "a row above the table is either a title or a header with blank names. "
+            "Say how many rows come before the header with skip_rows=.",
+            f"It holds {names[0]!r}.",
+        )
 
 
 def _starts_table(rows: Sequence[Row], width: int) -> bool:
@@ -80,8 +96,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str], where: str = "the f
     for name in wanted:
         found = [name] if name in exact else similar.get(_folded(name), [])
         if not found:
-            listed = ", ".join(map(repr, names[:_MAX_LISTED])) + (", ..." if len(names) > _MAX_LISTED else "")
-            raise ColumnError(f"{where} has no column {name!r}. Its columns are: {listed or 'none'}.")
+            require_columns(names, [name], where)
         if len(found) > 1:
             raise DataflowError(f"{name!r} matches both {found[0]!r} and {found[1]!r} in {where}. Spell it exactly.")
         matches[name] = found[0]

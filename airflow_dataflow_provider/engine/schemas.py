@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from airflow_dataflow_provider.engine.errors import ColumnError
 _MAX_LISTED = 30
 
 
-def require_columns(schema: pl.Schema, names: Iterable[str], where: str = "its input") -> None:
+def require_columns(schema: Collection[str], names: Iterable[str], where: str = "its input") -> None:
     if missing := [name for name in names if name not in schema]:
         raise ColumnError(f"{where} has no column {_listed(missing)}. Its columns are: {_listed(schema) or 'none'}.")
 

@@ -239,3 +239,18 @@ def test_shares_hold_each_row_once_with_the_same_types(tmp_path):
         Dataflow(source).run()
         frames.append(rows.frame)
     assert sorted(pl.concat(frames)["v"]) == [1, 2.5, 3]
+
+
+def test_a_lone_name_above_rows_of_text_could_be_title_or_header(read):
+    rows = "ada,London,UK\nalan,Wilmslow,England\n"
+    with pytest.raises(ComponentFailed, match=r"either a title or a header.*skip_rows="):
+        read("id,,\n" + rows)
+    assert read("id,,\n" + rows, skip_rows=0).frame["id"].to_list() == ["ada", "alan"]
+    assert read("Customers,,\nid,city,land\n" + rows).frame["id"].to_list() == ["ada", "alan"]
+
+
+@pytest.mark.parametrize("first", ["x" * 61, "x" * 62, "x" * 63, '"' + "\n," * 100 + '"'])
+def test_a_first_record_with_a_field_too_many_is_rejected_wherever_it_ends(read, first):
+    outcome = read(f"a,b\n{first},y,z\nq,r\ns,t\n", skip_rows=0)
+    assert outcome.frame.rows() == [("q", "r"), ("s", "t")]
+    assert outcome.rejects("record") == [(1,)]
