@@ -16,14 +16,7 @@ from airflow_dataflow_provider.engine.channel import Channel, Monitor
 from airflow_dataflow_provider.engine.component import ERRORS, INPUT, OUTPUT
 from airflow_dataflow_provider.engine.context import RunContext, closing
 from airflow_dataflow_provider.engine.contracts import Destination, Output, Routed
-from airflow_dataflow_provider.engine.errors import (
-    ColumnError,
-    ComponentFailed,
-    DataflowError,
-    Halt,
-    InvalidFlow,
-    WaitTimeout,
-)
+from airflow_dataflow_provider.engine.errors import DataflowError, Halt, blame
 from airflow_dataflow_provider.engine.graph import Step
 from airflow_dataflow_provider.engine.memory import size_of
 from airflow_dataflow_provider.engine.outlet import Outlet, Receiver
@@ -33,8 +26,6 @@ from airflow_dataflow_provider.engine.waiting import wait_for_all
 
 if TYPE_CHECKING:
     from airflow_dataflow_provider.engine.run import Run
-
-COLUMN_FAULTS = (ColumnError, pl.exceptions.PolarsError)
 
 
 class _Unwanted(BaseException):
@@ -104,7 +95,7 @@ class Node(abc.ABC):
         except Halt:
             raise
         except BaseException as error:
-            if self.run.fail(self._blame(error)):
+            if self.run.fail(blame(self.step.name, error, guessing=self.guessing)):
                 self.counts.state = "failed"
             raise Halt from None
 
@@ -251,18 +242,3 @@ class Node(abc.ABC):
             )
             for port in dict.fromkeys(ports)
         }
-
-    def _blame(self, error: BaseException) -> DataflowError:
-        name = self.step.name
-        if isinstance(error, DataflowError):
-            summary, detail = error.summary, error.detail
-        else:
-            summary, detail = f"{type(error).__name__}:", str(error)
-        if self.guessing and isinstance(error, COLUMN_FAULTS):
-            detail += " An input had no rows to infer its columns from: declare them upstream with schema=."
-        kind = type(error) if isinstance(error, InvalidFlow | WaitTimeout) else ComponentFailed
-        blamed = kind(f"{name} failed: {summary}", detail)
-        if isinstance(blamed, ComponentFailed):
-            blamed.component = name
-        blamed.__cause__ = error.__cause__ or error if type(error) is DataflowError else error  # Its text is repeated.
-        return blamed

@@ -11,9 +11,9 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.contracts import Destination, Map, Output, Source, Stream, Transform, Writer
-from airflow_dataflow_provider.engine.errors import Halt, InvalidFlow
+from airflow_dataflow_provider.engine.errors import COLUMN_FAULTS, Halt, InvalidFlow
 from airflow_dataflow_provider.engine.graph import Step
-from airflow_dataflow_provider.engine.node import COLUMN_FAULTS, Node
+from airflow_dataflow_provider.engine.node import Node
 from airflow_dataflow_provider.engine.outlet import Receiver
 from airflow_dataflow_provider.engine.rejects import Rejected
 
