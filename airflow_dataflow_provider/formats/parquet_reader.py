@@ -92,11 +92,11 @@ def coalesced(outputs: Iterable[Output]) -> Iterator[Output]:
 
 @contextlib.contextmanager
 def naming(file: Location) -> Iterator[None]:
-    """Polars does not say which file it could not decode."""
+    """Polars does not say which file it could not decode, and lays a filter's faults on the format too."""
     try:
         yield
     except pl.exceptions.ComputeError as error:
-        if "parquet" not in str(error).lower():
+        if "parquet" not in str(error).lower() or "in the following expression" in str(error):
             raise
         raise DataflowError(f"{file} is not a Parquet file, or is damaged. Get the file again.", str(error)) from error
 

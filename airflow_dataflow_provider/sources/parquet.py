@@ -8,7 +8,7 @@ import polars as pl
 
 from airflow_dataflow_provider.conversion import Conversion, convert_columns
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, RunContext
-from airflow_dataflow_provider.expressions import bind_condition, row_expression
+from airflow_dataflow_provider.expressions import exact_condition, explained, row_expression
 from airflow_dataflow_provider.formats.parquet_reader import (
     coalesced,
     is_large,
@@ -65,7 +65,10 @@ class ParquetSource(FileSource):
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
         reading = _Reading(self, files[0], context)
         yield pl.DataFrame(schema=reading.output)
-        yield from coalesced(reading.rows(list(own)))
+        try:
+            yield from coalesced(reading.rows(list(own)))
+        except pl.exceptions.PolarsError as error:
+            raise explained(error) from None
 
 
 class _Reading:
@@ -85,7 +88,9 @@ class _Reading:
             self._columns |= source.choose_columns(names, first, others)
         self._types = {name: declared or self._stored[stored] for name, (stored, declared) in self._columns.items()}
         self.output = pl.Schema({name: self._types[name] for name in chosen})
-        self._condition = None if source.filter is None else bind_condition(source.filter, pl.Schema(self._types))
+        self._condition = source.filter
+        if source.filter is not None:
+            self._condition = exact_condition(source.filter, pl.Schema(self._types)).checked
 
     def rows(self, files: list[Location]) -> Iterator[Output]:
         done = 0

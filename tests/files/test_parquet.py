@@ -189,3 +189,9 @@ def test_a_folder_that_spark_partitioned_gives_its_columns_and_only_committed_ro
         read(ParquetSource("lake/**/*.parquet", columns=["city"]))["city"].to_list() == ["São Paulo"] * 2 + [None] * 2
     )
     assert read(ParquetSource("lake/year=2025/*/*.parquet")).columns == ["n", "city"]
+
+
+def test_a_filter_whose_arithmetic_overflows_fails_the_run():
+    pl.DataFrame({"n": [1, 2**62]}).write_parquet("t.parquet")
+    with pytest.raises(ComponentFailed, match="does not fit its integer type"):
+        read(ParquetSource("t.parquet", filter=pl.col("n") * 4 > 0))
