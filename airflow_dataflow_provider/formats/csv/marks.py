@@ -49,12 +49,11 @@ class Marks:
 
     @property
     def first_record_width(self) -> int:
-        ends = self._line_ends
-        word = 0 if ends[0] > 1 else int(np.append(ends[1:] > 0, True).argmax()) + 1
-        if word == len(ends):
-            return 0
-        end = int(ends[word]) & ~(word == 0)
-        return 1 + count(self._delimiters[:word]) + (int(self._delimiters[word]) & (end ^ end - 1)).bit_count()
+        ends = self._line_ends.copy()
+        ends[0] -= 1  # The line feed before it.
+        word = int((ends > 0).argmax())
+        through_end = int(ends[word]) ^ (int(ends[word]) - 1)
+        return 1 + count(self._delimiters[:word]) + (int(self._delimiters[word]) & through_end).bit_count()
 
     @property
     def wrapping_bytes(self) -> int:
