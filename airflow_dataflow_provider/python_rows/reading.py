@@ -77,17 +77,18 @@ def _weighed(produce: Callable[[], Any], most_bytes: int) -> Iterator[Any]:
     items, held, unweighed = iter(given), 0, 0
     try:
         for item in items:
-            if type(item) is dict and unweighed:
+            if type(item) is dict:
                 for value in item.values():  # As in `detached`, whose call would add a tenth to a quick generator.
                     if type(value) not in ATOMS:
                         yield detached(item)
                         break
                 else:
                     yield item.copy()
-                unweighed -= 1
-                continue
-            item = _recognized(item)
-            yield item
+                if unweighed:
+                    unweighed -= 1
+                    continue
+            else:
+                yield (item := _recognized(item))
             held, unweighed = held + _weight(item), _WEIGH_EVERY
             if held >= most_bytes:
                 held = 0
