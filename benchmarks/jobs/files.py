@@ -10,6 +10,7 @@ from benchmarks import tpch
 from benchmarks.harness import OURS, Job, Target
 
 SMALL_FILES = 10_000
+_LATE_IMPORTS = {"jsonl": "airflow_dataflow_provider.formats.json.reader", "xlsx": "numpy"}
 
 
 def _lineitem(rows):
@@ -102,8 +103,8 @@ def _reading(shape, suffix):
     def flow(output):
         from airflow_dataflow_provider import Dataflow, MemoryDestination
 
-        if suffix == "jsonl":  # A run imports this late, and no contender's imports are timed.
-            importlib.import_module("airflow_dataflow_provider.formats.json.reader")
+        if suffix in _LATE_IMPORTS:  # A run imports these late, and no contender's imports are timed.
+            importlib.import_module(_LATE_IMPORTS[suffix])
         rows = _component(suffix, "Source")(_files(shape, suffix)) >> MemoryDestination()
         return lambda: (Dataflow(rows).run(), rows.frame)[1]
 

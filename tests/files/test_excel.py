@@ -9,11 +9,15 @@ import pytest
 
 from airflow_dataflow_provider import ComponentFailed, ExcelDestination, ExcelSource, Filter
 from airflow_dataflow_provider.formats.excel import limits as excel_limits
+from airflow_dataflow_provider.formats.excel import survey as excel_survey
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 openpyxl = pytest.importorskip("openpyxl")
+xlsxwriter = pytest.importorskip("xlsxwriter")
 pytest.importorskip("fastexcel")
 
+XLS = Path(__file__).parent / "data"
+"""Gnumeric wrote cells.xls and own_format.xls, and xlwt wrote uncalculated.xls."""
 TABLE = [["id", "name", "price"], [1, "a", 1.5], [2, "b", 2]]
 
 
@@ -147,6 +151,59 @@ def test_workbooks_are_matched_by_name():
 def test_a_formula_with_no_result_is_not_read_as_null():
     with pytest.raises(ComponentFailed, match=r"cell A3 .* never calculated"):
         column(1, "=1+1")
+
+
+def test_the_zero_that_a_library_puts_for_a_result_is_not_read():
+    def formulas(*results):
+        with xlsxwriter.Workbook("t.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write(0, 0, "v")
+            for row, result in enumerate(results, 1):
+                sheet.write_formula(row, 0, f"={row}-1", None, *result)
+        return read(ExcelSource("t.xlsx"))["v"].to_list()
+
+    assert formulas([0], [1]) == [0, 1]
+    with pytest.raises(ComponentFailed, match=r"cell A2 .* never calculated"):
+        formulas([], [])
+
+
+def test_an_xls_workbook_is_read_like_any_other():
+    assert read(ExcelSource(XLS / "cells.xls", null_values="#DIV/0!")).to_dict(as_series=False) == {
+        "id": [1, 2**53 - 1],
+        "price": [0.1234567890123, 19.99],
+        "zip": ["00123", "Zoë 🙂"],
+        "flag": [True, False],
+        "day": [dt.date(2026, 1, 2), None],
+        "at": [dt.datetime(2026, 1, 2, 3, 4, 5), dt.datetime(2026, 1, 2)],
+        "time": [dt.time(3, 4, 5), dt.time(0)],
+        "span": [dt.timedelta(hours=36), dt.timedelta(hours=3)],
+        "third": [1 / 3, 2],
+        "label": ["007", ""],
+        "ratio": [1.5, None],
+    }
+    _, errors = read_with_errors(ExcelSource(XLS / "cells.xls"))
+    assert errors.select("_error_record", "_error_column").rows() == [(2, "ratio")]
+    assert read(ExcelSource(XLS / "cells.xls", sheet="costs")).to_dicts() == [{"cost": 5}]
+
+
+@pytest.mark.parametrize(
+    ("name", "cut", "message"),
+    [
+        ("uncalculated.xls", None, r"cell B2 .* never calculated"),
+        ("own_format.xls", None, "cannot be told from dates"),
+        ("cells.xls", 600, "damaged"),
+        ("cells.xls", -600, "damaged"),
+    ],
+)
+def test_an_xls_workbook_that_would_be_misread_is_refused(name, cut, message):
+    Path("t.xls").write_bytes((XLS / name).read_bytes()[:cut])
+    with pytest.raises(ComponentFailed, match=message):
+        read(ExcelSource("t.xls"))
+
+
+def test_numbers_are_as_exact_in_a_sheet_too_large_to_load_twice_at_once(monkeypatch):
+    monkeypatch.setattr(excel_survey, "_SMALL_BYTES", 0)
+    assert column(0.1234567890123, "1.50", "x").to_list() == ["0.1234567890123", "1.50", "x"]
 
 
 def test_workbooks_past_the_limits_are_refused(monkeypatch):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import itertools
 import posixpath
+import re
 import string
 import zipfile
 from collections.abc import Iterator
@@ -13,17 +15,28 @@ from xml.etree import ElementTree
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, RunContext, format_bytes
+from airflow_dataflow_provider.formats.ahead import map_ahead
 from airflow_dataflow_provider.formats.excel import limits
 
-_CHUNK_BYTES = 16 * 2**20
+_CHUNK_BYTES = 2 * 2**20
+_SMALL_BYTES = 200_000_000
 _OVERLAP_BYTES = 2**14
 
 _FILLED_CELL = r"""[<:]c [^>]*r=["'][A-Z]+[0-9]+["'](?:[^>]*[^/>])?>\s*<[^/]"""
 _FAR_CELL = r""" r=["'](?:[A-Z]{2}|[A-Z][0-9]{8})"""
+_FORMULA = "<f[ >]"
 _UNCALCULATED = r"""<c r="([A-Z]+[0-9]+)"(?: s="[0-9]+")?(?: t="n")?><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>"""
+_RESULT_IS_ZERO = r"""<c r="([A-Z]+[0-9]+)"[^>]*><f[^>]*>[^<]*</f><v>0</v>"""
+_OTHER_RESULT = r"</f><v>(?:[^0<]|0[^<])"
 _ERROR = r"""t=["']e["']"""
 _LONG_FRACTION = r"v>\s*[-+]?[0-9]*(?:\.[0-9]{10}|\.?[0-9]*[eE])"
 _NUMBER_AS_TEXT = r"""t=["']str|[<:]t(?: [^>]*)?>[-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity|nan))<"""
+
+# In an .xls file: the owner that xlwt names, and the empty text that it puts for each formula's result.
+_XLWT = b"\x5c\0\x70\0None  "
+_XLWT_FORMULA = re.compile(rb"\x06\0..(..)(.)\0..\x03\0{5}\xff\xff\0{6}", re.DOTALL)
+# A number format under one of the ids 50 to 58. Gnumeric uses those freely, and the loader takes them for dates.
+_FORMAT_IN_PLACE_OF_A_DATE = re.compile(rb"\x1e\x04.\0[\x32-\x3a]\0.\0[\0\x01](?![DMYdhmy]|\[\$-)[ -~]", re.DOTALL)
 
 
 class Survey(NamedTuple):
@@ -32,37 +45,77 @@ class Survey(NamedTuple):
     long_fractions: bool = True
     numbers_as_text: bool = True
     errors: bool = True
+    is_small: bool = False
+    """Whether it may be in memory twice."""
 
 
 def survey(stored: bytes, sheet: str, file: object, context: RunContext) -> Survey:
     """Also refuses a formula with no result, and a sheet too large: the loader fills in all up to the farthest cell."""
+    where = f"sheet {sheet!r} in {file}"
     if not stored.startswith(b"PK"):  # An .xls sheet is small by its format.
         return Survey()
     with zipfile.ZipFile(io.BytesIO(stored)) as archive:
         part = _sheet_part(archive, sheet)
-        found = dict.fromkeys((_FAR_CELL, _LONG_FRACTION, _NUMBER_AS_TEXT, _ERROR), False)
-        for xml in _pieces(archive, part, context):
-            if xml.str.contains("<f", literal=True).item() and (cell := xml.str.extract(_UNCALCULATED).item()):
-                raise DataflowError(
-                    f"cell {cell} of sheet {sheet!r} in {file} has a formula that was never calculated. "
-                    "Open the workbook in a spreadsheet program, and save it."
-                )
-            found = {pattern: seen or xml.str.contains(pattern).item() for pattern, seen in found.items()}
-        if found[_FAR_CELL]:
-            _check_span(_pieces(archive, part, context), f"sheet {sheet!r} in {file}")
+        wanted = [_FAR_CELL, _LONG_FRACTION, _NUMBER_AS_TEXT, _ERROR, _FORMULA]
+        found = _search(_pieces(archive, part, context), wanted, context)
+        if _FAR_CELL in found:
+            _check_span(_pieces(archive, part, context), where)
+        if _FORMULA in found:
+            awaits_calculation = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+            _check_results(_pieces(archive, part, context), where, awaits_calculation=awaits_calculation)
         shared = [name for name in archive.namelist() if "sharedstrings" in name.lower()]
         texts = (xml for name in shared for xml in _pieces(archive, name, context))
-        numbers_as_text = found[_NUMBER_AS_TEXT] or any(xml.str.contains(_NUMBER_AS_TEXT).item() for xml in texts)
-        return Survey(found[_LONG_FRACTION], numbers_as_text, found[_ERROR])
+        found |= _search(texts, [_NUMBER_AS_TEXT], context)
+        is_small = _unpacked_bytes(archive) <= _SMALL_BYTES
+        return Survey(_LONG_FRACTION in found, _NUMBER_AS_TEXT in found, _ERROR in found, is_small)
 
 
 def check_workbook(stored: bytes, file: object) -> None:
-    if zipfile.is_zipfile(io.BytesIO(stored)) and stored.startswith(b"PK"):
+    if not stored.startswith(b"PK"):
+        _check_xls(stored, file)
+    elif zipfile.is_zipfile(io.BytesIO(stored)):
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
-            if sum(part.file_size for part in archive.infolist()) > limits.MAX_UNPACKED_BYTES:
+            if _unpacked_bytes(archive) > limits.MAX_UNPACKED_BYTES:
                 raise limits.too_large(f"{file} unpacks to more than {format_bytes(limits.MAX_UNPACKED_BYTES)}")
             if "xl/workbook.xml" not in archive.namelist():
                 raise DataflowError(f"{file} is not an .xlsx or .xls workbook. Save it as .xlsx.")
+
+
+def _check_xls(stored: bytes, file: object) -> None:
+    if _XLWT in stored and (formula := _XLWT_FORMULA.search(stored)):
+        row, column = (int.from_bytes(each, "little") + 1 for each in formula.groups())
+        raise _never_calculated(f"{limits.column_letters(column)}{row}", file)
+    if _FORMAT_IN_PLACE_OF_A_DATE.search(stored):
+        raise DataflowError(f"{file} has number formats that cannot be told from dates. Save it as .xlsx.")
+
+
+def _check_results(pieces: Iterator[pl.Series], sheet: str, *, awaits_calculation: bool) -> None:
+    """Libraries that write formulas leave the result out, or put 0 for each and ask for a calculation on opening."""
+    zero = None
+    for xml in pieces:
+        if cell := xml.str.extract(_UNCALCULATED).item():
+            raise _never_calculated(cell, sheet)
+        if awaits_calculation := awaits_calculation and not xml.str.contains(_OTHER_RESULT).item():
+            zero = zero or xml.str.extract(_RESULT_IS_ZERO).item()
+    if awaits_calculation and zero:
+        raise _never_calculated(zero, sheet)
+
+
+def _never_calculated(cell: str, where: object) -> DataflowError:
+    return DataflowError(
+        f"cell {cell} of {where} has a formula that was never calculated. "
+        "Open the workbook in a spreadsheet program, and save it."
+    )
+
+
+def _search(pieces: Iterator[pl.Series], patterns: list[str], context: RunContext) -> set[str]:
+    """The patterns that occur. One piece is searched while the next is unpacked."""
+    found = map_ahead(lambda xml: [each for each in patterns if xml.str.contains(each).item()], pieces, context)
+    return set(itertools.chain.from_iterable(found))
+
+
+def _unpacked_bytes(archive: zipfile.ZipFile) -> int:
+    return sum(part.file_size for part in archive.infolist())
 
 
 def _check_span(pieces: Iterator[pl.Series], sheet: str) -> None:

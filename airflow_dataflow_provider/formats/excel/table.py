@@ -83,12 +83,15 @@ class Table:
     def rows(self, conversions: Mapping[str, Conversion]) -> Iterator[Output]:
         """The named columns, converted; then the records that do not fit, or hold an error."""
         values = {name: self._values(name, each) for name, each in conversions.items()}
-        faults = [self._errors(name, each) for name, each in conversions.items()]
+        faults = [self._errors(name, each) for name, each in conversions.items() if self._cells[name].errors.any()]
         rows, misfits, column, message = convert_columns(pl.DataFrame(values), conversions)
         records = pl.int_range(1, len(self) + 1, eager=True).alias("record")
         if misfits is not None:
             faults.append(pl.DataFrame({"record": records.filter(misfits), "column": column, "message": message}))
             records = records.filter(~misfits)
+        if not faults:
+            yield rows
+            return
         record, column, message = pl.concat(faults).unique("record", keep="first").sort("record")
         yield rows.filter(~records.is_in(record.implode()))
         if len(record):
@@ -102,7 +105,12 @@ class Table:
     def _values(self, name: str, conversion: Conversion) -> pl.Series:
         if conversion.dtype == pl.Duration and (durations := self._durations(name)) is not None:
             return durations
-        text = _spelled(self._cells[name], conversion)
+        cells = self._cells[name]
+        only_numbers = cells.numbers.count() == cells.text.count() and not conversion.spelling.null_values
+        is_exact = conversion.dtype == pl.Float64 or (conversion.dtype == pl.Int64 and is_whole(cells.numbers).all())
+        if only_numbers and is_exact:
+            return cells.numbers.cast(conversion.dtype)
+        text = _spelled(cells, conversion)
         return text.clear(len(text)).cast(conversion.dtype) if text.count() == 0 else text
 
     def _errors(self, name: str, conversion: Conversion) -> pl.DataFrame:
@@ -144,4 +152,4 @@ def _spelled(cells: Cells, conversion: Conversion) -> pl.Series:
 
 def _dates(text: pl.Series) -> pl.Series:
     """A workbook has no type for a day, only its midnight."""
-    return text.str.replace(_MIDNIGHT, "$1")
+    return text.str.replace(_MIDNIGHT, "$1") if text.str.ends_with(" 00:00:00").any() else text
