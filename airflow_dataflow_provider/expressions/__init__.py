@@ -2,8 +2,6 @@
 
 from airflow_dataflow_provider.expressions.arithmetic import Exact, explained
 from airflow_dataflow_provider.expressions.binding import (
-    bind_condition,
-    bind_value,
     evaluate,
     exact_condition,
     exact_value,
@@ -12,8 +10,6 @@ from airflow_dataflow_provider.expressions.checks import expression, named_expre
 
 __all__ = [
     "Exact",
-    "bind_condition",
-    "bind_value",
     "evaluate",
     "exact_condition",
     "exact_value",

@@ -31,14 +31,6 @@ def exact_condition(expr: pl.Expr, schema: pl.Schema) -> Exact:
     return bound
 
 
-def bind_value(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    return exact_value(expr, schema).checked
-
-
-def bind_condition(expr: pl.Expr, schema: pl.Schema) -> pl.Expr:
-    return exact_condition(expr, schema).checked
-
-
 def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
     """As little of the schema as `expr` needs, since every question to Polars converts all that it is given."""
     names = expr.meta.root_names()
@@ -51,11 +43,10 @@ def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
     return schema
 
 
-def evaluate(batch: pl.DataFrame, bound: Sequence[Exact | pl.Expr]) -> list[pl.Series]:
+def evaluate(batch: pl.DataFrame, bound: Sequence[Exact]) -> list[pl.Series]:
     """Each bound expression's values, one a row, also where it is a constant."""
-    exprs = [each.on(batch) if isinstance(each, Exact) else each for each in bound]
     try:
-        columns = batch.select(expr.alias(str(place)) for place, expr in enumerate(exprs)).get_columns()
+        columns = batch.select(each.on(batch).alias(str(place)) for place, each in enumerate(bound)).get_columns()
     except pl.exceptions.InvalidOperationError as error:
         raise explained(error) from None
     return [each if len(each) == batch.height else each.new_from_index(0, batch.height) for each in columns]
