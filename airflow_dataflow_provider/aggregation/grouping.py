@@ -43,11 +43,11 @@ def _pieces(batches: Batches, order: SortOrder) -> Iterator[tuple[tuple[int, boo
     """Cut each batch into the end of the open group, some complete groups, and the start of the next open one."""
     number, open_key = 0, None
     for batch in batches:
-        if open_key is not None and (count := order.span(batch, open_key)[1]):
+        if open_key is not None and (count := order.count_through(batch, open_key)):
             yield (number, True), batch.head(count)
             batch = batch.slice(count)
         if batch.height:
             number, open_key = number + 1, order.key_at(batch, -1)
-            if count := order.span(batch, open_key)[0]:
+            if count := order.count_before(batch, open_key):
                 yield (number, False), batch.head(count)
             yield (number, True), batch.slice(count)

@@ -2,7 +2,17 @@
 
 from airflow_dataflow_provider.keys.cursor import Cursor
 from airflow_dataflow_provider.keys.joining import JoinLayout, key_types, widen
-from airflow_dataflow_provider.keys.names import NamePairs, Names, columns_of, name_list, name_pairs, numbered, renamed
+from airflow_dataflow_provider.keys.names import (
+    NamePairs,
+    Names,
+    columns_of,
+    name_list,
+    name_pairs,
+    numbered,
+    renamed,
+    schema_of,
+    stacked,
+)
 from airflow_dataflow_provider.keys.order import Flags, SortOrder
 from airflow_dataflow_provider.keys.two_inputs import LEFT, RIGHT, TwoInputs
 
@@ -22,5 +32,7 @@ __all__ = [
     "name_pairs",
     "numbered",
     "renamed",
+    "schema_of",
+    "stacked",
     "widen",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.keys.order import SortOrder
+from airflow_dataflow_provider.keys.order import Key, SortOrder
 
 
 class Cursor:
@@ -24,21 +24,29 @@ class Cursor:
         return self.rows.height > 0
 
     @property
-    def last_key(self) -> pl.DataFrame:
+    def last_key(self) -> Key:
         return self._order.key_at(self.rows, -1)
 
-    def is_at(self, key: pl.DataFrame) -> bool:
+    def is_at(self, key: Key) -> bool:
         """Whether there is a next row in this batch, with this key."""
-        return self._order.key_at(self.rows, 0).equals(key)
+        return self.rows.height > 0 and self._order.key_at(self.rows, 0) == key
 
     def take(self, count: int) -> pl.DataFrame:
         taken, self.rows = self.rows.head(count), self.rows.slice(count)
         return taken
 
-    def take_group(self, key: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    def take_before(self, key: Key) -> pl.DataFrame:
+        """The rows of this batch that sort before the key."""
+        return self.take(self._order.count_before(self.rows, key))
+
+    def take_through(self, key: Key) -> pl.DataFrame:
+        """Likewise, with those that have it."""
+        return self.take(self._order.count_through(self.rows, key))
+
+    def take_group(self, key: Key) -> Iterator[pl.DataFrame]:
         """The next rows, for as long as they have this key, through however many batches."""
         while self.fill() and self.is_at(key):
-            yield self.take(self._order.span(self.rows, key)[1])
+            yield self.take_through(key)
 
     def take_rest(self) -> Iterator[pl.DataFrame]:
         while self.fill():

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import InvalidFlow
+from airflow_dataflow_provider.engine import InvalidFlow, require_columns
 
 Names = str | Sequence[str]
 NamePairs = Names | Mapping[str, str]
@@ -33,6 +33,22 @@ def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
 def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns, without a query and without reading any name as a pattern."""
     return batch[:, list(dict.fromkeys(names))] if names else pl.DataFrame()
+
+
+def schema_of(batch: pl.DataFrame, names: Sequence[str], where: str = "its input") -> pl.Schema:
+    """The types of these columns, which it must have. The whole schema of a wide batch is slow to make."""
+    if not set(names).issubset(batch.columns):
+        require_columns(batch.schema, names, where)
+    return columns_of(batch, names).schema
+
+
+def stacked(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """One or more batches as one frame, without a copy. `pl.concat` would wake Polars' threads for it."""
+    first, *others = batches
+    first = first.clone()
+    for batch in others:
+        first.vstack(batch, in_place=True)
+    return first
 
 
 def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:

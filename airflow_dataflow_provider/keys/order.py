@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, require_columns
-from airflow_dataflow_provider.keys.names import Names, columns_of, name_list, numbered
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
+from airflow_dataflow_provider.keys.names import Names, columns_of, name_list, numbered, schema_of
 
 Flags = bool | Sequence[bool]
+Key = tuple[tuple[Any, ...], ...]
+"""One row's key, in a form that Python's operators compare in the order of the rows."""
+
+_FIRST_NULL, _LAST_NULL = (-2,), (2,)
 
 
 class SortOrder:
-    """Keys, each with a direction and a place for nulls. As in Polars, NaN is above every number.
-
-    A "key" here is a frame of one row that has the key columns.
-    """
+    """Keys, each with a direction and a place for nulls. As in Polars, NaN is above every number."""
 
     def __init__(self, by: Names, descending: Flags = False, nulls_last: Flags = False, argument: str = "by") -> None:
         self.by = name_list(by, argument)
@@ -50,55 +52,42 @@ class SortOrder:
         )
         return query.collect(engine="streaming")["index"].rechunk()
 
-    def marked(self, batch: pl.DataFrame) -> pl.DataFrame:
-        """A sorted batch, with the flag by which Polars joins on whole numbers without a hash table."""
-        key = batch[self.by[0]]
-        is_whole = key.dtype.is_integer() or key.dtype.is_temporal()
-        if not is_whole or key.has_nulls() or self.descending[0]:
-            return batch
-        return batch.with_columns(key.set_sorted())
+    def key_at(self, batch: pl.DataFrame, row: int) -> Key:
+        return self._keys_of(batch)(row)
 
-    def key_at(self, batch: pl.DataFrame, row: int) -> pl.DataFrame:
-        return columns_of(batch, self.by).slice(row, 1)
+    def count_before(self, batch: pl.DataFrame, key: Key) -> int:
+        """How many rows of a sorted batch belong before those with this key."""
+        return bisect.bisect_left(range(batch.height), key, key=self._keys_of(batch))
 
-    def span(self, batch: pl.DataFrame, key: pl.DataFrame) -> tuple[int, int]:
-        """Where the rows with this key start and end in a sorted batch, by binary search."""
-        start, end = 0, batch.height
-        for name, descending, nulls_last in zip(self.by, self.descending, self.nulls_last, strict=True):
-            if start == end:
-                break
-            column, value = batch[name].slice(start, end - start), key[name]
-            nulls = column.null_count()
-            if value.has_nulls():
-                start, end = (end - nulls, end) if nulls_last else (start, start + nulls)
-                continue
-            skipped = 0 if nulls_last else nulls
-            column, value = _comparable(column.slice(skipped, len(column) - nulls)), _comparable(value)
-            search = functools.partial(pl.lit(column).search_sorted, pl.lit(value), descending=descending)
-            before, through = pl.DataFrame().select_seq(before=search("left"), through=search("right")).row(0)
-            start, end = start + skipped + before, start + skipped + through
-        return start, end
-
-    def precedes(self, key: pl.DataFrame, other: pl.DataFrame) -> bool:
-        return self._first_disorder(other.vstack(key)) is not None
+    def count_through(self, batch: pl.DataFrame, key: Key) -> int:
+        """Likewise, with those that have it."""
+        return bisect.bisect_right(range(batch.height), key, key=self._keys_of(batch))
 
     def checked(self, batches: Iterable[pl.DataFrame], where: str = "its input") -> Iterator[pl.DataFrame]:
         """The same batches, or an error at the first row that is out of order."""
         last: pl.DataFrame | None = None
         for batch in batches:
             if last is None:
-                require_columns(batch.schema, self.by, where)
+                schema_of(batch, self.by, where)
             if batch.height:
                 keys = columns_of(batch, self.by)
-                keys = keys if last is None else pl.concat([last, keys], rechunk=False)
+                if last is not None and self.key_at(keys, 0) < self.key_at(last, -1):
+                    raise self._disorder(where, last[-1], keys[0])
                 if (row := self._first_disorder(keys)) is not None:
-                    raise DataflowError(
-                        f"{where} is not sorted by {', '.join(self.by)}. Put a Sort before it, "
-                        "or set descending= and nulls_last= to the order that it has.",
-                        f"The key {keys.row(row + 1, named=True)} came after {keys.row(row, named=True)}.",
-                    )
-                last = keys.tail(1)
+                    raise self._disorder(where, keys[row], keys[row + 1])
+                last = keys
             yield batch
+
+    def _keys_of(self, batch: pl.DataFrame) -> Callable[[int], Key]:
+        columns = [_comparable(batch.get_column(name)) for name in self.by]
+        return lambda row: tuple(map(_rank, [each.item(row) for each in columns], self.descending, self.nulls_last))
+
+    def _disorder(self, where: str, earlier: pl.DataFrame, later: pl.DataFrame) -> DataflowError:
+        return DataflowError(
+            f"{where} is not sorted by {', '.join(self.by)}. Put a Sort before it, "
+            "or set descending= and nulls_last= to the order that it has.",
+            f"The key {later.row(0, named=True)} came after {earlier.row(0, named=True)}.",
+        )
 
     def _first_disorder(self, keys: pl.DataFrame) -> int | None:
         """The first row that belongs after the next."""
@@ -120,12 +109,28 @@ class SortOrder:
         return listed
 
 
+def has_null(key: Key) -> bool:
+    return _FIRST_NULL in key or _LAST_NULL in key
+
+
+@functools.cmp_to_key
+def _reversed(one: Any, other: Any) -> int:
+    return (one < other) - (one > other)
+
+
+def _rank(value: Any, descending: bool, nulls_last: bool) -> tuple[Any, ...]:
+    if value is None:
+        return _LAST_NULL if nulls_last else _FIRST_NULL
+    if value != value:
+        return (-1 if descending else 1,)
+    return 0, _reversed(value) if descending else value
+
+
 def _comparable(column: pl.Series) -> pl.Series:
-    """A column in the same order, of a type that comparisons and binary search take."""
-    if isinstance(column.dtype, pl.Categorical):
-        return column.cast(pl.String)
-    if column.dtype.is_nested():
-        raise DataflowError(f"the key {column.name!r} is {column.dtype}, which has no order here. Use its fields.")
-    if isinstance(column.dtype, pl.Boolean | pl.Null):
-        return column.cast(pl.UInt8)
-    return column if column.dtype.is_integer() or column.dtype == pl.String else column.to_physical()
+    """A column in the same order, whose values compare alike in Polars and in Python."""
+    dtype = column.dtype
+    if dtype.is_nested():
+        raise DataflowError(f"the key {column.name!r} is {dtype}, which has no order here. Use its fields.")
+    if dtype.is_temporal() or isinstance(dtype, pl.Enum):
+        return column.to_physical()
+    return column.cast(pl.UInt8) if isinstance(dtype, pl.Boolean | pl.Null) else column

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.engine import size_of
+from airflow_dataflow_provider.keys import stacked
 from airflow_dataflow_provider.spilling.text import TextGuard
 
 _COLUMN_OVERHEAD_BYTES = 256
@@ -46,7 +47,7 @@ class Feed:
                     break
         else:
             self.ended = True
-        return pl.concat(taken, rechunk=False) if taken else self.empty
+        return stacked(taken) if taken else self.empty
 
     def take_all(self, size: float, rows: float = math.inf) -> pl.DataFrame | None:
         """All that is left, if it fits in `size` bytes and `rows` rows. If not, nothing is taken."""

@@ -9,48 +9,55 @@ import polars as pl
 from numpy.typing import NDArray
 
 from airflow_dataflow_provider.keys import JoinLayout, columns_of
-from airflow_dataflow_provider.keys.index import MISS, KeyIndex, Rows
+from airflow_dataflow_provider.keys.index import KeyIndex, kept, picked
+from airflow_dataflow_provider.keys.tables import MISS, Rows
 from airflow_dataflow_provider.spilling.room import Room
 
 
 class RightRows:
-    """Indexed once, and matched with any number of left batches. However many pairs a batch makes, they come in
-    batches. Its keys have no nulls."""
+    """Indexed once, and joined with any number of left batches."""
 
     def __init__(self, rows: pl.DataFrame, layout: JoinLayout, room: Room) -> None:
         self._rows = rows = rows.rechunk()
         self._layout = layout
         self._room = room
-        self._values = columns_of(rows, [name for name in rows.columns if name not in layout.keys])
-        self._index = KeyIndex(self._keys(rows))
+        self._values = columns_of(rows, layout.added)
+        self._index = index = KeyIndex(self._keys(rows))
         self._used = np.zeros(rows.height + 1, np.bool_)  # By each key's first row. The last slot takes the misses.
-        self._firsts: Rows | None = None
-        if len(self._index.repeated) and layout.how not in ("semi", "anti"):
-            self._firsts = self._index.find(self._keys(rows))
-            self._by_key = pl.Series(self._firsts).arg_sort().to_numpy()
-            self._counts = np.bincount(self._firsts, minlength=rows.height)
+        if len(index.repeated) and layout.how not in ("semi", "anti"):
+            firsts = np.arange(rows.height + 1, dtype=np.int32)
+            firsts[index.repeated] = index.originals
+            self._by_key = pl.Series(firsts).arg_sort().to_numpy().astype(np.int32)
+            self._by_key[-1] = MISS
+            self._counts = np.bincount(firsts)
             self._starts = self._counts.cumsum() - self._counts
 
-    def find(self, left: pl.DataFrame) -> Rows:
-        """For each left row, the first right row with its key, or `MISS`."""
-        return self._index.find(self._keys(left))
+    def joined(self, left: pl.DataFrame, *, in_runs: bool = False) -> Iterator[pl.DataFrame]:
+        """The output for these left rows, in their order. However many pairs they make, they come in batches.
 
-    def pairs(self, left: pl.DataFrame, found: Rows) -> Iterator[pl.DataFrame]:
-        if self._layout.how in ("right", "full"):
+        The right rows that they match count as used from the moment of the call.
+        """
+        layout, keys = self._layout, self._keys(left)
+        found = self._index.find_runs(keys) if in_runs else self._index.find(keys)
+        if layout.how in ("semi", "anti"):
+            return iter([kept(left, found == MISS if layout.how == "anti" else found != MISS)])
+        if layout.keeps_right:
             self._used[found] = True
-        if not (hit := found != MISS).all():
-            left, found = left.filter(pl.Series(hit)), found[hit]
+        if not layout.keeps_left and not (hit := found != MISS).all():
+            left, found = kept(left, hit), found[hit]
         step = self._room.batch_rows(left, self._values)
-        if self._firsts is None:
-            for start in range(0, left.height, step):
-                yield self._beside(left.slice(start, step), found[start : start + step])
-        elif left.height:
-            yield from self._repeated_pairs(left.rechunk(), found, step)
+        if len(self._index.repeated) and left.height:
+            return self._repeated_pairs(left.rechunk(), found, step)
+        return (
+            self._beside(left.slice(start, step), found[start : start + step]) for start in range(0, len(found), step)
+        )
 
     def unused(self) -> pl.DataFrame:
-        """The rows that were in no pair."""
-        used = self._used[:-1] if self._firsts is None else self._used[self._firsts]
-        return self._rows.filter(pl.Series(~used))
+        """The rows that were in no pair, if the join keeps such rows."""
+        if not self._layout.keeps_right:
+            return self._layout.empty
+        self._used[self._index.repeated] = self._used[self._index.originals]
+        return self._layout.padded(kept(self._rows, ~self._used[:-1]))
 
     def _repeated_pairs(self, left: pl.DataFrame, found: Rows, step: int) -> Iterator[pl.DataFrame]:
         """Number all the pairs, and make them `step` at a time."""
@@ -62,16 +69,12 @@ class RightRows:
             rows = np.arange(first, last + 1)
             rows = rows.repeat(np.minimum(ends[rows], end) - np.maximum(starts[rows], start))
             nth_match = np.arange(start, end) - starts[rows]
-            yield self._beside(left[_indices(rows)], self._by_key[self._starts[found[rows]] + nth_match])
+            yield self._beside(picked(left, rows), self._by_key[self._starts[found[rows]] + nth_match])
 
     def _beside(self, left: pl.DataFrame, right_rows: NDArray[np.integer]) -> pl.DataFrame:
-        return left.hstack(self._values[_indices(right_rows)]) if self._values.width else left
+        return pl.concat([left, picked(self._values, right_rows)], how="horizontal") if self._values.width else left
 
     def _keys(self, rows: pl.DataFrame) -> pl.DataFrame:
         """In a cross join, every row has the same key."""
         keys = self._layout.keys
         return columns_of(rows, keys) if keys else pl.DataFrame({"key": np.zeros(rows.height, np.int8)})
-
-
-def _indices(rows: NDArray[np.integer]) -> pl.Series:
-    return pl.Series(rows.astype(np.uint32, copy=False))

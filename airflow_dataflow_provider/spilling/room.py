@@ -25,12 +25,16 @@ class Room:
         """The rows to work on at once. The rest of the budget is for a copy, a kernel's tables and its result."""
         return max(self.context.memory_budget // 4, LEAST_REREAD_BYTES if self.depth else 1)
 
+    @property
+    def batch_bytes(self) -> int:
+        return max(self.context.batch_bytes, LEAST_REREAD_BYTES)
+
     def deeper(self) -> Room:
         return replace(self, depth=self.depth + 1)
 
     def batch_rows(self, *frames: pl.DataFrame) -> int:
         """How many rows like these make a batch."""
-        return min(self.context.batch_rows, rows_in(max(self.context.batch_bytes, LEAST_REREAD_BYTES), *frames))
+        return min(self.context.batch_rows, rows_in(self.batch_bytes, *frames))
 
     def pages_in_a_chunk(self, columns: int, most: int) -> int:
         """Into how many pages a chunk can be cut before they get too small to be worth a write each."""

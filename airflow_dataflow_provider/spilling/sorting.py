@@ -73,7 +73,7 @@ class _Sorter:
         run, first_keys = _Run(self._spool, self._empty, self._room.context), []
         for page in pages:
             run.append(page)
-            first_keys.append(detach(self._order.key_at(page, 0)))
+            first_keys.append(detach(columns_of(page, self._order.by).head(1)))
         run.first_keys = pl.concat(first_keys, rechunk=True)
         return run
 

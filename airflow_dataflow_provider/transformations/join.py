@@ -60,6 +60,6 @@ class Join(TwoInputs):
 
         right = Feed(inputs[RIGHT])
         left = Feed(inputs[LEFT])
-        layout = JoinLayout(left.empty.schema, right.empty.schema, self.on, self.how, self.suffix)
-        yield layout.join(layout.left(left.empty), layout.right(right.empty))
+        layout = JoinLayout(left.empty, right.empty, self.on, self.how, self.suffix)
+        yield layout.empty
         yield from join_batches(map(layout.left, left), map(layout.right, right), layout, Room(context))

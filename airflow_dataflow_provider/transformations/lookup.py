@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import polars as pl
 
@@ -22,10 +22,7 @@ from airflow_dataflow_provider.engine import (
     require_columns,
     size_of,
 )
-from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, renamed, widen
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.keys.index import KeyIndex
+from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, renamed, schema_of, widen
 
 _REFERENCE = "reference"
 _NO_MATCH = "no_match"
@@ -93,32 +90,37 @@ class Lookup(Stream):
         return self.output_port(_NO_MATCH)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
+        from airflow_dataflow_provider.keys.index import KeyIndex, kept, picked  # NumPy would slow every DAG parse.
+
         reference = self._read_reference(inputs[_REFERENCE], context)
-        added = self._added_names(reference.schema)
+        added = self._added_names(reference.columns)
         first = next(inputs[INPUT])
-        schema = first.schema
-        types = key_types(schema, reference.schema, self.on, ("main", _REFERENCE))
-        if clashes := [name for name in added.values() if name in schema]:
+        types = key_types(first, reference, self.on, ("main", _REFERENCE))
+        if clashes := set(first.columns).intersection(added.values()):
             raise ColumnError(
-                f"its input already has a column {clashes[0]!r}. "
+                f"its input already has a column {min(clashes)!r}. "
                 "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
             )
-        index = self._index(_keys(reference, list(self.on.values()), types).rechunk())
-        values = self._with_defaults(renamed(reference, added)).rechunk()
-        matches = values.head(reference.height)  # Picking is slower from columns that have a null, as a default.
-        del reference
+        keys = _keys(reference, list(self.on.values()), types)
+        index = KeyIndex(keys)
+        if self.duplicates == "error" and len(index.repeated):
+            raise DataflowError(
+                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
+                f"The key: {keys.row(int(index.repeated[0]), named=True)}",
+            )
+        values, default_row = self._with_defaults(renamed(reference, added)).rechunk(), reference.height
+        del reference, keys
+        yield Routed(_NO_MATCH, first.clear())
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = index.find(_keys(batch, list(self.on), types))
             if self.default is _NO_DEFAULT and (missed := rows < 0).any():
-                yield Routed(_NO_MATCH, batch.filter(pl.Series(missed)))
-                batch, rows = batch.filter(pl.Series(~missed)), rows[~missed]
-            elif batch is first:
-                yield Routed(_NO_MATCH, batch.clear())
-            if added:  # A miss is -1, which is the default at the end.
-                batch = batch.hstack(values[rows] if (rows < 0).any() else matches[pl.Series(rows.view("uint32"))])
-            yield batch
+                yield Routed(_NO_MATCH, kept(batch, missed))
+                batch, rows = kept(batch, ~missed), rows[~missed]
+            elif values.height > default_row:
+                rows[rows < 0] = default_row
+            yield pl.concat([batch, picked(values, rows)], how="horizontal") if added else batch
 
-    def _added_names(self, reference: pl.Schema) -> dict[str, str]:
+    def _added_names(self, reference: list[str]) -> dict[str, str]:
         if self.columns is None:
             added = {name: name for name in reference if name not in self.on.values()}
         else:
@@ -131,10 +133,8 @@ class Lookup(Stream):
         keys, kept = list(self.on.values()), []
         for batch in batches:
             names = list(dict.fromkeys([*keys, *(batch.columns if self.columns is None else self.columns)]))
-            require_columns(batch.schema, names, "its reference input")
+            schema_of(batch, [*keys, *(self.columns or ())], "its reference input")
             batch = columns_of(batch, names)
-            for key in keys:
-                batch = batch.filter(batch[key].is_not_null()) if batch[key].has_nulls() else batch
             if not context.reserve(size_of(batch) + batch.height * _INDEX_BYTES_PER_ROW):
                 raise DataflowError(
                     "its reference does not fit memory_limit. Use Join, which spills to disk; "
@@ -144,20 +144,9 @@ class Lookup(Stream):
         reference = pl.concat(kept, rechunk=False)
         return reference.reverse() if self.duplicates == "last" else reference
 
-    def _index(self, keys: pl.DataFrame) -> KeyIndex:
-        from airflow_dataflow_provider.keys.index import KeyIndex  # NumPy would slow every DAG parse.
-
-        index = KeyIndex(keys)
-        if self.duplicates == "error" and len(index.repeated):
-            raise DataflowError(
-                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
-                f"The key: {keys.row(int(index.repeated[0]), named=True)}",
-            )
-        return index
-
     def _with_defaults(self, values: pl.DataFrame) -> pl.DataFrame:
-        """With a last row for the misses."""
-        if self.default is _NO_DEFAULT or not values.width:
+        """With a last row for the misses, unless they get only nulls."""
+        if self.default is _NO_DEFAULT or self.default is None or not values.width:
             return values
         defaults = self.default if isinstance(self.default, Mapping) else dict.fromkeys(values.columns, self.default)
         fills = [_fill(defaults[name], name, values[name].dtype) for name in defaults if defaults[name] is not None]

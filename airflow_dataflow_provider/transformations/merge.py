@@ -51,11 +51,11 @@ class Merge(TwoInputs):
         yield left.rows.clear()
         while left.fill() and right.fill():
             # One batch is used up. The other gives the rows that belong before whatever follows that one.
-            if order.precedes(right.last_key, left.last_key):
-                counts = order.span(left.rows, right.last_key)[1], right.rows.height
+            if (key := right.last_key) < left.last_key:
+                yield self._interleave(left.take_through(key), right.take_through(key))
             else:
-                counts = left.rows.height, order.span(right.rows, left.last_key)[0]
-            yield self._interleave(left.take(counts[0]), right.take(counts[1]))
+                key = left.last_key
+                yield self._interleave(left.take_through(key), right.take_before(key))
         yield from left.take_rest()
         yield from right.take_rest()
 

@@ -6,7 +6,7 @@ from typing import Literal, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext, Spool
+from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
 from airflow_dataflow_provider.keys import (
     LEFT,
     RIGHT,
@@ -16,12 +16,9 @@ from airflow_dataflow_provider.keys import (
     NamePairs,
     SortOrder,
     TwoInputs,
-    columns_of,
     name_pairs,
 )
-
-_MAX_GROWTH = 4
-"""How many batches' worth of rows one step may give. Repeated keys multiply rows."""
+from airflow_dataflow_provider.spilling import Room
 
 
 class MergeJoin(TwoInputs):
@@ -73,74 +70,13 @@ class MergeJoin(TwoInputs):
         self.suffix = suffix
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        from airflow_dataflow_provider.spilling.merge_joining import join_sorted  # It imports numpy.
+
         first_left, first_right = next(inputs[LEFT]), next(inputs[RIGHT])
-        layout = JoinLayout(first_left.schema, first_right.schema, self.on, self.how, self.suffix)
+        layout = JoinLayout(first_left, first_right, self.on, self.how, self.suffix)
         lefts = map(layout.left, itertools.chain([first_left], inputs[LEFT]))
         rights = map(layout.right, itertools.chain([first_right], inputs[RIGHT]))
         left = Cursor(self.order.checked(lefts, "its left input"), self.order)
         right = Cursor(self.order.checked(rights, "its right input"), self.order)
-        yield layout.join(left.rows.clear(), right.rows.clear())
-        for left_rows, right_rows in self._pairs(left, right, context):
-            if not self._gives_rows(left_rows, right_rows):
-                continue
-            joined = layout.join(
-                self.order.marked(left_rows), self.order.marked(right_rows), maintain_order="left_right"
-            )
-            # Right rows without a match come out last, and belong among the others.
-            mixed = self.how in ("right", "full") and left_rows.height and right_rows.height
-            yield self.order.sort(joined) if mixed else joined
-
-    def _gives_rows(self, left: pl.DataFrame, right: pl.DataFrame) -> bool:
-        """Whether it is worth a join, which costs as much for each column whether there are rows or not."""
-        if left.height and right.height:
-            return True
-        return self.how in ("left", "full") if left.height else bool(right.height) and self.how in ("right", "full")
-
-    def _pairs(self, left: Cursor, right: Cursor, context: RunContext) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        """Cut both inputs into pieces that can be joined by themselves."""
-        no_left, no_right = left.rows.clear(), right.rows.clear()
-        most = _MAX_GROWTH * context.batch_rows
-        spool = context.spool(context.batch_bytes)
-        while left.fill() and right.fill():
-            key, left_count, right_count = self._next_cut(left, right, most)
-            yield left.take(left_count), right.take(right_count)
-            # The key at the cut may go on through any number of batches, on both sides.
-            if not any(column.has_nulls() for column in key) and left.is_at(key) and right.is_at(key):
-                yield from _every_pair(left.take_group(key), right.take_group(key), spool, most)
-            else:
-                yield from ((rows, no_right) for rows in left.take_group(key))
-                yield from ((no_left, rows) for rows in right.take_group(key))
-        yield from ((rows, no_right) for rows in left.take_rest())
-        yield from ((no_left, rows) for rows in right.take_rest())
-
-    def _next_cut(self, left: Cursor, right: Cursor, most: int) -> tuple[pl.DataFrame, int, int]:
-        """A key before which both batches are complete and join to at most `most` rows, and their rows before it."""
-        order = self.order
-        key = right.last_key if order.precedes(right.last_key, left.last_key) else left.last_key
-        while True:
-            left_count, right_count = order.span(left.rows, key)[0], order.span(right.rows, key)[0]
-            if left_count * right_count <= most or left_count * self._longest_run(right.rows, right_count) <= most:
-                return key, left_count, right_count
-            key = order.key_at(left.rows, left_count // 2)
-
-    def _longest_run(self, rows: pl.DataFrame, count: int) -> int:
-        keys = columns_of(rows.head(count), self.order.by)
-        runs = (keys.to_struct() if keys.width > 1 else keys.to_series()).rle().struct.field("len")
-        return int(runs.max())  # type: ignore[arg-type]
-
-
-def _every_pair(
-    lefts: Iterator[pl.DataFrame], rights: Iterator[pl.DataFrame], spool: Spool, most: int
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Pair all the rows of one key, in the left's order. Only the right's are held: past `most`, in the spool."""
-    held, pages = next(rights), []
-    for rows in rights:
-        if held.height + rows.height > most:
-            pages.append(spool.append(held))
-            held = held.clear()
-        held = held.vstack(rows)
-    for rows in lefts:
-        for part in rows.iter_slices(1 if pages else max(1, most // held.height)):
-            yield from ((part, spool.read(page)) for page in pages)
-            yield part, held
-    spool.close()
+        yield layout.empty
+        yield from join_sorted(left, right, layout, self.order, Room(context))

@@ -60,6 +60,31 @@ def test_merge_join_agrees_with_duckdb(seed):
     assert_frame_equal(joined.select("a", "b"), expected.pl())
 
 
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [
+        pl.Series(["z", "a", "m"], dtype=pl.Categorical),
+        pl.Series(["z", "a", "m"], dtype=pl.Enum(["z", "a", "m"])),
+        pl.Series([b"\xff", b"", b"a"]),
+        pl.Series([3, 1, 2]).cast(pl.Datetime("ns")),
+        pl.Series([2**100, -1, 2], dtype=pl.Int128),
+    ],
+    ids=lambda values: str(values.dtype.base_type()),
+)
+def test_merges_take_the_order_that_a_sort_gives(values, descending):
+    rows = values.gather([0, 1, None, 2, 1]).to_frame("k").sort("k", descending=descending)
+    merged = run(Merge("k", descending=descending), rows, rows, batch_rows=2)
+    assert_frame_equal(merged, pl.concat([rows, rows]).sort("k", descending=descending))
+    assert run(MergeJoin("k", descending=descending), rows, rows, batch_rows=2).height == 1 + 4 + 1
+
+
+def test_one_key_may_have_more_right_rows_than_fit_in_memory():
+    right = pl.select(k=pl.repeat(1, 200_000, dtype=pl.Int64), b=pl.int_range(200_000))
+    joined = run(MergeJoin("k"), {"a": [1, 2], "k": [1, 1]}, right, memory_limit="4MB")
+    assert_frame_equal(joined, pl.concat([right.select(pl.lit(a, pl.Int64).alias("a"), "k", "b") for a in (1, 2)]))
+
+
 @pytest.mark.parametrize("component", [Merge, MergeJoin])
 @pytest.mark.parametrize("batch_rows", [1, None])
 def test_unsorted_input_is_named_with_its_two_keys_even_past_the_others_end(component, batch_rows):
