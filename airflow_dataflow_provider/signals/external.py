@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowFailException
@@ -12,6 +13,12 @@ from airflow_dataflow_provider.signals.sending import DEFAULT_KEY
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+_REFUSAL = re.compile(
+    r"false|no?|not[ _-](ok|approved)|no[ _-]go|stop(ped)?|error|den(y|ied)|fail(ed|ure)?|cancel(l?ed)?"
+    r"|(reject|abort)(ed)?|(refus|declin|disapprov)ed?"
+)
+_VERDICT = re.compile(r"(is_?)?(approv(ed?|al)|accepted|ok|success|status|state|result|decision|answer)")
+
 
 class ExternalSignal(SignalFromTask):
     """Fires when an outside system has posted an XCom to this run's `SignalInbox`, and gives its value.
@@ -21,8 +28,8 @@ class ExternalSignal(SignalFromTask):
     Args:
         inbox: The `SignalInbox` task, or its id.
         key: The XCom's key. One inbox takes any number of keys.
-        expect: A value, or a function of the value. By default anything is accepted but `false` (quoted or not),
-            which is a refusal. For an approval, give `True`: then nothing else releases the wait.
+        expect: A value, or a function of the value. By default anything is accepted but a refusal, such as `false`,
+            "no" or `{"status": "rejected"}`. Give `True`, and nothing else releases the wait.
 
     Example:
         >>> ExternalSignal("approvals", key="finance")
@@ -44,9 +51,19 @@ class ExternalSignal(SignalFromTask):
 
     def check(self, value: Any) -> None:
         fix = f"To take another answer, clear {self.task_id} and this task."
-        if str(value).strip().lower() == "false" and (self.expect is None or self.expect is True):
+        if (self.expect is None or self.expect is True) and _is_refusal(value):
             raise AirflowFailException(f"{self} was refused. {fix}")
         try:
             super().check(value)
         except DataflowError as error:
             raise AirflowFailException(f"{error} {fix}") from None
+
+
+def _is_refusal(value: Any) -> bool:
+    """Not 0, which is also a count, and the exit code of a success."""
+    if isinstance(value, dict):
+        return any(
+            (_VERDICT.fullmatch(str(key).lower()) and _is_refusal(item)) or (item is True and _is_refusal(key))
+            for key, item in value.items()
+        )
+    return bool(_REFUSAL.fullmatch(str(value).strip(" \t\r\n.!\"'").lower()))

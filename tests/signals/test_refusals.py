@@ -269,10 +269,15 @@ def test_false_from_outside_may_be_expected():
 
 
 @pytest.mark.parametrize("expect", [None, True])
-@pytest.mark.parametrize("value", [False, "false", "False"])
-def test_false_from_outside_is_a_refusal_quoted_or_not(expect, value):
+@pytest.mark.parametrize("value", [False, "False", "no", " Rejected.", {"approved": False}, {"denied": True}])
+def test_a_refusal_from_outside_releases_nothing(expect, value):
     with pytest.raises(AirflowFailException, match="was refused"):
         ExternalSignal("inbox", expect=expect).check(value)
+
+
+@pytest.mark.parametrize("value", [True, 0, "november.csv", {"status": "done", "dry_run": False, "rejected": 1}])
+def test_any_other_value_from_outside_releases(value):
+    ExternalSignal("inbox").check(value)
 
 
 @pytest.mark.parametrize("kind", [XComSignal, ExternalSignal])
