@@ -36,6 +36,7 @@ from airflow_dataflow_provider.operators.templating import TemplatedFlow, render
 from airflow_dataflow_provider.signals.base import AirflowSignal
 from airflow_dataflow_provider.signals.plans import signals_of_flow
 from airflow_dataflow_provider.signals.waiter import Waiter
+from airflow_dataflow_provider.ui.masking import mask_error
 from airflow_dataflow_provider.ui.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -140,6 +141,7 @@ class DataflowOperator(BaseOperator):
         except BaseException as error:
             if self._killed or not isinstance(error, Exception):
                 last_calls = _LAST_CALLS_AFTER_KILL_SECONDS
+            mask_error(error)
             raise
         finally:
             self._news = None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from typing import Any
 
 from airflow.sdk.log import redact
 
@@ -18,3 +20,17 @@ def without_url_secrets(text: str) -> str:
 def masked(text: str, name: str | None = None) -> str:
     """Also without the secrets that Airflow knows; and hidden whole if `name` is one like "password"."""
     return without_url_secrets(str(redact(text, name)))
+
+
+def mask_error(error: BaseException) -> None:
+    """Take secrets out of it and its causes. Airflow does so for a task's log, but not for the copy on stdout."""
+    pending: list[Any] = [error]
+    seen = {id(None)}
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            pending += [each.__cause__, each.__context__]
+            with contextlib.suppress(AttributeError):  # It may be frozen.
+                each.args = tuple(redact(value) if isinstance(value, str) else value for value in each.args)
+            if isinstance(each, OSError) and each.filename:  # Its text does not come from its arguments.
+                each.filename = redact(str(each.filename))

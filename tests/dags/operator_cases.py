@@ -50,6 +50,8 @@ with DAG("operator_templates"):
 with DAG("operator_secret"):
     path = "{{ params.folder }}/{{ conn.operator_secret.password }}.parquet"
     DataflowOperator(task_id="load", flow=Dataflow(MemorySource([{"n": 1}]) >> ParquetDestination(path)))
+    missing = MemorySource([{"path": f"{path}.missing"}]) >> RowTransformation(lambda row: os.stat(row["path"]))
+    DataflowOperator(task_id="fail", flow=Dataflow(missing >> VoidDestination()))
 
 
 def get_stuck(*_):

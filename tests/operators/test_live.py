@@ -112,10 +112,14 @@ def test_mapped_tasks_render_one_flow_each_in_their_own_way(airflow, folder):
 @side_by_side
 def test_a_secret_in_a_template_is_not_stored_or_logged(airflow, folder):
     airflow.add_connection("operator_secret", "generic", password="tr0ub4dor")
-    run = start(airflow, "operator_secret", folder).succeeds()
+    run = start(airflow, "operator_secret", folder)
+    run.wait()
 
     assert (folder / "tr0ub4dor.parquet").exists()
-    assert "tr0ub4dor" not in json.dumps([run.tasks(), run.xcom("load"), run.log("load")])
+    assert "tr0ub4dor" not in json.dumps([run.tasks(), run.xcom("load"), run.log("load"), run.log("fail")])
+    stdout = (airflow.home / "scheduler.log").read_text()
+    assert "***.parquet.missing" in stdout
+    assert "tr0ub4dor" not in stdout
 
 
 @side_by_side
