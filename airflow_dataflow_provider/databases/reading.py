@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import datetime
 import decimal
-import itertools
+import functools
 import json
+import operator
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,7 +74,7 @@ def fetch_rows(cursor: Any) -> Iterator[Values]:
         if size >= CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
-        chunk += itertools.chain.from_iterable(rows)
+        functools.reduce(operator.iadd, rows, chunk)  # Faster than chaining them.
         width = max(sum(map(sys.getsizeof, row)) for row in (rows[0], rows[len(rows) // 2], rows[-1]))
         size += width * len(rows)
         count = min(CHUNK_BYTES // width + 1, 4 * count, _MOST_ROWS)

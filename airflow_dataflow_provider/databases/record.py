@@ -1,4 +1,4 @@
-"""The load record, which commits with an append's rows and tells a retry what is done."""
+"""The load record, which commits with a load's rows and tells a retry what is done."""
 
 from __future__ import annotations
 
@@ -87,8 +87,8 @@ class LoadRecord:
             database.create_lasting(name, f"CREATE TABLE {self._target} ({', '.join([*columns, key])})", context)
         except Exception as error:
             raise DataflowError(
-                f"it cannot create {name}, which keeps a retry from appending twice. "
-                'Create it as docs/databases.md shows, or use mode="upsert" or "replace".',
+                f"it cannot create {name}, which keeps a retry from loading twice. "
+                "Create it as docs/databases.md shows, or upsert or replace a table that the flow does not read.",
                 str(error),
             ) from error
 

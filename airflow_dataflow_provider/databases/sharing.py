@@ -40,6 +40,7 @@ class Site:
         self.lock = threading.Lock()
         self.transactions: dict[Hashable, Transaction] = {}
         self.readers: list[Reader] = []
+        self.queries: list[str] = []
         self._closed = threading.Event()
         self._watcher: threading.Thread | None = None
 

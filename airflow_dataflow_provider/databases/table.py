@@ -49,6 +49,11 @@ class TableName(NamedTuple):
     def missing(self) -> str:
         return f"there is no table {self}. Check its name and case{'' if self.schema else ', or write schema.table'}"
 
+    def is_named_in(self, sql: str) -> bool:
+        """As a word, alone or after its schema."""
+        text, name, schema = (re.sub(r'["`\[\]]', "", each.lower()) for each in (sql, self.name, self.schema or "main"))
+        return bool(re.search(rf"(?<![\w.])(?:{re.escape(schema)}\.)?{re.escape(name)}(?![\w.])", text))
+
     def __str__(self) -> str:
         return ".".join(part for part in self if part)
 

@@ -30,7 +30,8 @@ class TableWriter(Writer):
     ) -> None:
         database = database_for(conn_id, context)
         group = (publish, context.name if publish == "early" else None)
-        self._transaction = Site.of(database, context).transaction(group, database)
+        self._site = Site.of(database, context)
+        self._transaction = self._site.transaction(group, database)
         self._database = self._transaction.database
         self._plan = plan
         self._schema = pl.Schema() if context.columns_guessed else schema
@@ -112,6 +113,8 @@ class TableWriter(Writer):
                     "Link both streams into one destination, or give each its own where=."
                 )
         load = Load(database, table, plan, self._schema, context)
+        if self._load_id is None and not self._may_be_partial and any(map(table.name.is_named_in, self._site.queries)):
+            self._load_id = context.call(context.environment.load_id)  # A retry would read its own work, and redo it.
         if self._load_id is not None:
             self._record = LoadRecord(database, table.name, self._load_id, context)
             if self._record.complete:

@@ -12,6 +12,7 @@ from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output,
 
 if TYPE_CHECKING:
     from airflow_dataflow_provider.databases.database import Database
+    from airflow_dataflow_provider.databases.sharing import Site
 
 _MOST_KEY_COLUMNS = 16
 
@@ -100,19 +101,21 @@ class DbSource(Source):
         from airflow_dataflow_provider.databases.sharing import Reader, Site
 
         database = database_for(self.conn_id, context)
-        outputs = self._read(database, context)
+        site = Site.of(database, context)
+        outputs = self._read(database, site, context)
         with context.interruptible(database.cancel):
-            reader = Reader(outputs, Site.of(database, context), context) if database.exclusive else outputs
+            reader = Reader(outputs, site, context) if database.exclusive else outputs
             with contextlib.closing(reader):
                 yield from reader
 
-    def _read(self, database: Database, context: RunContext) -> Generator[Output, None, None]:
+    def _read(self, database: Database, site: Site, context: RunContext) -> Generator[Output, None, None]:
         from airflow_dataflow_provider.databases.reading import Query
 
         with contextlib.closing(database.connect(context)):
             context.check()
             database.begin_reading()
             whole, key = self._query(database, context)
+            site.queries.append(whole)
             sql = whole if self._share is None else database.share(whole, key, *self._share)
             yield from database.read(Query(sql, self.parameters or {}, self.schema, whole), context)
 

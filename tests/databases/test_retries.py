@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, MemoryDestination
+from airflow_dataflow_provider import ComponentFailed, DbSource, DerivedColumn, MemoryDestination
 from airflow_dataflow_provider.databases import record
 from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
@@ -96,11 +96,30 @@ def test_a_retry_gives_the_same_rejects_and_a_new_load_appends_again(db):
     assert len(rows_of(db)) == 2
 
 
-def test_only_an_append_in_a_task_keeps_a_record(sqlite):
+def test_no_record_is_kept_where_a_retry_needs_none(sqlite):
     load(sqlite, {"id": [1]}, mode="upsert", keys="id", create=True, environment=Attempt())
     load(sqlite, {"id": [1]}, mode="replace", environment=Attempt())
     load(sqlite, {"id": [2]})
     assert sqlite.run("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
+
+
+@pytest.mark.parametrize(
+    ("reads", "loads"), [("table", {"mode": "replace"}), ("sql", {"mode": "upsert", "keys": "id"})]
+)
+def test_a_retry_does_not_work_on_its_own_result(db, reads, loads):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 0)")
+    source = DbSource(conn_id=db.conn_id, **{reads: {"table": "t", "sql": "SELECT t.* FROM t"}[reads]})
+    source >> DerivedColumn({"n": pl.col("n") + 1}) >> into(db, **loads)
+    for load_id, n in ("first", 1), ("first", 1), ("second", 2):
+        run(source, environment=Attempt(load_id))
+        assert rows_of(db) == [(1, n)]
+
+
+def test_a_table_of_the_same_name_in_another_schema_needs_no_record(postgres):
+    postgres.run("CREATE TABLE tables (table_name text)")
+    source = DbSource(conn_id=postgres.conn_id, sql="SELECT table_name::text FROM information_schema.tables")
+    run(source >> into(postgres, "tables", "replace"), environment=Attempt())
+    assert postgres.run(f"SELECT to_regclass('{record.TABLE}')") == [(None,)]
 
 
 def test_records_of_version_1_still_open(sqlite):
