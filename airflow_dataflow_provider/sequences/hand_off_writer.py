@@ -23,6 +23,8 @@ _FILES_UNDER_WAY = 2
 _GROUP_ROWS = 2**16
 _MOST_CHUNKS = 8
 _COLUMN_OVERHEAD_BYTES = 256
+_UNGUARDED_BATCHES = 2
+"""So few keep little alive, and the guard's import of pyarrow can take longer than the whole stage."""
 
 
 class HandOffWriter(Writer):
@@ -53,10 +55,9 @@ class HandOffWriter(Writer):
         if not batch.height:
             return
         self._held_bytes += size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
-        if self._held_bytes < self._most_bytes:
-            self._held.append(self._guard.admit(batch))
-        else:
-            self._held.append(batch)
+        is_full = self._held_bytes >= self._most_bytes
+        self._held.append(batch if is_full or len(self._held) < _UNGUARDED_BATCHES else self._guard.admit(batch))
+        if is_full:
             self._flush()
 
     def prepare(self) -> None:
