@@ -5,7 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion import Spelling, as_dtype
+from airflow_dataflow_provider.conversion import Spelling
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext
 from airflow_dataflow_provider.formats.excel.sheet import Sheet
 from airflow_dataflow_provider.formats.excel.table import Table
@@ -23,7 +23,7 @@ class ExcelSource(FileSource):
         path: A local path or a URL, perhaps a glob, or a list of them. Templated.
         sheet: A name, or a position from 0. By default the first that is visible and not empty. Templated.
         header: Whether the table has a header. Without one, columns are `column_1`, `column_2` and so on.
-        skip_rows: How many rows to pass over at the top of the sheet.
+        skip_rows: How many rows come before the header. By default, title rows are found and skipped.
         null_values: Texts that stand for null, such as "NA" or "#N/A".
         date_format: How dates that were typed as text are spelled, such as "%d/%m/%Y".
         decimal_comma: Whether numbers that were typed as text have a decimal comma.
@@ -55,7 +55,7 @@ class ExcelSource(FileSource):
         *,
         sheet: str | int | None = None,
         header: bool = True,
-        skip_rows: int = 0,
+        skip_rows: int | None = None,
         null_values: str | Sequence[str] | None = None,
         date_format: str | Sequence[str] | None = None,
         decimal_comma: bool | None = None,
@@ -65,7 +65,7 @@ class ExcelSource(FileSource):
         super().__init__(path, **options)
         if not isinstance(header, bool):
             raise InvalidFlow(f"{self}: header is True or False. To start further down, give skip_rows=.")
-        if not isinstance(skip_rows, int) or skip_rows < 0:
+        if skip_rows is not None and (not isinstance(skip_rows, int) or skip_rows < 0):
             raise InvalidFlow(f"{self}: skip_rows is a number of rows, 0 or more.")
         self.sheet = sheet
         self.header = header
@@ -86,7 +86,7 @@ class ExcelSource(FileSource):
                 model = other
         if not model.names:
             yield pl.DataFrame(
-                schema={name: as_dtype(self.schema.get(name, str)) for name in self.columns or self.schema}
+                schema={name: self.schema.get(name, pl.String()) for name in self.columns or self.schema}
             )
             return
         first, columns = model.file, self.choose_columns(model.names, model.file)

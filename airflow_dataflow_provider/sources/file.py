@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.conversion import as_dtype, match_names
+from airflow_dataflow_provider.conversion import match_names
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
+from airflow_dataflow_provider.python_rows import declared_types
 from airflow_dataflow_provider.storage import Location, PathLike, find_files, locate, path_text
 
 
@@ -43,15 +44,13 @@ class FileSource(Source):
         **options: Unpack[SourceOptions],
     ) -> None:
         super().__init__(**options)
-        if schema is not None and not isinstance(schema, Mapping):
-            raise InvalidFlow(f'{self}: schema maps names to types, as in {{"id": pl.Int64}}.')
         if isinstance(columns, str) and "{{" not in columns:
             columns = [columns]
         if isinstance(columns, list | tuple) and (not columns or len(set(map(str, columns))) < len(columns)):
             raise InvalidFlow(f"{self}: columns lists one or more names, each once.")
         self.path = [path_text(each) for each in path] if isinstance(path, list | tuple) else path_text(path)
         self.conn_id = conn_id
-        self.schema = dict(schema or {})
+        self.schema = declared_types(schema, self)
         self.columns = columns
         self._share = (0, 1)
 
@@ -86,7 +85,7 @@ class FileSource(Source):
         else:
             chosen = match_names([wanted] if isinstance(wanted, str) else wanted, names, str(file))
         return {
-            name: Column(found, as_dtype(self.schema[declared[found]]) if found in declared else None)
+            name: Column(found, self.schema[declared[found]] if found in declared else None)
             for name, found in chosen.items()
         }
 

@@ -120,6 +120,14 @@ def test_header_options():
         read(workbook([]))
 
 
+def test_skip_rows_settles_whether_a_lone_name_is_a_title():
+    rows = [["id"], ["a", "b", "c"], ["d", "e", "f"]]
+    with pytest.raises(ComponentFailed, match="skip_rows="):
+        read(workbook(rows))
+    assert read(workbook(rows, skip_rows=0)).columns == ["id", "column_2", "column_3"]
+    assert read(workbook(rows, skip_rows=1)).to_dicts() == [{"a": "d", "b": "e", "c": "f"}]
+
+
 def test_choosing_a_sheet():
     def add_sheets(book):
         for title in ("Hidden", "Sales"):

@@ -29,7 +29,10 @@ _TIME = r"^(?:(?:1899-12-3[01]|1904-01-01) )?[0-9]{2}:[0-9]{2}:[0-9.]+$"
 class Table:
     """A sheet without its titles, blank rows and blank columns."""
 
-    def __init__(self, file: Location, sheet: Sheet, *, header: bool, skip_rows: int, context: RunContext) -> None:
+    def __init__(
+        self, file: Location, sheet: Sheet, *, header: bool, skip_rows: int | None, context: RunContext
+    ) -> None:
+        seeks_header, skip_rows = skip_rows is None, skip_rows or 0
         self.file = file
         self._sheet = sheet
         filled = [
@@ -40,7 +43,7 @@ class Table:
         self._first_row = skip_rows
         if header and len(rows):
             top = list(zip(*(_dates(each.text.slice(rows[0], _HEADER_ROWS)) for each in sheet.columns), strict=True))
-            found = find_header(top) or 0
+            found = (find_header(top) or 0) if seeks_header else 0
             heading, self._first_row = list(top[found]), rows[0] + found + 1
         self._rows = rows.filter(rows >= self._first_row)
         self._places = [
