@@ -29,6 +29,12 @@ _DAY_THEN_NAME = r"^([0-9]{1,2})(?:st|nd|rd|th)?[-/. ]*([a-z]+)[-/., ]*([0-9]{4}
 _NAME_THEN_DAY = r"^([a-z]+)[-/. ]*([0-9]{1,2})(?:st|nd|rd|th)?[-/., ]+([0-9]{4})$"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: str(number) for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
+_MONTH_NAME = f"(?i:{'|'.join(_MONTH_NUMBERS)})"
+SPELLED_DATE = (
+    r"^(?:[0-9]{4}/[0-9]{1,2}/[0-9]{1,2}"
+    rf"|[0-9]{{1,2}}[- ]{_MONTH_NAME}[- ][0-9]{{4}}|{_MONTH_NAME} [0-9]{{1,2}},? [0-9]{{4}})$"
+)
+"""The other spellings that have one reading on every day of the year, and could be nothing but a date."""
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
 _MANY = 10_000
 _DAY_SECONDS = 86_400
@@ -38,7 +44,7 @@ def parse_moment(text: pl.Series, dtype: pl.DataType, spelling: Spelling, *, inf
     """Parse a Date or Datetime: by the given formats, else as ISO 8601, else in any spelling with one reading."""
     parsers = [partial(_by_format, dtype=dtype, date_format=each) for each in spelling.date_formats]
     if not any(re.search("%Y.*%d.*%m", each) for each in spelling.date_formats):  # Or ISO 8601 would be misread.
-        allowed = _iso_pattern(dtype) if inferred else "^[0-9]{4}-" if spelling.date_formats else ""
+        allowed = _inferred_pattern(dtype) if inferred else "^[0-9]{4}-" if spelling.date_formats else ""
         parsers.append(partial(_usual_iso, dtype=dtype))
         parsers.append(partial(_any_spelling, dtype=dtype, allowed=allowed, day_first=spelling.day_first))
     values = parsers[0](text)
@@ -52,10 +58,10 @@ def parse_time(text: pl.Series) -> pl.Series:
     return parts.select((_clock_seconds() * 10**9 + _nanoseconds()).cast(pl.Time, strict=False)).to_series()
 
 
-def _iso_pattern(dtype: pl.DataType) -> str:
+def _inferred_pattern(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Datetime):
         return ISO_DATETIME + UTC if dtype.time_zone else f"{ISO_DATETIME}$|{ISO_DATE}"
-    return ISO_DATE
+    return f"{ISO_DATE}|{SPELLED_DATE}"
 
 
 def _by_format(text: pl.Series, dtype: pl.DataType, date_format: str) -> pl.Series:
@@ -77,8 +83,8 @@ def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
             if (days := parse_iso_dates(text)) is not None:
                 return days
-        days = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
-        return only(days, (text.str.len_bytes() == 10) & (days >= date(1000, 1, 1)) & (days <= date.max))
+        days = only(text, text.str.len_bytes() == 10).str.to_date("%Y-%m-%d", strict=False)
+        return only(days, (days >= date(1000, 1, 1)) & (days <= date.max))
     fraction = rf"(?:\.[0-9]{{1,{_DIGITS[dtype.time_unit]}}})?"
     zone = UTC if dtype.time_zone else "$"
     usual = text.str.contains(rf"^(?:19|20)[0-9-]{{8}}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9]{fraction}{zone}")
@@ -91,9 +97,15 @@ def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _any_spelling(text: pl.Series, dtype: pl.DataType, allowed: str, day_first: bool | None) -> pl.Series:
-    text = only(text, text.str.contains(allowed))
-    if not text.count():
+    """The slow way, once for each distinct text."""
+    distinct = text.unique()
+    distinct = distinct.filter(distinct.str.contains(allowed))
+    if distinct.is_empty():
         return pl.Series(dtype=dtype).clear(len(text))
+    return text.replace_strict(distinct, _parse_parts(distinct, dtype, day_first), default=None, return_dtype=dtype)
+
+
+def _parse_parts(text: pl.Series, dtype: pl.DataType, day_first: bool | None) -> pl.Series:
     parts = text.str.to_lowercase().str.extract_groups(_MOMENT).struct.unnest()
     days = _parse_day(parts["date"], day_first).cast(pl.Int64)
     unit = dtype.time_unit if isinstance(dtype, pl.Datetime) else "us"

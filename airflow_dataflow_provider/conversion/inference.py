@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.conversion.columns import Conversion, as_dtype, trimmed
-from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, UTC
+from airflow_dataflow_provider.conversion.dates import ISO_DATE, ISO_DATETIME, SPELLED_DATE, UTC
 from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.conversion.frames import apply_all
 from airflow_dataflow_provider.conversion.numbers import PLAIN, WHOLE, standard_form
@@ -67,7 +67,7 @@ def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
         return pl.String()
     if spelling.date_formats or first in spelling.null_values or first != first.strip() or not first:
         return None
-    if re.match(ISO_DATE, first):
+    if re.match(f"{ISO_DATE}|{SPELLED_DATE}", first):
         return pl.Date()
     if not (_NUMBER_LIKE.fullmatch(first) or re.match(f"{ISO_DATETIME}|(?i:true$|false$)", first)):
         return pl.String()
@@ -95,6 +95,8 @@ def _candidates(text: pl.Series, spelling: Spelling) -> Iterator[tuple[pl.DataTy
         yield from ((pl.Datetime(unit, "UTC"), spelling) for unit in ("us", "ns"))
     elif re.match(f"{ISO_DATE}|{ISO_DATETIME}$", first):
         yield from ((dtype, spelling) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
+    elif re.match(SPELLED_DATE, first):
+        yield pl.Date(), spelling
     if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, spelling)):
         yield from ((dtype, reading) for dtype in _number_types(standard_form(text, reading)))
 

@@ -254,3 +254,15 @@ def test_a_first_record_with_a_field_too_many_is_rejected_wherever_it_ends(read,
     outcome = read(f"a,b\n{first},y,z\nq,r\ns,t\n", skip_rows=0)
     assert outcome.frame.rows() == [("q", "r"), ("s", "t")]
     assert outcome.rejects("record") == [(1,)]
+
+
+@pytest.mark.parametrize("spelling", ["%Y/%m/%d", "%-d %b %Y", "%d-%b-%Y", '"%B %-d, %Y"'])
+def test_dates_that_always_have_one_reading_are_inferred(read, spelling):
+    days = [date(2026, 2, 1), date(2026, 9, 30), date(2026, 2, 1)]
+    lines = "".join(f"1,{day.strftime(spelling)}\n" for day in days)
+    assert read("n,day\n" + lines).frame["day"].to_list() == days
+
+
+@pytest.mark.parametrize("text", ["2026.1.31", "2026/13/01", "30 Feb 2026", "31/01/2026", "12 Main 2026"])
+def test_what_may_be_no_date_stays_text(read, text):
+    assert read(f"n,day\n1,{text}\n").rows == [(1, text)]
