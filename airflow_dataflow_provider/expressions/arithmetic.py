@@ -19,7 +19,12 @@ from airflow_dataflow_provider.expressions.magnitudes import LARGEST, Risks
 from airflow_dataflow_provider.expressions.operations import DIVIDING, MENTIONS_ARITHMETIC, Operation, operands_of
 from airflow_dataflow_provider.expressions.tree import Columns
 
-_OVERFLOW = re.compile(r"conversion from (`i128` to `[iu](64|128)`|`f64` to `i128`) failed")
+_MAX_DEPTH = 200
+_SURELY_SHALLOW_BYTES = 1000
+_OVERFLOW = re.compile(
+    r"conversion from (`(i128|decimal\[38,0\])` to `[iu](64|128)`|`(f64|u128)` to `i128`|`[iu]128` to `decimal\[38,0\]`)"
+    r"|overflow in decimal .* Decimal\(38, 0\)"
+)
 
 
 class Exact:
@@ -56,7 +61,7 @@ def explained(error: Exception) -> Exception:
         return error
     return DataflowError(
         "a result does not fit its integer type. "
-        "Cast an operand first, as in pl.col(...).cast(pl.Decimal(38, 0)), or to pl.Float64.",
+        "Cast an operand first: to pl.Decimal(38, 0) for up to 38 digits, or to pl.Float64.",
         str(error).partition("\n")[0],
     )
 
@@ -67,6 +72,8 @@ def _rewritten(expr: pl.Expr, schema: Columns, *, checked: bool) -> tuple[pl.Exp
         return expr, integers.risks
     try:
         root, changed = tree.parse(serialized), False
+        if len(serialized) > _SURELY_SHALLOW_BYTES and tree.depth(root) > _MAX_DEPTH:
+            raise RecursionError
         if b"Selector" in serialized:
             tree.expand_selectors(root, schema)
         for node, typer in tree.bottom_up(root, schema):
@@ -78,7 +85,7 @@ def _rewritten(expr: pl.Expr, schema: Columns, *, checked: bool) -> tuple[pl.Exp
         return tree.to_expr(root) if changed else expr, integers.risks
     except RecursionError:
         raise InvalidFlow(
-            "an expression is nested hundreds of levels deep. "
+            f"an expression with arithmetic is nested over {_MAX_DEPTH} levels deep. "
             "Use pl.sum_horizontal for a long sum, or replace_strict or a Lookup for a long chain of conditions."
         ) from None
 

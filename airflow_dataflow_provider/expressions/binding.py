@@ -47,6 +47,6 @@ def evaluate(batch: pl.DataFrame, bound: Sequence[Exact]) -> list[pl.Series]:
     """Each bound expression's values, one a row, also where it is a constant."""
     try:
         columns = batch.select(each.on(batch).alias(str(place)) for place, each in enumerate(bound)).get_columns()
-    except pl.exceptions.InvalidOperationError as error:
+    except pl.exceptions.PolarsError as error:
         raise explained(error) from None
     return [each if len(each) == batch.height else each.new_from_index(0, batch.height) for each in columns]

@@ -14,6 +14,7 @@ from airflow_dataflow_provider.expressions.tree import Node, become, cast
 
 _INT64, _INT128 = pl.Int64(), pl.Int128()
 _SUBTRACTING = ("Minus", "Negate", "Diff")
+_CHECKED_IN_DECIMALS = ("Plus", "Minus", "Multiply", "Mul")
 _FLOAT_MARGIN = 1.000001
 
 
@@ -22,6 +23,8 @@ class _Value(NamedTuple):
 
     largest: float
     measured_as: Term | None = None
+    before_check: float | None = None
+    """For a result that is worked out in 128 bits and then cast: its magnitude ahead of that cast."""
 
 
 class Integers:
@@ -33,33 +36,21 @@ class Integers:
         self._values: dict[int, _Value] = {}
 
     def plain(self, operation: Operation) -> None:
-        name, node = operation.name, operation.node
-        if name in magnitudes.SUMS and operation.dtypes[0] == pl.Boolean:
+        if operation.name in magnitudes.SUMS and operation.dtypes[0] == pl.Boolean:
             return
-        result = _result_type(operation)
+        result, place = _result_type(operation), id(operation.node)
         values = [self._value(*each, operation) for each in zip(operation.operands, operation.dtypes, strict=True)]
-        largest = magnitudes.of_result(name, [value.largest for value in values], MOST_ROWS)
-        count = 1 if name == "Pow" else len(values)
+        largest = magnitudes.of_result(operation.name, [value.largest for value in values], MOST_ROWS)
         if largest <= LARGEST[type(result)] and result != _INT128:
-            self._values[id(node)] = _Value(largest)
-            operation.cast_operands(result, count)
+            self._values[place] = _Value(largest)
+            operation.cast_operands(result, operation.alike)
             return
-        self._values[id(node)] = _Value(min(largest, magnitudes.of_type(result)), id(node))
-        if self._checked:
-            if name == "Negate":  # Polars has none for Int128.
-                become(node, tree.times(operation.operands[0], -1))
-                operation.slots = [(node["BinaryExpr"], "left")]
-            operation.cast_operands(_INT128, count)
-            if largest > LARGEST[pl.Int128]:
-                _guard(operation, count)
-        else:
-            self._note_risk(operation, values)
-            for place in range(count):
-                while inner := _before_widening(operation.operands[place], operation.dtypes[place], operation):
-                    operation.replace_operand(place, *inner)
-            operation.cast_operands(_INT64, count)
-        if result != (_INT128 if self._checked else _INT64):
+        before_check = _in_128_bits(operation, values, largest) if self._checked else None
+        if not self._checked:
+            self._in_64_bits(operation, values)
+        if result != _INT64 or self._checked:
             operation.cast_result(result)
+        self._values[place] = _Value(min(before_check or largest, magnitudes.of_type(result)), place, before_check)
 
     def nested(self, operation: Operation) -> None:
         """Lists, arrays and structs are not measured, but always checked."""
@@ -85,18 +76,42 @@ class Integers:
             return known
         if (number := tree.number(operand)) is not None:
             return _Value(max(abs(number), 1))
+        if "Filter" in operand:
+            return self._value(operand["Filter"]["input"], dtype, operation)._replace(before_check=None)
         if inner := _before_widening(operand, dtype, operation):
-            return self._value(*inner, operation)
+            return self._value(*inner, operation)._replace(before_check=None)
         is_measurable = "Column" in operand and dtype.is_integer()
         return _Value(magnitudes.of_type(dtype), operand["Column"] if is_measurable else None)
 
-    def _note_risk(self, operation: Operation, values: list[_Value]) -> None:
-        terms = []
-        for value in values:
-            terms.append(-len(self.risks.fixed) - 1 if value.measured_as is None else value.measured_as)
-            if value.measured_as is None:
-                self.risks.fixed[terms[-1]] = value.largest
-        self.risks.steps.append((id(operation.node), operation.name, terms))
+    def _in_64_bits(self, operation: Operation, values: list[_Value]) -> None:
+        self.risks.add(id(operation.node), operation.name, [(value.measured_as, value.largest) for value in values])
+        for place in range(operation.alike):
+            while inner := _before_widening(operation.operands[place], operation.dtypes[place], operation):
+                operation.replace_operand(place, *inner)
+        operation.cast_operands(_INT64, operation.alike)
+
+
+def _in_128_bits(operation: Operation, values: list[_Value], largest: float) -> float | None:
+    """Returns the largest result, unless that can outgrow 128 bits as well."""
+    name, alike = operation.name, operation.alike
+    # An operand's own check can wait for this one's, which keeps a long sum shallow and quick.
+    wide = [value.before_check or value.largest for value in values[:alike]] + [each.largest for each in values[alike:]]
+    if (unchecked := magnitudes.of_result(name, wide, MOST_ROWS)) <= LARGEST[pl.Int128]:
+        largest = unchecked
+        for place in range(alike):
+            if values[place].before_check:
+                operation.replace_operand(place, operation.operands[place]["Cast"]["expr"], _INT128)
+    if largest > LARGEST[pl.Int128] and name in _CHECKED_IN_DECIMALS:
+        operation.cast_operands(pl.Decimal(38, 0))
+        return None
+    if name == "Negate":  # Polars has none for Int128.
+        become(operation.node, tree.times(operation.operands[0], -1))
+        operation.slots = [(operation.node["BinaryExpr"], "left")]
+    operation.cast_operands(_INT128, alike)
+    if largest <= LARGEST[pl.Int128]:
+        return largest
+    _guard(operation)
+    return None
 
 
 def _result_type(operation: Operation) -> pl.DataType:
@@ -116,10 +131,10 @@ def _before_widening(node: Node, dtype: pl.DataType, operation: Operation) -> tu
     return None
 
 
-def _guard(operation: Operation, count: int) -> None:
+def _guard(operation: Operation) -> None:
     """Fail where the same work on floats does not fit 128 bits."""
     rough = copy.deepcopy(operation.node, {id(operand): operand for operand in operation.operands})
-    for holder, key in operands_of(rough)[1][:count]:
+    for holder, key in operands_of(rough)[1][: operation.alike]:
         holder[key] = cast(holder[key], pl.Float64)
     fits = {
         "Function": {"input": [cast(tree.times(rough, _FLOAT_MARGIN), _INT128)], "function": {"Boolean": "IsNotNull"}}

@@ -21,7 +21,9 @@ LARGEST: dict[type, int] = {
 MOST_ROWS = 2**48
 
 Term = str | int
-"""A column by its name, or any other operand by its node's id."""
+"""What can be measured: a column by its name, or an earlier step by its node's id."""
+Operand = tuple[Term | None, float]
+"""With the magnitude to assume if it cannot be."""
 
 
 def of_type(dtype: pl.DataType) -> int:
@@ -52,18 +54,19 @@ class Risks:
     """The steps of an expression whose types allow an overflow, in the order of their work."""
 
     def __init__(self) -> None:
-        self.steps: list[tuple[Term, str, list[Term]]] = []
-        self.fixed: dict[Term, float] = {}
-        """The magnitudes of the operands that are neither columns nor steps."""
+        self.steps: list[tuple[Term, str, list[Operand]]] = []
+
+    def add(self, result: Term, operation: str, operands: list[Operand]) -> None:
+        self.steps.append((result, operation, operands))
 
     def are_absent(self, batch: pl.DataFrame) -> bool:
         """Whether the batch's values are too small for any step to leave Int64."""
-        known = self.fixed.copy()
+        known: dict[Term | None, float] = {}
         for result, operation, operands in self.steps:
-            for term in operands:
-                if term not in known:
-                    known[term] = of_column(batch.get_column(term))  # type: ignore[arg-type]
-            known[result] = of_result(operation, [known[term] for term in operands], batch.height)
+            for term, _ in operands:
+                if isinstance(term, str) and term not in known:
+                    known[term] = of_column(batch.get_column(term))
+            known[result] = of_result(operation, [known.get(*operand) for operand in operands], batch.height)
             if known[result] > LARGEST[pl.Int64]:
                 return False
         return True

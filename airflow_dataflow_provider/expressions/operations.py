@@ -29,6 +29,8 @@ class Operation:
         self.slots = slots
         self.typer = typer
         self.dtypes = [_literal_dtype(holder[key]) or typer(holder[key]) for holder, key in slots]
+        self.alike = 1 if name == "Pow" else len(slots)
+        """How many of the operands have the type of the result."""
         self.changed = False
 
     @property

@@ -60,6 +60,11 @@ def become(node: Node, replacement: Node) -> None:
     node.update(replacement)
 
 
+def replaced(root: Node, part: Node, replacement: pl.Expr) -> Node:
+    """A copy, with something else in the place of one of its nodes."""
+    return copy.deepcopy(root, {id(part): to_node(replacement)})
+
+
 def number(node: Node) -> int | float | None:
     """The value of a number that was written without a type."""
     match node:
@@ -98,6 +103,19 @@ def bottom_up(root: Node, columns: Columns) -> Iterator[tuple[Node, Typer]]:
             else:
                 waiting.extend((each, typer) for each in item.values())
     return reversed(found)
+
+
+def depth(root: Node) -> int:
+    """How many expressions lie inside one another, each of which is a dict of one key."""
+    deepest, waiting = 0, [(root, 0)]
+    while waiting:
+        item, above = waiting.pop()
+        deepest = max(deepest, above)
+        if isinstance(item, list):
+            waiting.extend((each, above) for each in item)
+        elif isinstance(item, dict) and _LEAVES.isdisjoint(item):
+            waiting.extend((each, above + (len(item) == 1)) for each in item.values())
+    return deepest
 
 
 def expand_selectors(root: Node, columns: Columns) -> None:

@@ -231,11 +231,10 @@ def test_random_64_bit_arithmetic_is_pythons_or_an_error():
         first, second = rng.choices([operator.add, operator.sub, operator.mul, operator.floordiv], k=2)
         steps = [step := first(values["a"], values["b"]), second(step, values["c"])]
         expr = Exact(second(first(col("a"), col("b")), col("c")), frame.schema).on(frame)
-        if all(-(2**63) <= step < 2**63 for step in steps):
+        try:
             assert frame.select(expr)[0, 0] == steps[-1]
-        else:
-            with pytest.raises(pl.exceptions.InvalidOperationError):
-                frame.select(expr)
+        except pl.exceptions.InvalidOperationError:
+            assert not all(-(2**63) <= step < 2**63 for step in steps)
 
 
 def test_a_row_that_overflows_is_rejected_alone():
@@ -254,8 +253,11 @@ def test_a_function_that_cannot_be_pickled_works_on_its_own():
 
 def test_a_long_chain_works_and_an_endless_one_is_refused():
     assert value_of(sum([col("i8")] * 200)) == 20_000
-    with pytest.raises(InvalidFlow, match="sum_horizontal"):
-        Exact(sum([col("i8")] * 1500), ROW.schema)
+    near_the_limit = {"wide": sum([col("big"), -col("big")] * 90), "wider": sum([col("i128"), -col("i128")] * 20)}
+    assert through(LARGE, DerivedColumn(near_the_limit)).select("wide", "wider").row(0) == (0, 0)
+    for depth in (201, 1500):
+        with pytest.raises(InvalidFlow, match=r"over 200 levels.*sum_horizontal"):
+            Exact(sum([col("i8")] * depth), ROW.schema)
 
 
 @pytest.mark.parametrize("seed", range(3))
