@@ -86,7 +86,7 @@ def _merged(states: Batches, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
     with Partitioner(room, states) as partitioner:
         *parts, hot = partitioner.deal(itertools.chain([held], feed), plan.by)
         del held
-        for part in [*partitioner.joined(parts), *partitioner.joined([hot])]:
+        for (part,) in [*partitioner.joined(parts), *partitioner.joined([hot])]:
             yield from _merged(part, plan, room.deeper())
 
 

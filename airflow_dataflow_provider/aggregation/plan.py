@@ -30,7 +30,7 @@ class Plan:
         """The input's columns that these use; at least one, or the rows could not be counted."""
         needed = set(keys)
         for expr in exprs:
-            needed.update(self._input if _has_selector(expr) else expr.meta.root_names())
+            needed.update(self._input if has_selector(expr) else expr.meta.root_names())
         return [name for name in self._input if name in needed] or self._input.names()[:1]
 
     def narrow(self, batch: pl.DataFrame) -> pl.DataFrame:
@@ -93,7 +93,7 @@ def group(
 ) -> pl.DataFrame:
     named = [expr.alias(name) for name, expr in aggregations.items()]
     if not by:
-        return _collect(rows.lazy().select(named), rows.height)
+        return _collect(rows.lazy().select(named), 0)
     keys = [pl.nth(rows.get_column_index(name)) for name in by]
     return _collect(rows.lazy().group_by(keys, maintain_order=in_order).agg(named), 0 if in_order else rows.height)
 
@@ -105,9 +105,9 @@ def _on(rows: pl.DataFrame, aggregations: Mapping[str, Exact]) -> dict[str, pl.E
 def _collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
     try:
         return query.collect(engine="streaming" if rows >= _STREAMING_ROWS else "in-memory")
-    except pl.exceptions.InvalidOperationError as error:
+    except pl.exceptions.PolarsError as error:
         raise explained(error) from None
 
 
-def _has_selector(expr: pl.Expr) -> bool:
+def has_selector(expr: pl.Expr) -> bool:
     return expr.meta.has_multiple_outputs() or "cs." in str(expr)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -150,11 +149,7 @@ class Splitter:
 
     def _repeated(self, node: Node, values: Node) -> pl.Expr:
         """For an aggregation that merges its own results, as the least of the least is the least."""
-
-        def merge(state: pl.Expr) -> pl.Expr:
-            return tree.to_expr(copy.deepcopy(node, {id(values): tree.to_node(state)}))
-
-        return self._fold(tree.to_expr(node), merge)
+        return self._fold(tree.to_expr(node), lambda state: tree.to_expr(tree.replaced(node, values, state)))
 
     def _fold(self, start: pl.Expr, merge: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
         name = self._name(start)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.aggregation.side_by_side import MOST_COLUMNS, side_by_side
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, size_of
 from airflow_dataflow_provider.keys import columns_of, numbered
 from airflow_dataflow_provider.spilling import Feed, Pages, Room, detach
@@ -48,6 +49,15 @@ class Widener:
                 "Pivot on a coarser column, or keep the rows long with Aggregate."
             )
         return batch
+
+    def at_once(self, rows: pl.DataFrame, aggregations: Collection[pl.Expr]) -> pl.DataFrame | None:
+        """The table for all the input's rows, if it has few enough columns to be made without cells."""
+        if not 0 < len(self._headings) * len(aggregations) <= MOST_COLUMNS:
+            return None
+        masks = [rows[self._on].eq_missing(self._headings.slice(place, 1)) for place in range(len(self._headings))]
+        table = side_by_side(rows, self._index, masks, aggregations)
+        table.columns = [*self._index, *self._names()]
+        return table
 
     def load(self, group: Pages) -> pl.DataFrame:
         """The cells of one index. One more than there are columns is enough to show that a cell is repeated."""

@@ -1,10 +1,11 @@
 """Work on more rows than fit in memory: by sorted runs or by hash partitions, both on the engine's spool."""
 
 from airflow_dataflow_provider.spilling.feed import Feed
+from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.partitions import Partitioner, whole_groups
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.sorting import sort_batches
-from airflow_dataflow_provider.spilling.store import Pages, Pile, store
+from airflow_dataflow_provider.spilling.store import Pile, store
 from airflow_dataflow_provider.spilling.text import TextGuard, detach
 
 __all__ = [

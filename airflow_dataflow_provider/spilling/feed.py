@@ -9,6 +9,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import size_of
 from airflow_dataflow_provider.keys import stacked
+from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.text import TextGuard
 
 _COLUMN_OVERHEAD_BYTES = 256
@@ -19,6 +20,7 @@ class Feed:
 
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
         self._batches = iter(batches)
+        self._is_compact: bool = batches._is_compact if isinstance(batches, Feed) else isinstance(batches, Pages)
         self._returned: pl.DataFrame | None = next(self._batches)
         self.empty = self._returned.clear()
         """The stream's columns, with no rows."""
@@ -38,7 +40,8 @@ class Feed:
         guard = TextGuard(size)
         for batch in self:
             if batch.height:
-                if taken:  # The last one is about to be worked on, and a lone one is spared the check.
+                # The last one is about to be worked on, and a lone one is spared the check.
+                if taken and not self._is_compact:
                     taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
                 size -= size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
@@ -56,6 +59,12 @@ class Feed:
             return chunk
         self._returned = chunk
         return None
+
+    def fits(self, size: float) -> bool:
+        """Whether all that is left fits in `size` bytes. If so, `peek` has it all."""
+        self._returned = self.take(size)
+        ended, self.ended = self.ended, False
+        return ended
 
     def peek(self) -> pl.DataFrame:
         """The next batch, or the chunk that `take_all` has just left."""

@@ -9,9 +9,10 @@ import polars as pl
 from airflow_dataflow_provider.keys import JoinLayout, columns_of
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.matching import RightRows
+from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.partitions import Partitioner
 from airflow_dataflow_provider.spilling.room import Room
-from airflow_dataflow_provider.spilling.store import Pages, store
+from airflow_dataflow_provider.spilling.store import store
 
 Batches = Iterable[pl.DataFrame]
 

@@ -9,8 +9,9 @@ import polars as pl
 
 from airflow_dataflow_provider.keys import numbered
 from airflow_dataflow_provider.spilling.feed import Feed
+from airflow_dataflow_provider.spilling.pages import Pages, gathered
 from airflow_dataflow_provider.spilling.room import Room
-from airflow_dataflow_provider.spilling.store import Pages, store
+from airflow_dataflow_provider.spilling.store import store
 
 _MOST_PARTS = 64
 _JOINED_BYTES = 8 * 2**20
@@ -25,10 +26,11 @@ class Partitioner:
     other part is smaller than the whole, and can be dealt again in a deeper room.
     """
 
-    def __init__(self, room: Room, source: object = None) -> None:
+    def __init__(self, room: Room, source: object = None, most_parts: int = _MOST_PARTS) -> None:
         """Where the `source` is a part of an earlier deal, its size tells how many parts will do."""
         self._room = room
-        self._wanted = 2 + 2 * source.size // room.chunk_bytes if isinstance(source, Pages) else _MOST_PARTS
+        needed = 2 + 2 * source.size // room.chunk_bytes if isinstance(source, Pages) else most_parts
+        self._wanted = min(needed, most_parts)
         self._count = 0
         self._hot_key: pl.DataFrame | None = None
         self._spool = room.context.spool()
@@ -36,29 +38,30 @@ class Partitioner:
     def deal(self, batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> list[Pages]:
         feed, size = Feed(batches), self._room.chunk_bytes
         if not self._count:
-            self._count = self._room.pages_in_a_chunk(feed.empty.width, min(self._wanted, _MOST_PARTS))
+            self._count = self._room.pages_in_a_chunk(feed.empty.width, self._wanted)
         parts = [Pages(self._spool, feed.empty, self._room.context) for _ in range(self._count + 1)]
         while not feed.ended:
             self._deal_chunk(feed.take(size).rechunk(), keys, parts)
         return parts
 
-    def joined(self, parts: list[Pages]) -> Iterator[Pages]:
-        """The parts that have rows, small ones together, since each costs a query."""
-        group = Pages(self._spool, parts[0].empty, self._room.context)
-        for part in parts:
-            if group.pages and group.size + part.size > min(self._room.chunk_bytes // 2, _JOINED_BYTES):
-                yield group
-                group = Pages(self._spool, part.empty, self._room.context)
-            group.pages += part.pages
-        if group.pages:
-            yield group
+    def joined(self, *streams: list[Pages]) -> Iterator[list[Pages]]:
+        """The parts that have rows, with the pages of each stream. Small ones come together: each costs a query."""
+        most = min(self._room.chunk_bytes // 2, _JOINED_BYTES)
+        groups: list[list[Pages]] = []
+        for part in zip(*streams, strict=True):
+            if size := sum(each.size for each in part):
+                if not groups or size + sum(each.size for each in groups[-1]) > most:
+                    groups.append([Pages(self._spool, each.empty, self._room.context) for each in part])
+                for group, each in zip(groups[-1], part, strict=True):
+                    group.pages += each.pages
+        return iter(groups)
 
     def _deal_chunk(self, chunk: pl.DataFrame, keys: Sequence[str], parts: list[Pages]) -> None:
         if chunk.height:
             numbers = self._part_numbers(numbered(chunk, keys))
             rows = numbers.to_frame("part").with_row_index().group_by("part").agg("index")
-            for number, indices in zip(rows["part"], rows["index"], strict=True):
-                parts[number].append(chunk[indices])
+            for number, page in zip(rows["part"], gathered(chunk, rows["index"]), strict=True):
+                parts[number].append(page)
 
     def _part_numbers(self, keys: pl.DataFrame) -> pl.Series:
         hashes = keys.hash_rows(seed=self._room.depth)
@@ -91,7 +94,7 @@ def whole_groups(batches: Iterable[pl.DataFrame], keys: Sequence[str], room: Roo
     else:
         with Partitioner(room, batches) as partitioner:
             *parts, hot = partitioner.deal(feed, keys)
-            for part in partitioner.joined(parts):
+            for (part,) in partitioner.joined(parts):
                 yield from whole_groups(part, keys, room.deeper())
             yield _loaded_if_small(hot, room)
 

@@ -8,15 +8,18 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.engine import Spool, size_of
-from airflow_dataflow_provider.keys import SortOrder, columns_of
+from airflow_dataflow_provider.keys import SortOrder, columns_of, stacked
 from airflow_dataflow_provider.spilling.feed import Feed
+from airflow_dataflow_provider.spilling.pages import Pages, gathered
 from airflow_dataflow_provider.spilling.room import Room, rows_in
-from airflow_dataflow_provider.spilling.store import Pages
 from airflow_dataflow_provider.spilling.text import detach
 
 _CACHE_LINE_BYTES = 64
-_MOST_RUNS_AT_ONCE = 128
+_MOST_PAGES_A_CHUNK = 128
 _LEAST_PAGES_A_STEP = 16
+
+_Ordered = tuple[pl.DataFrame, pl.Series]
+"""Rows in one piece, and the numbers of those to take, in order."""
 
 
 def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, room: Room) -> Iterator[pl.DataFrame]:
@@ -26,7 +29,7 @@ def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, room: Room) 
             yield order.sort_narrow(rows)
         else:
             rows = rows.rechunk()
-            yield from _gather(rows, order.places(rows), room.batch_rows(rows))
+            yield from _in_batches(rows, order.places(rows), room)
         return
     with room.context.spool() as spool:
         sorter = _Sorter(order, room, spool, feed.empty)
@@ -48,52 +51,62 @@ class _Sorter:
         self._spool = spool
         self._empty = empty
         self._runs: list[_Run] = []
-        # A merge holds a page of each of its runs.
-        self._fan_in = room.deeper().pages_in_a_chunk(empty.width, _MOST_RUNS_AT_ONCE)
-        self._page_bytes = room.deeper().chunk_bytes // self._fan_in
+        self._pages_a_chunk = room.deeper().pages_in_a_chunk(empty.width, _MOST_PAGES_A_CHUNK)
+        self._page_bytes = room.deeper().chunk_bytes // self._pages_a_chunk
+        # A merge holds what is left of a page of each run, a chunk of new pages, and a copy of both.
+        self._fan_in = self._pages_a_chunk * 3 // 2
 
     def add(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            pages = _gather(rows, self._order.places(rows), rows_in(self._page_bytes, rows))
-            self._runs.append(self._write(pages))
+            self._runs.append(self._new_run())
+            self._write(self._runs[-1], rows, self._order.places(rows))
 
     def merge_all(self) -> Iterator[pl.DataFrame]:
         runs, start = self._runs, 0
         while (excess := len(runs) - self._fan_in) > 0:
             start = start if start + 1 < len(runs) else 0
             end = start + min(self._fan_in, excess + 1)  # Only neighbours, which keeps the sort stable.
-            merged = self._merge(runs[start:end])
-            runs[start:end] = [
-                self._write(page for rows in merged for page in rows.iter_slices(rows_in(self._page_bytes, rows)))
-            ]
+            merged = self._new_run()
+            for rows, places in self._merge(runs[start:end]):
+                self._write(merged, rows, places)
+                del rows
+            runs[start:end] = [merged]
             start += 1
-        return self._merge(runs) if runs else iter([self._empty])
+        if not runs:
+            yield self._empty
+            return
+        for rows, places in self._merge(runs):
+            yield from _in_batches(rows, places, self._room)
+            del rows
 
-    def _write(self, pages: Iterable[pl.DataFrame]) -> _Run:
-        run, first_keys = _Run(self._spool, self._empty, self._room.context), []
-        for page in pages:
-            run.append(page)
-            first_keys.append(detach(columns_of(page, self._order.by).head(1)))
-        run.first_keys = pl.concat(first_keys, rechunk=True)
+    def _new_run(self) -> _Run:
+        run = _Run(self._spool, self._empty, self._room.context)
+        run.first_keys = columns_of(self._empty, self._order.by)
         return run
 
-    def _merge(self, runs: list[_Run]) -> Iterator[pl.DataFrame]:
+    def _write(self, run: _Run, rows: pl.DataFrame, places: pl.Series) -> None:
+        count = rows_in(self._page_bytes, rows)
+        for page in gathered(rows, _slices(places, count)):
+            run.append(page)
+        run.first_keys = run.first_keys.vstack(detach(columns_of(rows, self._order.by)[places.gather_every(count)]))
+
+    def _merge(self, runs: list[_Run]) -> Iterator[_Ordered]:
         """Read pages in the order of their first keys. What sorts before the next page's first row is final."""
         first_keys = pl.concat([run.first_keys for run in runs], rechunk=True)
         pages = [(number, page) for number, run in enumerate(runs) for page in run.pages]
         schedule = self._order.places(first_keys).to_list()
         waiting: list[list[pl.DataFrame]] = [[] for _ in runs]
-        step = max(len(runs), min(_LEAST_PAGES_A_STEP, self._fan_in))
+        step = min(max(len(runs), _LEAST_PAGES_A_STEP), self._pages_a_chunk)
         for start in range(0, len(schedule), step):
             for number, page in (pages[place] for place in schedule[start : start + step]):
                 waiting[number].append(runs[number].read(page))
             upcoming = schedule[start + step : start + step + 1]
-            yield from self._release(waiting, first_keys[upcoming], pages[upcoming[0]][0] if upcoming else 0)
+            yield self._release(waiting, first_keys[upcoming], pages[upcoming[0]][0] if upcoming else 0)
 
-    def _release(self, waiting: list[list[pl.DataFrame]], limit: pl.DataFrame, run: int) -> Iterator[pl.DataFrame]:
+    def _release(self, waiting: list[list[pl.DataFrame]], limit: pl.DataFrame, run: int) -> _Ordered:
         """Take from `waiting` all that sorts before `limit`, the next key of that `run`; everything, if it is empty."""
         ends = list(itertools.accumulate(sum(page.height for page in pages) for pages in waiting))
-        rows = pl.concat([page for pages in waiting for page in pages], rechunk=True)
+        rows = stacked(page for pages in waiting for page in pages).rechunk()
         keys, split = columns_of(rows, self._order.by), ends[run]
         places = self._order.places(pl.concat([keys.head(split), limit, keys.slice(split)], rechunk=True))
         if limit.height:
@@ -102,7 +115,7 @@ class _Sorter:
             taken = pl.Series(ends, dtype=places.dtype).search_sorted(places, "right").value_counts()
             for number, count in taken.iter_rows():
                 waiting[number] = _without_first(count, waiting[number])
-        yield from _gather(rows, places, self._room.batch_rows(rows))
+        return rows, places
 
 
 def _without_first(count: int, pages: list[pl.DataFrame]) -> list[pl.DataFrame]:
@@ -113,6 +126,9 @@ def _without_first(count: int, pages: list[pl.DataFrame]) -> list[pl.DataFrame]:
     return []
 
 
-def _gather(rows: pl.DataFrame, places: pl.Series, count: int) -> Iterator[pl.DataFrame]:
-    """`rows` should be in one piece: picking from several is ten times slower."""
-    return (rows[places.slice(start, count)] for start in range(0, len(places), count))
+def _in_batches(rows: pl.DataFrame, places: pl.Series, room: Room) -> Iterator[pl.DataFrame]:
+    return (rows[some] for some in _slices(places, room.batch_rows(rows)))
+
+
+def _slices(places: pl.Series, count: int) -> Iterator[pl.Series]:
+    return (places.slice(start, count) for start in range(0, len(places), count))

@@ -6,39 +6,13 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Page, RunContext, Spool, size_of
+from airflow_dataflow_provider.engine import Page, Spool, size_of
 from airflow_dataflow_provider.spilling.feed import Feed
+from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.text import TextGuard
 
 _PAGE_BYTES = 8 * 2**20
-
-
-class Pages:
-    """Rows on a spool, which can be read any number of times in the order of writing."""
-
-    def __init__(self, spool: Spool, empty: pl.DataFrame, context: RunContext) -> None:
-        self.empty = empty
-        self.pages: list[Page] = []
-        self._spool = spool
-        self._context = context
-
-    @property
-    def size(self) -> int:
-        return sum(page.size for page in self.pages)
-
-    def append(self, batch: pl.DataFrame) -> None:
-        self._context.check()
-        if batch.height:
-            self.pages.append(self._spool.append(batch))
-
-    def read(self, page: Page) -> pl.DataFrame:
-        self._context.check()
-        return self._spool.read(page)
-
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        """At least one batch, like any stream."""
-        return map(self.read, self.pages) if self.pages else iter([self.empty])
 
 
 class Pile:

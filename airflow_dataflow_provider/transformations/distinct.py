@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Unpack
 
@@ -13,7 +14,9 @@ from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, TextGuar
 _PROMPT_KEYS = 2**16
 _GROWTH = 7
 _FEW_COLUMNS = 2
-_FEW_VALUES = 100_000
+_FEW_VALUES = 20_000
+_WIDE_ROW_BYTES = 128
+_MOST_PARTS = 128
 
 
 class Distinct(Stream):
@@ -56,11 +59,14 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
     feed, known = Feed(batches), Feed(seen_keys)
     keys = known.empty.columns
     seen, guard = known.take(room.chunk_bytes), TextGuard(room.chunk_bytes // 2)
+    # The table that finds the repeats is small beside wide rows, so twice as many of them fit.
+    is_wide = room.depth and size_of(feed.peek()) > feed.peek().height * _WIDE_ROW_BYTES
+    size = room.chunk_bytes * (2 if is_wide else 1)
     # Each step looks at every key so far, so the steps grow with them. Spilled rows have no reason to hurry.
     while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes // 2:
-        step = _GROWTH * max(seen.height - _PROMPT_KEYS, 0) if room.depth == 0 else float("inf")
-        rows = feed.take(room.chunk_bytes, step)
-        is_new = _is_first(pl.concat([seen, columns_of(rows, keys)], rechunk=False)).slice(seen.height)
+        step = math.inf if room.depth else _GROWTH * seen.height if seen.height > _PROMPT_KEYS else 0
+        rows = feed.take(size, step)
+        is_new = _is_first(seen.vstack(columns_of(rows, keys))).slice(seen.height)
         rows = rows if is_new.all() else rows.filter(is_new)
         yield rows
         if rows.height and not feed.ended:
@@ -68,11 +74,11 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
         del rows
     if feed.ended:
         return
-    with Partitioner(room, batches) as partitioner:
+    with Partitioner(room, batches, _MOST_PARTS) as partitioner:
         *seen_parts, seen_hot = partitioner.deal(itertools.chain([seen], known), keys)
         del seen
         *parts, hot = partitioner.deal(itertools.chain([feed.empty], feed), keys)
-        for part, seen_part in zip(parts, seen_parts, strict=True):
+        for part, seen_part in partitioner.joined(parts, seen_parts):
             if part.pages:
                 yield from _unseen(part, seen_part, room.deeper())
         if not seen_hot.pages:

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.aggregation import Plan, aggregate
+from airflow_dataflow_provider.aggregation.side_by_side import can_be_narrowed
 from airflow_dataflow_provider.aggregation.widening import Widener
 from airflow_dataflow_provider.engine import (
     INPUT,
@@ -84,7 +85,13 @@ class Pivot(Stream):
         widener = Widener(self.on, self.index, self.values, self.columns, schema[self.on])
         rows = map(widener.note, feed)
         if self.aggregations:
-            cells = aggregate(rows, Plan(self.aggregations, keys, schema), room)
+            plan, exprs = Plan(self.aggregations, keys, schema), self.aggregations.values()
+            narrowed = Feed(map(plan.narrow, rows))
+            if all(can_be_narrowed(expr, schema) for expr in exprs) and narrowed.fits(room.chunk_bytes // 2):
+                if (table := widener.at_once(narrowed.peek(), exprs)) is not None:
+                    yield table
+                    return
+            cells = aggregate(narrowed, plan, room)
         else:
             cells = (columns_of(batch, [*keys, *self.values]) for batch in rows)
         # No group comes out before every row has gone in, so by then all the columns are known.

@@ -21,6 +21,29 @@ def test_pivots_like_duckdb(seed, limits):
     assert_same(output(pivot, rows, **limits), expected)
 
 
+@pytest.mark.parametrize(
+    ("aggregation", "in_sql"),
+    [
+        (pl.len(), "count(*)"),
+        (pl.col("n").count(), "count(n)"),
+        (pl.col("n").sum(), "coalesce(sum(n), 0)"),
+        ((pl.col("n") * 2).max(), "max(n * 2)"),
+        (pl.col("n").mean(), "avg(n)"),
+        (pl.col("n").first(), "first(n ORDER BY place)"),
+        (pl.col("n").last(), "last(n ORDER BY place)"),
+        ((pl.col("n") - pl.col("n").min()).max(), "max(n) - min(n)"),
+    ],
+    ids=str,
+)
+def test_a_cell_with_no_rows_is_null_and_one_with_only_nulls_is_aggregated(aggregation, in_sql, limits):
+    rows = pl.DataFrame(
+        {"k": [1, 1, 1, 1, 2, 3], "on": ["a", "a", "a", None, "a", None], "n": [None, 5, 3, 1, None, 7]}
+    )
+    cells = f"SELECT k, coalesce(\"on\", 'null') AS heading, {in_sql} AS cell FROM t GROUP BY k, heading"
+    query = f"PIVOT ({cells}) ON heading IN ('a', 'null') USING first(cell)"
+    assert_same(output(Pivot("on", "k", aggregation), rows, **limits), sql(query, t=rows.with_row_index("place")))
+
+
 def test_columns_are_in_the_order_of_their_values_wherever_those_first_appear(limits):
     rows = pl.select(n=pl.int_range(300)).with_columns(k=pl.col("n") % 3, on=99 - pl.col("n") // 3)
     actual = output(Pivot(on="on", index="k", values="n"), rows, **limits)
@@ -32,6 +55,13 @@ def test_several_values_each_get_their_columns():
     actual = output(Pivot(on="year", index="shop", values=["sold", "note"]), SALES).sort("shop")
     assert actual.columns == ["shop", "sold_9", "sold_10", "note_9", "note_10"]
     assert actual.rows() == [("a", 3, 1, None, "x"), ("b", None, 2, None, "y")]
+
+
+def test_several_aggregations_each_get_their_columns(limits):
+    values = {"sold": pl.col("sold").sum(), "rows": pl.len()}
+    actual = output(Pivot(on="year", index="shop", values=values), SALES, **limits).sort("shop")
+    assert actual.columns == ["shop", "sold_9", "sold_10", "rows_9", "rows_10"]
+    assert actual.rows() == [("a", 3, 1, 1, 1), ("b", None, 2, None, 1)]
 
 
 def test_a_null_gets_a_column_too():
