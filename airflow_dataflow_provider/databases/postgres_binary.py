@@ -45,23 +45,26 @@ def encode(frame: pl.DataFrame, table: Table) -> list[bytes | memoryview] | None
     # A row is its count of values, then each one's length (-1 for a null) and bytes.
     pieces: list[Any] = []
     adjoining: list[Number] = [(frame.width, ">i2")]
+    lengths: Any
     for values, column in columns:
         if _base_type(column) in _VARYING:
-            data = values.cast(pl.Binary).to_arrow(compat_level=pl.CompatLevel.oldest())
-            lengths = pc.binary_length(data).fill_null(-1).to_numpy()
+            binary = values.cast(pl.Binary)
+            data, lengths = _as_arrow(binary), binary.bin.size().cast(pl.Int32).to_numpy()
         else:
             numbers = _numbers(values, column)
             lengths = _row_type(numbers).itemsize
             if not values.has_nulls():
                 adjoining += [(lengths, ">i4"), *numbers]
                 continue
-            data = pc.if_else(values.is_null().to_arrow(), None, _packed(numbers, frame.height))
+            data = _packed(numbers, frame.height, present=values.is_not_null().to_numpy())
+        if values.has_nulls():
             lengths = np.where(values.is_null().to_numpy(), -1, lengths)
         pieces += [_packed([*adjoining, (lengths, ">i4")], frame.height), data]
         adjoining = []
     if adjoining:
         pieces.append(_packed(adjoining, frame.height))
-    rows = pc.binary_join_element_wise(*pieces, pa.scalar(b"", pa.large_binary()), null_handling="replace")
+    nothing = _as_arrow(pl.Series([b""]))[0]  # Given a Python value, pyarrow would import pandas.
+    rows = pc.binary_join_element_wise(*pieces, nothing, null_handling="replace")
     return [_START, memoryview(rows.buffers()[2]).cast("B")[: rows.total_values_length], _END]
 
 
@@ -115,10 +118,15 @@ def _row_type(numbers: list[Number]) -> np.dtype[Any]:
     return np.dtype([("", layout) for _, layout in numbers])
 
 
-def _packed(numbers: list[Number], height: int) -> Any:
+def _as_arrow(values: pl.Series) -> Any:
+    return values.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def _packed(numbers: list[Number], height: int, present: Any = None) -> Any:
     """Each row's numbers, side by side, as one value of an Arrow array of bytes."""
     rows = np.empty(height, _row_type(numbers))
     for place, (number, _) in enumerate(numbers):
         rows[f"f{place}"] = number
     offsets = np.arange(0, rows.nbytes + 1, rows.itemsize, dtype=np.int64)
-    return pa.Array.from_buffers(pa.large_binary(), height, [None, pa.py_buffer(offsets), pa.py_buffer(rows)])
+    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(pa.large_binary(), height, [validity, pa.py_buffer(offsets), pa.py_buffer(rows)])
