@@ -50,8 +50,9 @@ class _FileWriter(Writer):
         self._context = context
 
     def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
-        yield from self._encoder.write(batch) or ()
+        rejected = list(self._encoder.write(batch) or ())
         self._staged.keep_up()
+        return rejected
 
     def prepare(self) -> Iterable[Rejected]:
         yield from self._encoder.prepare() or ()
