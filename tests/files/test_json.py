@@ -228,6 +228,12 @@ def test_damaged_records_fare_the_same_with_either_parser():
     assert accepted > 50
 
 
+def test_a_pretty_array_is_parsed_whole_where_arrow_cuts_it_in_pieces(monkeypatch):
+    monkeypatch.delattr(json_parser, "divide")
+    text = ",\r\n".join([json.dumps(each, indent=1).replace("\n", "\r\n") for each in RECORDS] * 4000)
+    assert read(source(f"[{text}]")).to_dicts() == RECORDS * 4000
+
+
 def test_a_record_on_two_lines_is_not_made_up_for_by_two_on_one(small_blocks):
     rows, errors = late('{"o":\n{"k":1}} {"n":2}')
     assert (rows.height, errors["_error_record"].to_list()) == (21, [21, 22])
