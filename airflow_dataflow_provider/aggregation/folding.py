@@ -10,12 +10,13 @@ import polars as pl
 
 from airflow_dataflow_provider.aggregation.plan import Plan
 from airflow_dataflow_provider.engine import size_of
-from airflow_dataflow_provider.keys import columns_of
+from airflow_dataflow_provider.keys import Cursor, SortOrder, columns_of
 from airflow_dataflow_provider.spilling import Feed, Partitioner, Pile, Room
 
 Batches = Iterable[pl.DataFrame]
 
 FIRST_CHUNK_BYTES = 8 * 2**20
+_ASCENDING_CHUNK_BYTES = 64 * 2**20
 _ROWS_A_GROUP = 8
 """Folding a chunk with fewer rows to a group than this saves little."""
 
@@ -42,17 +43,15 @@ def _states_of_ascending(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.Data
         settled = Pile(spool, room)
 
         def unsettled() -> Iterator[pl.DataFrame]:
-            highest: pl.Series | None = None
-            while (rows := feed.take(min(FIRST_CHUNK_BYTES, room.chunk_bytes))).height:
-                key = rows[plan.by[0]]
-                states = plan.start(rows)
-                if not _ascends(key) or (highest is not None and (key.head(1) < highest).item()):
-                    yield from itertools.chain(settled.drain(), [states], _started(feed, plan, room))
+            order, highest = SortOrder(plan.by[0]), None
+            while (rows := feed.take(min(_ASCENDING_CHUNK_BYTES, room.chunk_bytes))).height:
+                if not _ascends(rows[plan.by[0]]) or (highest is not None and order.key_at(rows, 0) < highest):
+                    yield from itertools.chain(settled.drain(), [plan.start(rows)], _started(feed, plan, room))
                     return
-                highest = key.tail(1)
-                is_at_an_end = (states[plan.by[0]] == key.head(1)) | (states[plan.by[0]] == highest)
-                settled.add(states.filter(~is_at_an_end))
-                yield states.filter(is_at_an_end)
+                inner, highest = Cursor(iter([rows]), order), order.key_at(rows, -1)
+                head = inner.take_through(order.key_at(rows, 0))
+                settled.add(plan.start(inner.take_before(highest)))
+                yield plan.start(head.vstack(inner.rows))
 
         yield from _merged(unsettled(), plan, room)
         yield from settled.drain()

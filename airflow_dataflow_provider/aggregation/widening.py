@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -50,10 +50,12 @@ class Widener:
             )
         return batch
 
-    def at_once(self, rows: pl.DataFrame, aggregations: Collection[pl.Expr]) -> pl.DataFrame | None:
-        """The table for all the input's rows, if it has few enough columns to be made without cells."""
-        if not 0 < len(self._headings) * len(aggregations) <= MOST_COLUMNS:
-            return None
+    @property
+    def is_narrow(self) -> bool:
+        return 0 < len(self._headings) * len(self._values) <= MOST_COLUMNS
+
+    def at_once(self, rows: pl.DataFrame, aggregations: Iterable[pl.Expr]) -> pl.DataFrame:
+        """A narrow table straight from all the input's rows, without cells."""
         masks = [rows[self._on].eq_missing(self._headings.slice(place, 1)) for place in range(len(self._headings))]
         table = side_by_side(rows, self._index, masks, aggregations)
         table.columns = [*self._index, *self._names()]

@@ -22,8 +22,8 @@ from airflow_dataflow_provider.expressions.tree import Columns
 _MAX_DEPTH = 200
 _SURELY_SHALLOW_BYTES = 1000
 _OVERFLOW = re.compile(
-    r"conversion from (`(i128|decimal\[38,0\])` to `[iu](64|128)`|`(f64|u128)` to `i128`|`[iu]128` to `decimal\[38,0\]`)"
-    r"|overflow in decimal .* Decimal\(38, 0\)"
+    r"conversion from (`(i128|decimal\[38,0\])` to `[iu](64|128)`|`(f64|u128)` to `i128`)"
+    r"|conversion from `[iu]128` to `decimal\[38,0\]`|overflow in decimal .* Decimal\(38, 0\)"
 )
 
 

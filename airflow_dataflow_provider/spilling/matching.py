@@ -22,6 +22,7 @@ class RightRows:
         self._layout = layout
         self._room = room
         self._values = columns_of(rows, layout.added)
+        self._step = room.batch_rows(self._values)
         self._index = index = KeyIndex(self._keys(rows))
         self._used = np.zeros(rows.height + 1, np.bool_)  # By each key's first row. The last slot takes the misses.
         if len(index.repeated) and layout.how not in ("semi", "anti"):
@@ -45,12 +46,10 @@ class RightRows:
             self._used[found] = True
         if not layout.keeps_left and not (hit := found != MISS).all():
             left, found = kept(left, hit), found[hit]
-        step = self._room.batch_rows(left, self._values)
         if len(self._index.repeated) and left.height:
-            return self._repeated_pairs(left.rechunk(), found, step)
-        return (
-            self._beside(left.slice(start, step), found[start : start + step]) for start in range(0, len(found), step)
-        )
+            return self._repeated_pairs(left.rechunk(), found)
+        cuts = (slice(start, start + self._step) for start in range(0, len(found), self._step))
+        return (self._beside(left[cut], found[cut]) for cut in cuts)
 
     def unused(self) -> pl.DataFrame:
         """The rows that were in no pair, if the join keeps such rows."""
@@ -59,8 +58,9 @@ class RightRows:
         self._used[self._index.repeated] = self._used[self._index.originals]
         return self._layout.padded(kept(self._rows, ~self._used[:-1]))
 
-    def _repeated_pairs(self, left: pl.DataFrame, found: Rows, step: int) -> Iterator[pl.DataFrame]:
-        """Number all the pairs, and make them `step` at a time."""
+    def _repeated_pairs(self, left: pl.DataFrame, found: Rows) -> Iterator[pl.DataFrame]:
+        """Number all the pairs, and make them a batch at a time."""
+        step = self._room.batch_rows(left, self._values)
         ends = self._counts[found].cumsum()
         starts = ends - self._counts[found]
         for start in range(0, int(ends[-1]), step):

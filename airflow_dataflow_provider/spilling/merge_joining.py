@@ -20,7 +20,13 @@ def join_sorted(
     left: Cursor, right: Cursor, layout: JoinLayout, order: SortOrder, room: Room
 ) -> Iterator[pl.DataFrame]:
     while left.fill() and right.fill():
-        key = min(left.last_key, right.last_key)
+        key = min(left.last_key, right_end := right.last_key)
+        if key < right_end and not layout.keeps_right:
+            # All that the left batch can match is here. The rows of its last key stay, for the next one.
+            held = RightRows(right.rows.head(order.count_through(right.rows, key)), layout, room)
+            yield from held.joined(left.take(left.rows.height), in_runs=True)
+            right.take_before(key)
+            continue
         left_rows, right_rows = left.take_before(key), right.take_before(key)
         if left_rows.height and right_rows.height:
             held = RightRows(right_rows, layout, room)

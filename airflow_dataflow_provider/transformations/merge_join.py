@@ -78,5 +78,5 @@ class MergeJoin(TwoInputs):
         rights = map(layout.right, itertools.chain([first_right], inputs[RIGHT]))
         left = Cursor(self.order.checked(lefts, "its left input"), self.order)
         right = Cursor(self.order.checked(rights, "its right input"), self.order)
-        yield layout.empty
         yield from join_sorted(left, right, layout, self.order, Room(context))
+        yield layout.empty

@@ -87,10 +87,10 @@ class Pivot(Stream):
         if self.aggregations:
             plan, exprs = Plan(self.aggregations, keys, schema), self.aggregations.values()
             narrowed = Feed(map(plan.narrow, rows))
-            if all(can_be_narrowed(expr, schema) for expr in exprs) and narrowed.fits(room.chunk_bytes // 2):
-                if (table := widener.at_once(narrowed.peek(), exprs)) is not None:
-                    yield table
-                    return
+            is_simple = all(can_be_narrowed(expr, schema) for expr in exprs)
+            if is_simple and narrowed.fits(room.chunk_bytes // 2) and widener.is_narrow:
+                yield widener.at_once(narrowed.peek(), exprs)
+                return
             cells = aggregate(narrowed, plan, room)
         else:
             cells = (columns_of(batch, [*keys, *self.values]) for batch in rows)
