@@ -17,6 +17,7 @@ from airflow_dataflow_provider.expressions.decimals import rewrite_decimals
 from airflow_dataflow_provider.expressions.integers import Integers
 from airflow_dataflow_provider.expressions.magnitudes import LARGEST, Risks
 from airflow_dataflow_provider.expressions.operations import DIVIDING, MENTIONS_ARITHMETIC, Operation, operands_of
+from airflow_dataflow_provider.expressions.times import rewrite_times
 from airflow_dataflow_provider.expressions.tree import Columns
 
 _MAX_DEPTH = 200
@@ -97,6 +98,8 @@ def _rewrite(operation: Operation, integers: Integers) -> None:
         rewrite_decimals(operation)
     elif name in DIVIDING:
         return
+    elif name == "Duration" or any(dtype.is_temporal() for dtype in dtypes):
+        rewrite_times(operation)
     elif name == "MeanHorizontal":
         if are_whole:
             operation.cast_operands(pl.Float64())
@@ -104,8 +107,6 @@ def _rewrite(operation: Operation, integers: Integers) -> None:
         integers.nested(operation)
     elif are_whole:
         integers.plain(operation)
-    elif any(dtype.is_temporal() for dtype in dtypes):
-        integers.temporal(operation)
 
 
 def _serialized(expr: pl.Expr) -> bytes:

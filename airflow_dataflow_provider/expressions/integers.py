@@ -45,10 +45,12 @@ class Integers:
             self._values[place] = _Value(largest)
             operation.cast_operands(result, operation.alike)
             return
-        before_check = _in_128_bits(operation, values, largest) if self._checked else None
-        if not self._checked:
+        if self._checked:
+            before_check = _in_128_bits(operation, values, largest)
+        else:
+            before_check = None
             self._in_64_bits(operation, values)
-        if result != _INT64 or self._checked:
+        if self._checked or result != _INT64:
             operation.cast_result(result)
         self._values[place] = _Value(min(before_check or largest, magnitudes.of_type(result)), place, before_check)
 
@@ -58,17 +60,6 @@ class Integers:
         result = operation.typer(operation.node)
         if _widened(result, _INT128) != result:
             _widen_operands(operation, _INT128)
-            operation.cast_result(result)
-
-    def temporal(self, operation: Operation) -> None:
-        """Times and durations are 64-bit counts too. Only in nanoseconds can two real ones add up to too much."""
-        result = operation.typer(operation.node)
-        unit = getattr(result, "time_unit", None)
-        if unit is None or (unit != "ns" and operation.name in ("Plus", *_SUBTRACTING)):
-            return
-        if all(dtype.is_integer() or getattr(dtype, "time_unit", None) == unit for dtype in operation.dtypes):
-            operation.cast_operands(_INT64)
-            Integers(checked=True).plain(operation)
             operation.cast_result(result)
 
     def _value(self, operand: Node, dtype: pl.DataType, operation: Operation) -> _Value:
@@ -84,7 +75,8 @@ class Integers:
         return _Value(magnitudes.of_type(dtype), operand["Column"] if is_measurable else None)
 
     def _in_64_bits(self, operation: Operation, values: list[_Value]) -> None:
-        self.risks.add(id(operation.node), operation.name, [(value.measured_as, value.largest) for value in values])
+        operands = [(value.measured_as, value.largest) for value in values]
+        self.risks.steps.append((id(operation.node), operation.name, operands))
         for place in range(operation.alike):
             while inner := _before_widening(operation.operands[place], operation.dtypes[place], operation):
                 operation.replace_operand(place, *inner)
@@ -136,12 +128,7 @@ def _guard(operation: Operation) -> None:
     rough = copy.deepcopy(operation.node, {id(operand): operand for operand in operation.operands})
     for holder, key in operands_of(rough)[1][: operation.alike]:
         holder[key] = cast(holder[key], pl.Float64)
-    fits = {
-        "Function": {"input": [cast(tree.times(rough, _FLOAT_MARGIN), _INT128)], "function": {"Boolean": "IsNotNull"}}
-    }
-    null = tree.to_node(pl.lit(None))
-    become(operation.node, {"Ternary": {"predicate": fits, "truthy": dict(operation.node), "falsy": null}})
-    operation.changed = True
+    operation.require(cast(tree.times(rough, _FLOAT_MARGIN), _INT128))
 
 
 def _widen_operands(operation: Operation, least: pl.DataType) -> None:

@@ -56,9 +56,6 @@ class Risks:
     def __init__(self) -> None:
         self.steps: list[tuple[Term, str, list[Operand]]] = []
 
-    def add(self, result: Term, operation: str, operands: list[Operand]) -> None:
-        self.steps.append((result, operation, operands))
-
     def are_absent(self, batch: pl.DataFrame) -> bool:
         """Whether the batch's values are too small for any step to leave Int64."""
         known: dict[Term | None, float] = {}

@@ -15,8 +15,8 @@ Slot = tuple[Any, str | int]
 """Where an operand stands: the dict or list that holds it, and its key there."""
 
 DIVIDING = {"TrueDivide", "RustDivide"}
-_ON_ALL_INPUTS = ADDING | MULTIPLYING | DIVIDING | NOT_GROWING | {"Pow", "MeanHorizontal"}
-_ON_FIRST_INPUT = SUMS | PRODUCTS | {"Diff"}
+_ON_ALL_INPUTS = ADDING | MULTIPLYING | DIVIDING | NOT_GROWING | {"Pow", "MeanHorizontal", "Duration"}
+_ON_FIRST_INPUT = SUMS | PRODUCTS | {"Diff", "OffsetBy"}
 MENTIONS_ARITHMETIC = re.compile("|".join(sorted(_ON_ALL_INPUTS | _ON_FIRST_INPUT)).encode())
 
 
@@ -54,6 +54,13 @@ class Operation:
     def cast_result(self, dtype: pl.DataType) -> None:
         """Strictly: a value that does not fit is an error."""
         tree.become(self.node, tree.cast(dict(self.node), dtype))
+        self.changed = True
+
+    def require(self, trial: Node) -> None:
+        """Work out something else first, which fails where this would wrap, and is null only where this is."""
+        fits = {"Function": {"input": [trial], "function": {"Boolean": "IsNotNull"}}}
+        null = tree.to_node(pl.lit(None))
+        tree.become(self.node, {"Ternary": {"predicate": fits, "truthy": dict(self.node), "falsy": null}})
         self.changed = True
 
 

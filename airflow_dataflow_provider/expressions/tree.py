@@ -22,7 +22,7 @@ Typer = Callable[[Node], pl.DataType]
 
 _LEAVES = frozenset({"Column", "Literal", "Selector", "Field"})
 _COUNTS_ROWS = re.compile(r"(?<!\.)len\(\)")
-_NAMESPACES = frozenset({"ListExpr", "ArrayExpr", "Sql", "Binary"})
+_NAMESPACES = frozenset({"ListExpr", "ArrayExpr", "TemporalExpr", "Sql", "Binary"})
 
 
 def parse(serialized: bytes) -> Node:

@@ -1,7 +1,7 @@
 import operator
 import random
 import threading
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import duckdb
@@ -185,7 +185,7 @@ LARGE = pl.DataFrame(
         *(col("u64") + 1, col("u64") * col("u64"), col("u64") * -1, col("i128") * 4, col("i128") + col("i128")),
         *(pl.sum_horizontal("big", "big"), pl.sql_expr("big * 4"), col("big").fill_null(0) * 4, pl.nth(0) * 4),
         *(col("items").list.sum(), col("items") * 4, col("items").list.eval(pl.element() * 4), col("pair") * 4),
-        *(col("late") + col("long"), col("long") * 2, pl.from_epoch("big", "s")),
+        *(col("late") + col("long"), col("long") * 2, pl.from_epoch("big", "s"), pl.duration(days="i32")),
         *(col("big").sum(), col("big").product(), col("big").dot("big"), col("big").cum_sum().last()),
         *((col("big") * 4).max(), col("big").max() - col("least").min(), col("long").sum(), col("i128").sum()),
     ],
@@ -208,6 +208,9 @@ def test_an_overflow_is_an_error(expr):
         (pl.when(col("big") < 9).then(col("big") * 4).otherwise(0), 0),
         (pl.mean_horizontal("big", "big", "big"), 2.0**62),
         (col("late") - col("long"), datetime(2200, 1, 1) - timedelta(days=60_000)),
+        (col("late").dt.offset_by("60y"), datetime(2260, 1, 1)),
+        (pl.duration(seconds="i32", days=1), timedelta(days=1, seconds=2**31 - 1)),
+        (pl.lit(date(2201, 1, 1)) - col("late"), timedelta(days=365)),
         (col("i32").sum(), 3 * (2**31 - 1)),
         (col("big").cast(pl.Int128).sum(), 3 * 2**62),
     ],
@@ -215,6 +218,12 @@ def test_an_overflow_is_an_error(expr):
 )
 def test_a_result_near_the_limit_is_exact(expr, expected):
     assert LARGE.select(Exact(expr, LARGE.schema).on(LARGE))[0, 0] == expected
+
+
+@pytest.mark.parametrize("expr", [col("late").dt.offset_by("99y"), pl.lit(date(9999, 12, 31)) - col("late")], ids=str)
+def test_a_time_past_the_last_nanosecond_is_an_error(expr):
+    with pytest.raises(ComponentFailed, match=r"to `datetime\[ns\]` failed"):
+        through(LARGE, DerivedColumn({"x": expr}))
 
 
 @pytest.mark.parametrize("component", [Filter(col("big") * 4 == 0), Validate({"x": col("big") * 4 == 0})], ids=str)
