@@ -11,7 +11,7 @@ import polars as pl
 from airflow_dataflow_provider.aggregation.plan import Plan
 from airflow_dataflow_provider.engine import size_of
 from airflow_dataflow_provider.keys import Cursor, SortOrder, columns_of
-from airflow_dataflow_provider.spilling import Feed, Partitioner, Pile, Room
+from airflow_dataflow_provider.spilling import Feed, Partitioner, Pile, Room, ascends, while_ascending
 
 Batches = Iterable[pl.DataFrame]
 
@@ -24,7 +24,7 @@ _ROWS_A_GROUP = 8
 def fold(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
     """The result for a feed that has rows."""
     has_many_groups = bool(plan.by) and _count_groups(feed.peek(), plan) * _ROWS_A_GROUP > feed.peek().height
-    if has_many_groups and _ascends(feed.peek()[plan.by[0]]):
+    if has_many_groups and ascends(feed.peek()[plan.by[0]]):
         yield from map(plan.finish, _states_of_ascending(feed, plan, room))
     elif has_many_groups and (rows := feed.take_all(room.chunk_bytes)) is not None:
         yield plan.whole(rows)  # One pass is quicker than folding and then merging.
@@ -38,38 +38,33 @@ def states_of(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
 
 
 def _states_of_ascending(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
-    """Rows often come in the order of an id. While they do, only the groups at a chunk's two ends need merging."""
+    """While the first key ascends, only the groups at a chunk's two ends need merging."""
     with room.context.spool() as spool:
         settled = Pile(spool, room)
 
         def unsettled() -> Iterator[pl.DataFrame]:
-            order, highest = SortOrder(plan.by[0]), None
-            while (rows := feed.take(min(_ASCENDING_CHUNK_BYTES, room.chunk_bytes))).height:
-                if not _ascends(rows[plan.by[0]]) or (highest is not None and order.key_at(rows, 0) < highest):
-                    yield from itertools.chain(settled.drain(), [plan.start(rows)], _started(feed, plan, room))
-                    return
-                inner, highest = Cursor(iter([rows]), order), order.key_at(rows, -1)
+            order, ascending = SortOrder(plan.by[0]), Feed(while_ascending(feed, plan.by[0]))
+            while (rows := ascending.take(min(_ASCENDING_CHUNK_BYTES, room.chunk_bytes))).height:
+                inner = Cursor(iter([rows]), order)
                 head = inner.take_through(order.key_at(rows, 0))
-                settled.add(plan.start(inner.take_before(highest)))
+                settled.add(plan.start(inner.take_before(order.key_at(rows, -1))))
                 yield plan.start(head.vstack(inner.rows))
+            if feed.has_rows():
+                yield from itertools.chain(settled.drain(), _started(feed, plan, room))
 
         yield from _merged(unsettled(), plan, room)
         yield from settled.drain()
 
 
-def _ascends(key: pl.Series) -> bool:
-    is_plain = key.dtype.is_integer() or key.dtype.is_temporal() or key.dtype == pl.String
-    return is_plain and not key.has_nulls() and key.is_sorted()
-
-
 def _started(feed: Feed, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
-    size = FIRST_CHUNK_BYTES
-    while (rows := feed.take(size := min(size, room.chunk_bytes))).height:
+    size, most = FIRST_CHUNK_BYTES, room.chunk_bytes // 2  # The states of earlier rows are held meanwhile.
+    while (rows := feed.take(size := min(size, most))).height:
         states = plan.start(rows)
         if states.height * _ROWS_A_GROUP > rows.height:
             size *= _ROWS_A_GROUP
         del rows
         yield states
+        del states
 
 
 def _merged(states: Batches, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
@@ -82,9 +77,10 @@ def _merged(states: Batches, plan: Plan, room: Room) -> Iterator[pl.DataFrame]:
     if feed.ended:
         yield plan.merge(held)
         return
+    feed.give_back(held)
+    del held
     with Partitioner(room, states) as partitioner:
-        *parts, hot = partitioner.deal(itertools.chain([held], feed), plan.by)
-        del held
+        *parts, hot = partitioner.deal(feed, plan.by)
         for (part,) in [*partitioner.joined(parts), *partitioner.joined([hot])]:
             yield from _merged(part, plan, room.deeper())
 

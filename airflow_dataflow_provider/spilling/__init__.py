@@ -1,5 +1,6 @@
 """Work on more rows than fit in memory: by sorted runs or by hash partitions, both on the engine's spool."""
 
+from airflow_dataflow_provider.spilling.ascending import ascends, while_ascending
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.partitions import Partitioner, whole_groups
@@ -15,8 +16,10 @@ __all__ = [
     "Pile",
     "Room",
     "TextGuard",
+    "ascends",
     "detach",
     "sort_batches",
     "store",
+    "while_ascending",
     "whole_groups",
 ]

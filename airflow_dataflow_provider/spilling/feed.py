@@ -34,6 +34,10 @@ class Feed:
         batch, self._returned = self._returned, None
         return next(self._batches) if batch is None else batch
 
+    def give_back(self, batch: pl.DataFrame) -> None:
+        """Make the rows just taken the next batch."""
+        self._returned, self.ended = batch, False
+
     def take(self, size: float, rows: float = math.inf) -> pl.DataFrame:
         """The next batches as one frame, until they reach `size` bytes or `rows` rows."""
         taken: list[pl.DataFrame] = []
@@ -57,19 +61,24 @@ class Feed:
         chunk = self.take(size, rows)
         if self.ended:
             return chunk
-        self._returned = chunk
+        self.give_back(chunk)
         return None
 
     def fits(self, size: float) -> bool:
         """Whether all that is left fits in `size` bytes. If so, `peek` has it all."""
-        self._returned = self.take(size)
-        ended, self.ended = self.ended, False
+        chunk, ended = self.take(size), self.ended
+        self.give_back(chunk)
         return ended
 
     def peek(self) -> pl.DataFrame:
         """The next batch, or the chunk that `take_all` has just left."""
         self._returned = next(self, self.empty)
         return self._returned
+
+    def has_rows(self) -> bool:
+        """Whether any are left. It waits for them."""
+        self._returned = next((batch for batch in self if batch.height), None)
+        return self._returned is not None
 
     def chunks(self, size: float, rows: float = math.inf) -> Iterator[pl.DataFrame]:
         while not self.ended:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.keys import JoinLayout, columns_of
+from airflow_dataflow_provider.keys import Cursor, JoinLayout, SortOrder, columns_of
+from airflow_dataflow_provider.spilling.ascending import ascends, while_ascending
 from airflow_dataflow_provider.spilling.feed import Feed
 from airflow_dataflow_provider.spilling.matching import RightRows
+from airflow_dataflow_provider.spilling.merge_joining import join_sorted
 from airflow_dataflow_provider.spilling.pages import Pages
 from airflow_dataflow_provider.spilling.partitions import Partitioner
 from airflow_dataflow_provider.spilling.room import Room
@@ -21,21 +24,47 @@ _PROBE_BYTES = 16 * 2**20
 
 
 def join_batches(left: Batches, right: Batches, layout: JoinLayout, room: Room) -> Iterator[pl.DataFrame]:
-    """Both sides have come through `layout`."""
+    """Both sides have come through `layout`. They are feeds at first, and pages once they have been dealt."""
     feed = Feed(right)
     if (rows := feed.take_all(room.chunk_bytes, _most_rows(room))) is not None:
         rows = rows.rechunk()
         yield from _in_memory(left, rows, layout, room)
-    elif layout.keys:
-        with Partitioner(room, right) as partitioner:
-            *right_parts, right_hot = partitioner.deal(feed, layout.keys)
-            *left_parts, left_hot = partitioner.deal(left, layout.keys)
-            for left_part, right_part in zip(left_parts, right_parts, strict=True):
-                yield from join_batches(left_part, right_part, layout, room.deeper())
-            yield from _of_one_key(left_hot, right_hot, layout, room.deeper())
-    else:
+    elif not layout.keys:
         with store(feed, room) as right_pages, store(left, room) as left_pages:
             yield from _of_one_key(left_pages, right_pages, layout, room.deeper())
+    elif isinstance(left, Feed) and _may_merge(left, feed, layout):
+        yield from _merged(left, feed, layout, room)
+    else:
+        with Partitioner(room, right) as partitioner:
+            yield from _part_by_part(left, feed, partitioner, layout, room)
+
+
+def _part_by_part(
+    left: Batches, right: Batches, partitioner: Partitioner, layout: JoinLayout, room: Room
+) -> Iterator[pl.DataFrame]:
+    *right_parts, right_hot = partitioner.deal(right, layout.keys)
+    *left_parts, left_hot = partitioner.deal(left, layout.keys)
+    for left_part, right_part in zip(left_parts, right_parts, strict=True):
+        yield from join_batches(left_part, right_part, layout, room.deeper())
+    yield from _of_one_key(left_hot, right_hot, layout, room.deeper())
+
+
+def _may_merge(left: Feed, right: Feed, layout: JoinLayout) -> bool:
+    key, *others = layout.keys
+    return layout.how in ("inner", "left") and not others and all(ascends(side.peek()[key]) for side in (left, right))
+
+
+def _merged(left: Feed, right: Feed, layout: JoinLayout, room: Room) -> Iterator[pl.DataFrame]:
+    """If all the right side ascends, the left rows need not be spilled for as long as they do too."""
+    (key,), order = layout.keys, SortOrder(layout.keys)
+    with store(while_ascending(right, key), room) as pages:
+        if not right.has_rows():
+            sides = Cursor(while_ascending(left, key), order), Cursor(iter(pages), order)
+            yield from join_sorted(*sides, layout, order, room)
+            if not left.has_rows():
+                return
+        with Partitioner(room) as partitioner:
+            yield from _part_by_part(left, itertools.chain(pages, right), partitioner, layout, room)
 
 
 def _in_memory(left: Batches, right: pl.DataFrame, layout: JoinLayout, room: Room) -> Iterator[pl.DataFrame]:

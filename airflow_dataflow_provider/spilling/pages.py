@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.engine import Page, RunContext, Spool
+from airflow_dataflow_provider.spilling.room import rows_in
 
+PAGE_BYTES = 8 * 2**20
 _PAGES_AT_ONCE = 16
 
 
@@ -27,6 +29,11 @@ class Pages:
         self._context.check()
         if batch.height:
             self.pages.append(self._spool.append(batch))
+
+    def extend(self, batch: pl.DataFrame) -> None:
+        """Append it in pages that are small enough to read back beside other work."""
+        for page in batch.iter_slices(rows_in(PAGE_BYTES, batch)):
+            self.append(page)
 
     def read(self, page: Page) -> pl.DataFrame:
         self._context.check()

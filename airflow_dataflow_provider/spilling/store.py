@@ -8,11 +8,9 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import Page, Spool, size_of
 from airflow_dataflow_provider.spilling.feed import Feed
-from airflow_dataflow_provider.spilling.pages import Pages
+from airflow_dataflow_provider.spilling.pages import PAGE_BYTES, Pages
 from airflow_dataflow_provider.spilling.room import Room
 from airflow_dataflow_provider.spilling.text import TextGuard
-
-_PAGE_BYTES = 8 * 2**20
 
 
 class Pile:
@@ -43,6 +41,7 @@ def store(batches: Iterable[pl.DataFrame], room: Room) -> Iterator[Pages]:
     feed = Feed(batches)
     with room.context.spool() as spool:
         pages = Pages(spool, feed.empty, room.context)
-        for chunk in feed.chunks(min(room.chunk_bytes, _PAGE_BYTES)):
-            pages.append(chunk)
+        for chunk in feed.chunks(min(room.chunk_bytes, PAGE_BYTES)):
+            pages.extend(chunk)
+            del chunk
         yield pages

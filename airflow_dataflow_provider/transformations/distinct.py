@@ -8,8 +8,17 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import INPUT, Inputs, Options, RunContext, Stream, require_columns, size_of
-from airflow_dataflow_provider.keys import Names, columns_of, name_list
-from airflow_dataflow_provider.spilling import Feed, Partitioner, Room, TextGuard
+from airflow_dataflow_provider.keys import Names, SortOrder, columns_of, name_list
+from airflow_dataflow_provider.spilling import (
+    Feed,
+    Pages,
+    Partitioner,
+    Room,
+    TextGuard,
+    ascends,
+    detach,
+    while_ascending,
+)
 
 _PROMPT_KEYS = 2**16
 _GROWTH = 7
@@ -17,13 +26,14 @@ _FEW_COLUMNS = 2
 _FEW_VALUES = 20_000
 _WIDE_ROW_BYTES = 128
 _MOST_PARTS = 128
+_ASCENDING_BYTES = 16 * 2**20
 
 
 class Distinct(Stream):
     """Keeps the first row of each key. Null equals null here, and NaN equals NaN.
 
     New rows leave with their batch until there are 65,536 keys, and then in growing steps. Once the keys outgrow
-    memory, the remaining rows leave when the input ends, in no particular order.
+    memory, the remaining rows may wait for the input to end, and leave in no particular order.
 
     Args:
         on: The key column, or a list of them. By default, the whole row.
@@ -66,23 +76,51 @@ def _unseen(batches: Iterable[pl.DataFrame], seen_keys: Iterable[pl.DataFrame], 
     while known.ended and not feed.ended and size_of(seen) <= room.chunk_bytes // 2:
         step = math.inf if room.depth else _GROWTH * seen.height if seen.height > _PROMPT_KEYS else 0
         rows = feed.take(size, step)
-        is_new = _is_first(seen.vstack(columns_of(rows, keys))).slice(seen.height)
-        rows = rows if is_new.all() else rows.filter(is_new)
-        yield rows
+        yield (rows := _new(rows, seen))
         if rows.height and not feed.ended:
             seen = pl.concat([seen, guard.admit(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
         del rows
     if feed.ended:
         return
     with Partitioner(room, batches, _MOST_PARTS) as partitioner:
-        *seen_parts, seen_hot = partitioner.deal(itertools.chain([seen], known), keys)
-        del seen
+        with room.context.spool() as spool:
+            every_key: Iterable[pl.DataFrame] = itertools.chain([seen], known)
+            if not room.depth and seen.height and ascends(seen[keys[0]]):
+                every_key = Pages(spool, known.empty, room.context)
+                every_key.extend(seen)
+                seen = _highest(seen)
+                yield from _unseen_while_ascending(feed, seen, every_key, room)
+                if not feed.has_rows():
+                    return
+            del seen, guard
+            *seen_parts, seen_hot = partitioner.deal(every_key, keys)
+            del every_key
         *parts, hot = partitioner.deal(itertools.chain([feed.empty], feed), keys)
         for part, seen_part in partitioner.joined(parts, seen_parts):
             if part.pages:
                 yield from _unseen(part, seen_part, room.deeper())
         if not seen_hot.pages:
             yield next(iter(hot)).head(1)
+
+
+def _unseen_while_ascending(feed: Feed, seen: pl.DataFrame, every_key: Pages, room: Room) -> Iterator[pl.DataFrame]:
+    """Only the keys with the highest first column can come again. All are kept on disk, in case the order breaks."""
+    ascending = Feed(while_ascending(feed, seen.columns[0], after=seen))
+    while not ascending.ended and size_of(seen) <= room.chunk_bytes // 2:
+        yield (rows := _new(ascending.take(min(room.chunk_bytes, _ASCENDING_BYTES)), seen))
+        every_key.extend(keys := columns_of(rows, seen.columns))
+        seen = _highest(seen.vstack(keys))
+
+
+def _highest(keys: pl.DataFrame) -> pl.DataFrame:
+    """The last of some ascending keys, as many as have the same first column."""
+    order = SortOrder(keys.columns[0])
+    return detach(keys.slice(order.count_before(keys, order.key_at(keys, -1))))
+
+
+def _new(rows: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
+    is_new = _is_first(seen.vstack(columns_of(rows, seen.columns))).slice(seen.height)
+    return rows if is_new.all() else rows.filter(is_new)
 
 
 def _is_first(keys: pl.DataFrame) -> pl.Series:

@@ -62,4 +62,4 @@ class Join(TwoInputs):
         left = Feed(inputs[LEFT])
         layout = JoinLayout(left.empty, right.empty, self.on, self.how, self.suffix)
         yield layout.empty
-        yield from join_batches(map(layout.left, left), map(layout.right, right), layout, Room(context))
+        yield from join_batches(Feed(map(layout.left, left)), map(layout.right, right), layout, Room(context))

@@ -28,13 +28,26 @@ def _aggregations():
     }
 
 
-def flow(job, scale, limit, folder):
+def _table(name, scale, scattered=False):
+    """TPC-H's lines come in the order of their key. `scattered` gives them in that of their parts."""
+    path = tpch.table(name, scale=scale)
+    if not scattered or name != "lineitem":
+        return path
+    if not (target := path.with_stem("lineitem_scattered")).exists():
+        import polars as pl
+
+        pl.scan_parquet(path).sort("l_partkey").sink_parquet(part := target.with_suffix(".part"), compression="snappy")
+        part.rename(target)
+    return target
+
+
+def flow(job, scale, limit, folder, scattered=False):
     import msgspec  # noqa: F401  A run imports these on first use, and no contender's imports are timed.
     import pyarrow  # noqa: F401
 
     from airflow_dataflow_provider import Aggregate, Dataflow, Distinct, Join, ParquetDestination, ParquetSource, Sort
 
-    lineitem = partial(ParquetSource, tpch.table("lineitem", scale=scale))
+    lineitem = partial(ParquetSource, _table("lineitem", scale, scattered))
     if job == "sort":
         last = lineitem() >> Sort(SORT_KEYS)
     elif job == "aggregate":
@@ -49,7 +62,7 @@ def flow(job, scale, limit, folder):
     return Dataflow(last >> ParquetDestination(folder / "out.parquet"), memory_limit=limit, spill_dir=folder).run
 
 
-def with_duckdb(job, scale, folder):
+def with_duckdb(job, scale, folder, scattered=False):
     import duckdb
 
     # At ten times the rows it runs out of memory under the flow's limit, and for DISTINCT under 1GB too.
@@ -57,7 +70,7 @@ def with_duckdb(job, scale, folder):
     settings = {"memory_limit": limit, "temp_directory": str(folder), "preserve_insertion_order": False}
     connection = duckdb.connect(config=settings | {"autoinstall_known_extensions": False})
     for name in ("lineitem", "orders"):
-        connection.read_parquet(str(tpch.table(name, scale=scale))).create_view(name)
+        connection.read_parquet(str(_table(name, scale, scattered))).create_view(name)
     return lambda: connection.sql(QUERIES[job]).write_parquet(str(folder / "out.parquet"), compression="snappy")
 
 
@@ -85,18 +98,21 @@ def digest(job, folder, _):
 
 
 @contextlib.contextmanager
-def _tables(scale):
-    yield [tpch.table(name, scale=scale) for name in ("lineitem", "orders")]
+def _tables(scale, scattered=False):
+    yield [_table(name, scale, scattered) for name in ("lineitem", "orders")]
 
 
-def _under_a_limit(job, scale):
+def _under_a_limit(job, scale, scattered=False):
     return Job(
-        f"{job}_300MB" + ("" if scale == 1 else f"_x{scale}"),
-        {OURS: partial(flow, job, scale, TIGHT), "duckdb": partial(with_duckdb, job, scale)},
+        job + "_scattered" * scattered + "_300MB" + ("" if scale == 1 else f"_x{scale}"),
+        {
+            OURS: partial(flow, job, scale, TIGHT, scattered=scattered),
+            "duckdb": partial(with_duckdb, job, scale, scattered=scattered),
+        },
         partial(digest, job),
         [Target(["duckdb"], 1.5)],
         max_megabytes=750,
-        prepare=partial(_tables, scale),
+        prepare=partial(_tables, scale, scattered),
         rounds=3 if scale == 1 else 1,
         long=scale > 1,
     )
@@ -109,5 +125,6 @@ def _with_memory_to_spare(job):
 
 JOBS = [
     *(_under_a_limit(job, scale) for scale in (1, 10) for job in QUERIES),
+    *(_under_a_limit(job, 1, scattered=True) for job in ("aggregate", "distinct", "join")),
     *map(_with_memory_to_spare, QUERIES),
 ]

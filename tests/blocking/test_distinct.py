@@ -48,3 +48,12 @@ def test_rows_leave_while_the_input_runs():
 def test_names_a_missing_key():
     with pytest.raises(ComponentFailed, match="has no column 'b'"):
         output(Distinct("b"), {"a": [1]})
+
+
+@pytest.mark.parametrize("rows_a_day", [5, 100])
+@pytest.mark.parametrize("end", [[], [0, 1, 500], [None, 0]])
+def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(rows_a_day, end, limits):
+    days = [n // rows_a_day for n in range(260)] + end
+    rows = pl.DataFrame({"day": days}).with_row_index("row").with_columns(k=pl.col("row") // 2 % 40)
+    expected = sql("FROM t QUALIFY row_number() OVER (PARTITION BY day, k ORDER BY row) = 1", t=rows)
+    assert_same(output(Distinct(["day", "k"]), rows, **limits), expected)

@@ -44,6 +44,15 @@ def test_one_key_may_be_most_of_both_sides(hot, how, limits):
     assert_same(output(Join(on="k", how=how), left=left, right=right, **limits), expected)
 
 
+@pytest.mark.parametrize("how", ["inner", "left"])
+@pytest.mark.parametrize(("left_end", "right_end"), [([], []), ([7, 200], []), ([None], []), ([], [7]), ([3], [None])])
+def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(left_end, right_end, how, limits):
+    left = pl.DataFrame({"k": [n // 3 for n in range(130)] + left_end}).with_row_index("l")
+    right = pl.DataFrame({"k": [n // 4 * 2 for n in range(130)] + right_end}).with_row_index("r")
+    expected = sql(f"FROM a {how} JOIN b USING (k)", a=left, b=right)
+    assert_same(output(Join(on="k", how=how), left=left, right=right, **limits), expected)
+
+
 @pytest.mark.parametrize(("lefts", "rights"), [(9, 120), (0, 40), (20, 0), (1, 1)])
 def test_a_cross_join_gives_every_pair(lefts, rights, limits):
     left, right = pl.select(l=pl.int_range(lefts)), pl.select(r=pl.int_range(rights))
