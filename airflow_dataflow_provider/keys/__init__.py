@@ -1,18 +1,9 @@
 """Key columns: naming, comparing, ordering and joining on them."""
 
 from airflow_dataflow_provider.keys.cursor import Cursor
+from airflow_dataflow_provider.keys.frames import columns_of, numbered, renamed, schema_of, stacked
 from airflow_dataflow_provider.keys.joining import JoinLayout, key_types, widen
-from airflow_dataflow_provider.keys.names import (
-    NamePairs,
-    Names,
-    columns_of,
-    name_list,
-    name_pairs,
-    numbered,
-    renamed,
-    schema_of,
-    stacked,
-)
+from airflow_dataflow_provider.keys.names import NamePairs, Names, name_list, name_pairs
 from airflow_dataflow_provider.keys.order import Flags, SortOrder
 from airflow_dataflow_provider.keys.two_inputs import LEFT, RIGHT, TwoInputs
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 import polars as pl
 
 from airflow_dataflow_provider.engine import ColumnError, DataflowError
-from airflow_dataflow_provider.keys.names import columns_of, renamed, schema_of
+from airflow_dataflow_provider.keys.frames import columns_of, renamed, schema_of
 from airflow_dataflow_provider.keys.types import common_type
 
 

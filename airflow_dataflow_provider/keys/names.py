@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import polars as pl
-
-from airflow_dataflow_provider.engine import InvalidFlow, require_columns
+from airflow_dataflow_provider.engine import InvalidFlow
 
 Names = str | Sequence[str]
 NamePairs = Names | Mapping[str, str]
@@ -28,36 +26,3 @@ def name_pairs(names: NamePairs, argument: str) -> dict[str, str]:
     if isinstance(names, Mapping):
         return dict(zip(name_list(list(names), argument), name_list(list(names.values()), argument), strict=True))
     return {name: name for name in name_list(names, argument)}
-
-
-def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """These columns, without a query and without reading any name as a pattern."""
-    return batch[:, list(dict.fromkeys(names))] if names else pl.DataFrame()
-
-
-def schema_of(batch: pl.DataFrame, names: Sequence[str], where: str = "its input") -> pl.Schema:
-    """The types of these columns, which it must have. The whole schema of a wide batch is slow to make."""
-    if not set(names).issubset(batch.columns):
-        require_columns(batch.schema, names, where)
-    return columns_of(batch, names).schema
-
-
-def stacked(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """One or more batches as one frame, without a copy. `pl.concat` would wake Polars' threads for it."""
-    first, *others = batches
-    first = first.clone()
-    for batch in others:
-        first.vstack(batch, in_place=True)
-    return first
-
-
-def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """These columns as "0", "1", ...: names that no query reads as a pattern, and that clash with none added."""
-    return renamed(batch, {name: str(place) for place, name in enumerate(names)})
-
-
-def renamed(batch: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
-    """Only these columns, under their new names."""
-    chosen = columns_of(batch, list(names))
-    chosen.columns = list(names.values())
-    return chosen

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
-from airflow_dataflow_provider.keys.names import Names, columns_of, name_list, numbered, schema_of
+from airflow_dataflow_provider.keys.frames import columns_of, numbered, schema_of
+from airflow_dataflow_provider.keys.names import Names, name_list
 
 Flags = bool | Sequence[bool]
 Key = tuple[tuple[Any, ...], ...]

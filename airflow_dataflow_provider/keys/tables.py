@@ -10,6 +10,8 @@ Codes = NDArray[np.uint64]
 
 MISS = -1
 _DENSE_SLOTS_PER_CODE = 8
+_CACHED_SLOTS = 2**16
+"""A table this small is made sparser, so that fewer codes need the next."""
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _EMPTY = np.uint64(2**64 - 1)
 
@@ -46,11 +48,13 @@ class HashTable:
     def __init__(self, codes: Codes, level: int = 1) -> None:
         self._count = len(codes)
         self._factor = np.uint64(pow(_GOLDEN_RATIO, level, 2**64))
-        self._bits = np.uint64((2 * len(codes)).bit_length())
+        self._bits = np.uint64(max(2 * len(codes), min(16 * len(codes), _CACHED_SLOTS)).bit_length())
         self._entries = np.full(1 << int(self._bits), _EMPTY)
-        slots, rest = self._split(codes)
-        self._entries[slots[::-1]] = (rest | np.arange(len(codes), dtype=np.uint64))[::-1]
-        self.firsts, losers = self._read(slots, rest)
+        self._scratch = np.empty((3, 0), np.uint64)
+        slots, rest, entries = self._split(codes)
+        self._entries[slots[::-1]] = np.bitwise_or(rest, np.arange(len(codes), dtype=np.uint64), entries)[::-1]
+        self.firsts, losers = self._read(slots, rest, entries)
+        self._scratch = np.empty((3, 0), np.uint64)
         self._next = HashTable(codes[losers], level + 1) if len(losers) else None
         self._losers = np.append(losers, MISS).astype(np.int32)
         if self._next is not None:
@@ -62,15 +66,19 @@ class HashTable:
             places[losers] = self._losers[self._next.find(codes[losers])]
         return places
 
-    def _split(self, codes: Codes) -> tuple[NDArray[np.int64], Codes]:
-        rest = codes * self._factor
-        slots = rest >> (np.uint64(64) - self._bits)
+    def _split(self, codes: Codes) -> tuple[NDArray[np.int64], Codes, Codes]:
+        """Their slots, their other bits, and room for their entries: reused, as fresh memory doubles the time."""
+        if self._scratch.shape[1] < len(codes):
+            self._scratch = np.empty((3, len(codes)), np.uint64)
+        slots, rest, entries = self._scratch[:, : len(codes)]
+        np.multiply(codes, self._factor, rest)
+        np.right_shift(rest, np.uint64(64) - self._bits, slots)
         rest <<= self._bits
-        return slots.view(np.int64), rest
+        return slots.view(np.int64), rest, entries
 
-    def _read(self, slots: NDArray[np.int64], rest: Codes) -> tuple[Rows, NDArray[np.intp]]:
+    def _read(self, slots: NDArray[np.int64], rest: Codes, entries: Codes) -> tuple[Rows, NDArray[np.intp]]:
         """The places that this table has, and which of the codes found another in their slot."""
-        entries = self._entries.take(slots, mode="clip")
+        self._entries.take(slots, mode="clip", out=entries)
         rest ^= entries
         others = np.flatnonzero(rest >= self._count)
         places = rest.astype(np.int32)

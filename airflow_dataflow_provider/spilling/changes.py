@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
-from airflow_dataflow_provider.keys.names import columns_of
+from airflow_dataflow_provider.keys import columns_of
 
 
 def with_key_starts(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
