@@ -9,9 +9,8 @@ from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import HTMLResponse
 
-from airflow_dataflow_provider.ui import STORE_KEY
+from airflow_dataflow_provider.ui import STORE_KEY, URL_PREFIX
 from airflow_dataflow_provider.ui.page import render_page
-from airflow_dataflow_provider.ui.plugin import URL_PREFIX
 
 # Airflow guards no route of a plugin, and FastAPI's own /docs would escape this check.
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))])

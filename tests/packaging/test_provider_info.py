@@ -21,7 +21,7 @@ import sys
 import airflow.sdk.plugins_manager
 before = set(sys.modules)
 import airflow_dataflow_provider.get_provider_info, airflow_dataflow_provider.operators.lineage
-import airflow_dataflow_provider.ui.plugin
+import airflow_dataflow_provider.plugin
 heavy = {"polars", "pyarrow", "fastapi", "airflow.api_fastapi"} & (set(sys.modules) - before)
 assert not heavy, heavy
 """

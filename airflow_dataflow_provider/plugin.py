@@ -6,9 +6,8 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_dataflow_provider.databases import open_loads
-
-URL_PREFIX = "/dataflow"
+from airflow_dataflow_provider.operators import open_loads
+from airflow_dataflow_provider.ui import URL_PREFIX
 
 
 class _LazyApp:
