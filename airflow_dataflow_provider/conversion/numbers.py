@@ -49,7 +49,7 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.S
         return values if inferred else retry(values, text, lambda rest: _parse_whole(rest, dtype))
     if isinstance(dtype, pl.Decimal):
         sure = text.str.contains(rf"^[+-]?[0-9]*(?:\.[0-9]{{0,{dtype.scale}}})?$")
-        return only(values, or_else(sure, _keep_digits, values, text))
+        return only(values, or_else(sure, keep_digits, values, text))
     size, length = values.abs(), text.str.len_bytes()
     sure = length <= FLOAT_DIGITS
     if not inferred:
@@ -68,18 +68,18 @@ def _is_padded(text: pl.Series) -> pl.Series:
 def _parse_whole(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Whole numbers that are written as 2.0 or 1e3."""
     values = text.cast(pl.Decimal(MAX_DECIMAL_DIGITS, 0), strict=False)
-    return only(values, _keep_digits(values, text)).cast(dtype, strict=False)
+    return only(values, keep_digits(values, text)).cast(dtype, strict=False)
 
 
 def _floats_keep_digits(values: pl.Series, text: pl.Series) -> pl.Series:
-    """Like `_keep_digits`, and quick for floats that a program wrote."""
+    """Like `keep_digits`, and quick for floats that a program wrote."""
     sure = values.cast(pl.String) == text
     if (values == 0).any():
         sure |= text.str.contains(r"^-?0\.0*$")
-    return or_else(sure, _keep_digits, values, text)
+    return or_else(sure, keep_digits, values, text)
 
 
-def _keep_digits(values: pl.Series, text: pl.Series) -> pl.Series:
+def keep_digits(values: pl.Series, text: pl.Series) -> pl.Series:
     """Whether each value, when printed, has the digits of its text."""
     return _significant(text) == _significant(values.cast(pl.String))
 

@@ -10,6 +10,7 @@ import polars as pl
 from airflow_dataflow_provider.conversion import Converted, convert
 from airflow_dataflow_provider.conversion.digits import FLOAT_DIGITS
 from airflow_dataflow_provider.conversion.nesting import leaves, not_finite
+from airflow_dataflow_provider.conversion.numbers import keep_digits
 from airflow_dataflow_provider.databases.table import ZONED, Column
 from airflow_dataflow_provider.engine import ColumnError
 
@@ -99,9 +100,7 @@ def _longest(text: pl.Series) -> int:
 def changed_by_float(values: pl.Series) -> pl.Series:
     """True for each decimal, or number written as text, that a Float64 does not keep."""
     text = values.cast(pl.String)
-    kept = text.cast(pl.Float64, strict=False).cast(pl.String)
-    given, kept = (each.str.replace_all(r"[eE].*|[^0-9]", "").str.strip_chars("0") for each in (text, kept))
-    return (given != kept).fill_null(False)
+    return ~keep_digits(text.cast(pl.Float64, strict=False), text).fill_null(True)
 
 
 def _has_digits_past(values: pl.Series, scale: int) -> pl.Series:

@@ -175,9 +175,7 @@ class Load:
 
     def _require(self, names: Sequence[str], fix: str) -> None:
         try:
-            require_columns(
-                pl.Schema(dict.fromkeys(self.table.columns, pl.Null)), names, f"the table {self.table.name}"
-            )
+            require_columns(self.table.columns, names, f"the table {self.table.name}")
         except ColumnError as error:
             raise ColumnError(f"{error} {fix}") from None
 
