@@ -9,7 +9,7 @@ from typing import IO, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.engine import Destination, DestinationOptions, Rejected, RunContext, Writer
-from airflow_dataflow_provider.storage import PathLike, StagedFile, locate, path_text, stage
+from airflow_dataflow_provider.storage import PathLike, Rewrite, StagedFile, locate, path_text, stage
 
 
 class FileDestinationOptions(DestinationOptions, total=False):
@@ -48,6 +48,8 @@ class _FileWriter(Writer):
         self._encoder = encoder
         self._staged = staged
         self._context = context
+        self._rewrite: Rewrite | None = None
+        self._is_done = False
 
     def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
         rejected = list(self._encoder.write(batch) or ())
@@ -57,8 +59,16 @@ class _FileWriter(Writer):
     def prepare(self) -> Iterable[Rejected]:
         yield from self._encoder.prepare() or ()
         self._staged.finish()
+        self._rewrite = Rewrite.of(self._staged, self._context)
+        self._is_done = self._rewrite is not None and self._rewrite.is_done()
 
     def publish(self) -> None:
+        if self._is_done:
+            self._context.log.info("%s: an earlier attempt has replaced %s", self._context.name, self._staged.target)
+            self._staged.discard()
+            return
+        if self._rewrite is not None:
+            self._rewrite.begin()
         self._staged.publish()
         self._context.environment.asset_used(self._staged.target.uri, written=True)
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import polars as pl
 
 from airflow_dataflow_provider.engine.component import OUTPUT
+from airflow_dataflow_provider.engine.contracts import Destination
 from airflow_dataflow_provider.engine.errors import Halt
-from airflow_dataflow_provider.engine.graph import reachable, upstream
+from airflow_dataflow_provider.engine.graph import downstream, reachable, upstream
 from airflow_dataflow_provider.engine.spool import Spool
 
 if TYPE_CHECKING:
@@ -60,6 +61,13 @@ class RunContext:
     def paced(self) -> bool:
         """Whether this component, or one upstream, is `paced`."""
         return any(each.paced for each in reachable([self._node.step.origin], upstream))
+
+    @property
+    def has_siblings(self) -> bool:
+        """Whether rows from its sources also reach another destination that publishes them."""
+        origin = self._node.step.origin
+        fed = reachable(reachable([origin], upstream), downstream)
+        return any(isinstance(each, Destination) and each.transactional for each in fed if each is not origin)
 
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)

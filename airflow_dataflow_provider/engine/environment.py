@@ -31,6 +31,13 @@ class Environment:
         """A name that the attempts at one load share, and no other load. None where nothing is retried."""
         return None
 
+    def load_notes(self) -> list[str]:
+        """What the attempts at this load have noted."""
+        return []
+
+    def add_load_note(self, note: str) -> None:
+        """Keep a few dozen characters for later attempts, until one succeeds."""
+
     def component_completed(self, name: str) -> None:
         """Called on the component's thread, after its `on_completion`."""
 

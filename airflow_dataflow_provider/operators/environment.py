@@ -68,6 +68,12 @@ class TaskEnvironment(Environment):
 
         return self.submit(open_once).result()
 
+    def load_notes(self) -> list[str]:
+        return self.submit(lambda: load_id.notes(self.context, self.load_id())).result()
+
+    def add_load_note(self, note: str) -> None:
+        self.submit(lambda: load_id.add_note(self.context, self.load_id(), note)).result()
+
     def component_completed(self, name: str) -> None:
         for key in [key for key, emitter in self._emits.items() if emitter == name]:
             counts = counts_of(self._run.result().counts[name])

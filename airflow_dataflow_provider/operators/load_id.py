@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Variable
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_dataflow_provider.databases.open_loads import ending_suffix, task_prefix
+from airflow_dataflow_provider.operators.open_loads import ending_suffix, task_prefix
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+_NOTE = ".note-"
 
 
 def open_load(context: Context) -> str:
@@ -24,7 +26,7 @@ def open_load(context: Context) -> str:
     if key is None:
         key = prefix + uuid.uuid4().hex
         _set(key, context, "A dataflow load that has not succeeded. If this is deleted, its task appends again.")
-    for ending in (each for each in keys if each.startswith(f"{key}.")):
+    for ending in (each for each in keys if each.startswith(f"{key}.") and _NOTE not in each):
         if ending != key + ending_suffix(ti):
             raise AirflowFailException(
                 "An earlier try published its rows and died as it ended, and Airflow does not tell whether that try "
@@ -33,6 +35,14 @@ def open_load(context: Context) -> str:
             )
         Variable.delete(ending)  # This is its retry, so it did not succeed.
     return key.removeprefix(prefix)
+
+
+def notes(context: Context, load_id: str) -> list[str]:
+    return [key.partition(_NOTE)[2] for key in _keys(context) if key.startswith(_prefix(context) + load_id + _NOTE)]
+
+
+def add_note(context: Context, load_id: str, note: str) -> None:
+    _set(_prefix(context) + load_id + _NOTE + note, context, "A step that a dataflow load has begun.")
 
 
 def end_load(context: Context, load_id: str) -> None:

@@ -14,7 +14,7 @@ import polars as pl
 from airflow_dataflow_provider.conversion import match_names
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
 from airflow_dataflow_provider.python_rows import declared_types
-from airflow_dataflow_provider.storage import Location, PathLike, find_files, locate, path_text
+from airflow_dataflow_provider.storage import Location, PathLike, find_files, locate, note_read, path_text
 
 
 class FileSourceOptions(SourceOptions, total=False):
@@ -67,6 +67,7 @@ class FileSource(Source):
         files = list(dict.fromkeys(file for pattern in patterns for file in find_files(pattern)))
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
+        note_read(files, context)
         index, count = self._share
         own = files if count == 1 else [file for file in files if _ticket(file) % count == index]
         return self.read_files(files, _reported(own, context), context)

@@ -27,10 +27,16 @@ _UPLOAD_PART_BYTES = 32 * 2**20
 class StagedFile(abc.ABC):
     """Write to `stream`, then `finish` and `publish`; or `discard` at any point."""
 
+    _path: str
+
     def __init__(self, target: Location, stored: IO[bytes]) -> None:
         self.target = target
         self._stored = stored
         self.stream = stored
+
+    @property
+    def hidden(self) -> Location:
+        return self.target.at(self._path)
 
     def compress(self) -> None:
         """Pass all that is written to `stream` through gzip."""

@@ -12,8 +12,11 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from airflow_dataflow_provider import (
     BatchTransformation,
+    CsvDestination,
+    CsvSource,
     Dataflow,
     DataflowOperator,
+    DerivedColumn,
     ExternalSignal,
     Filter,
     MemorySource,
@@ -127,3 +130,15 @@ with DAG("operator_load_id_held"):
 
 with DAG("operator_load_id_mapped"):
     DataflowOperator.partial(task_id="load", flow=noting, post_execute=end_as_told).expand(op_kwargs=[{}, {}])
+
+
+class DiesOncePublished(DataflowOperator):
+    def summarize(self, result, context):
+        if context["ti"].try_number == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+with DAG("operator_rewrite"):
+    doubled = CsvSource("{{ params.folder }}/n.csv") >> DerivedColumn({"n": pl.col("n") * 2})
+    doubled >> CsvDestination("{{ params.folder }}/n.csv")
+    DiesOncePublished(task_id="load", flow=Dataflow(doubled), retries=1, retry_delay=timedelta(0))

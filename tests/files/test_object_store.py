@@ -8,6 +8,7 @@ import pytest
 from airflow_dataflow_provider import (
     ComponentFailed,
     Dataflow,
+    DerivedColumn,
     InvalidFlow,
     JsonDestination,
     JsonSource,
@@ -16,7 +17,7 @@ from airflow_dataflow_provider import (
     ParquetSource,
 )
 from airflow_dataflow_provider.formats import parquet_reader
-from tests.files.helpers import Lineage, read, write
+from tests.files.helpers import Attempt, Lineage, read, write
 from tests.files.test_storage import FORMATS, ROWS
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -117,3 +118,17 @@ def test_a_missing_extra_is_named(s3, monkeypatch):
     monkeypatch.setattr("airflow.sdk.io.has_fs", lambda scheme: False)
     with pytest.raises(ComponentFailed, match=r"pip install .*\[gcs\]"):
         read(JsonSource("gs://bucket/t"))
+
+
+def test_a_rewrite_is_done_once_however_its_attempts_end(s3, bucket, mocker):
+    url, attempts = f"s3://{s3.conn_id}@{bucket}/n.jsonl", Attempt()
+    write([{"n": 1}], JsonDestination(url))
+    flow = Dataflow(JsonSource(url) >> DerivedColumn({"n": pl.col("n") * 2}) >> JsonDestination(url))
+    refusing = mocker.patch("airflow_dataflow_provider.storage.staging._StoredObject.publish", side_effect=OSError)
+    with pytest.raises(ComponentFailed):
+        flow.start(environment=attempts).result()
+    mocker.stop(refusing)
+    for _ in range(2):
+        flow.start(environment=attempts).result()
+        assert read(JsonSource(url)).rows() == [(2,)]
+    assert s3.keys(bucket) == ["n.jsonl"]

@@ -12,7 +12,10 @@ import pytest
 
 from airflow_dataflow_provider import (
     ComponentFailed,
+    CsvDestination,
+    CsvSource,
     Dataflow,
+    DerivedColumn,
     ExcelDestination,
     ExcelSource,
     Filter,
@@ -25,7 +28,7 @@ from airflow_dataflow_provider import (
     Source,
 )
 from airflow_dataflow_provider.storage import staging
-from tests.files.helpers import AWKWARD_NAMES, Lineage, read, write
+from tests.files.helpers import AWKWARD_NAMES, Attempt, Lineage, read, write
 
 ROWS = pl.DataFrame({"id": [1, 2, 3], "note": ["", None, "x"]})
 FORMATS = pytest.mark.parametrize(
@@ -101,6 +104,44 @@ def test_a_flow_replaces_the_file_that_it_reads(name, source, destination):
     write(ROWS, destination(name))
     Dataflow(source(name) >> Filter(pl.col("id") > 1) >> destination(name)).run()
     assert read(source(name)).equals(ROWS[1:])
+
+
+def rewriting(*others):
+    rows = CsvSource("n.csv") >> DerivedColumn({"n": pl.col("n") * 2})
+    return Dataflow(rows >> [CsvDestination("./n.csv"), *others])
+
+
+def test_the_retry_of_a_rewrite_does_not_work_on_its_own_result():
+    Path("n.csv").write_text("n\n1\n")
+    attempts = Attempt()
+    for _ in range(2):
+        rewriting().start(environment=attempts).result()
+    assert Path("n.csv").read_text() == "n\n2\n"
+    assert os.listdir() == ["n.csv"]
+    rewriting().start(environment=Attempt()).result()
+    assert Path("n.csv").read_text() == "n\n4\n"
+
+
+def test_the_retry_of_a_rewrite_that_was_never_published_does_it(mocker):
+    Path("n.csv").write_text("n\n1\n")
+    attempts, refusing = Attempt(), mocker.patch("os.replace", side_effect=PermissionError)
+    with pytest.raises(ComponentFailed, match="PermissionError"):
+        rewriting().start(environment=attempts).result()
+    mocker.stop(refusing)
+    rewriting().start(environment=attempts).result()
+    assert Path("n.csv").read_text() == "n\n2\n"
+
+
+def test_the_retry_of_a_rewrite_fails_where_it_cannot_be_right():
+    Path("n.csv").write_text("n\n1\n")
+    attempts = Attempt()
+    rewriting(CsvDestination("copy.csv")).start(environment=attempts).result()
+    with pytest.raises(ComponentFailed, match="its other destinations"):
+        rewriting(CsvDestination("copy.csv")).start(environment=attempts).result()
+    assert Path("copy.csv").read_text() == Path("n.csv").read_text() == "n\n2\n"
+    Path("n.csv").write_text("n\n50\n")
+    with pytest.raises(ComponentFailed, match="changed again"):
+        rewriting().start(environment=attempts).result()
 
 
 @FORMATS

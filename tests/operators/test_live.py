@@ -97,6 +97,16 @@ def test_load_id_differs_by_map_index_and_for_a_run_created_again(airflow, folde
 
 
 @side_by_side
+def test_a_file_is_rewritten_once_for_each_success(airflow, folder):
+    (folder / "n.csv").write_text("n\n1\n")
+    run = start(airflow, "operator_rewrite", folder).succeeds()
+    assert lines(folder / "n.csv") == ["n", "2"]
+    until(lambda: not open_loads(airflow, run), "the load to be closed")
+    run.clear("load").succeeds()
+    assert lines(folder / "n.csv") == ["n", "4"]
+
+
+@side_by_side
 def test_mapped_tasks_render_one_flow_each_in_their_own_way(airflow, folder):
     run = start(airflow, "operator_templates", folder, logical_date=DATE).succeeds()
 
