@@ -30,6 +30,9 @@ def rewrite_times(operation: Operation) -> None:
         operation.cast_operands(pl.Int64())
         Integers(checked=True).plain(operation)
         operation.cast_result(result)
+    elif name == "Multiply" and any(dtype.is_float() for dtype in operation.dtypes):  # Polars would give null.
+        left, right = (tree.to_expr(each).to_physical().cast(pl.Float64) for each in operation.operands)
+        operation.require(tree.to_node((left * right).cast(pl.Int128).cast(pl.Int64)))
     elif unit == "ns" and pl.Date in operation.dtypes:  # Polars' own cast gives null.
         operation.cast_operand(operation.dtypes.index(pl.Date()), pl.Datetime(unit))
         rewrite_times(operation)
