@@ -6,6 +6,8 @@ import polars as pl
 
 _FEW_COLUMNS = 2
 _FEW_VALUES = 20_000
+_STREAMING_ROWS = 500_000
+"""From here on, the streaming engine's smaller tables and several threads repay its slower start."""
 
 
 def first_of_its_values(keys: pl.DataFrame) -> pl.Series:
@@ -27,4 +29,7 @@ def first_of_its_values(keys: pl.DataFrame) -> pl.Series:
 
 def _is_first_by_value(keys: pl.DataFrame) -> pl.Series:
     is_plain = keys.width == 1 and not keys.dtypes[0].is_nested()
-    return (keys.to_series() if is_plain else keys.to_struct()).is_first_distinct()
+    values = keys.to_series() if is_plain else keys.to_struct()
+    if len(values) < _STREAMING_ROWS:
+        return values.is_first_distinct()
+    return values.to_frame("key").lazy().select(pl.first().is_first_distinct()).collect(engine="streaming").to_series()

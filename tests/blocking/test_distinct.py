@@ -58,3 +58,9 @@ def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(rows_a_day, end, lim
     rows = pl.DataFrame({"day": days}).with_row_index("row").with_columns(k=pl.col("row") // 2 % 40)
     expected = sql("FROM t QUALIFY row_number() OVER (PARTITION BY day, k ORDER BY row) = 1", t=rows)
     assert_same(output(Distinct(["day", "k"]), rows, **limits), expected)
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_the_path_for_many_rows_keeps_the_same_ones(seed, monkeypatch):
+    monkeypatch.setattr(repeats, "_STREAMING_ROWS", 0)
+    test_keeps_the_first_row_of_each_key(seed, {})
