@@ -71,7 +71,8 @@ class Channel:
         self._sealed = False
 
     def put(self, batch: pl.DataFrame) -> None:
-        size = size_of(batch)
+        # Measuring text takes a pass over it, and a batch that the reader is waiting for takes no room.
+        size = 0 if self._monitor.starved_by is self and not self._queue else size_of(batch)
         with self._monitor.changed:
             self._monitor.wait(lambda: self._sealed or self._has_room(size) or self._may_overflow())
             if self._sealed:

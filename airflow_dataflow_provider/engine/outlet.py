@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Protocol
 
 import polars as pl
@@ -36,12 +37,17 @@ class Outlet:
     def started(self) -> bool:
         return self._first is not None
 
+    @functools.cached_property
+    def _shape(self) -> tuple[list[str], list[pl.DataType]]:
+        assert self._first is not None
+        return self._first.columns, self._first.dtypes
+
     def deliveries(self, batch: pl.DataFrame) -> list[Delivery]:
         if self._first is None:
             self._first = batch.clear()
         elif batch.height == 0:
             return []
-        elif (batch.columns, batch.dtypes) != (self._first.columns, self._first.dtypes):
+        elif (batch.columns, batch.dtypes) != self._shape:
             if difference := describe_difference(self._first.schema, batch.schema):
                 raise DataflowError(
                     f"its columns changed from one batch to the next: {difference}. "

@@ -25,6 +25,8 @@ _PYTHON_VALUE_BYTES = 64
 
 def read_data(data: Any, declared: Mapping[str, pl.DataType], context: RunContext) -> Iterator[Output]:
     """Data that is all there, so that all of it counts for the types."""
+    if isinstance(data, pl.DataFrame) and not declared:
+        return iter([data.clone()])
     return _Reader(declared, pl.Null(), context).read(iter([_all_recognized(_items(data))]))
 
 
