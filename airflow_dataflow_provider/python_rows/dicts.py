@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, timedelta
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
@@ -16,11 +15,11 @@ from airflow_dataflow_provider.python_rows.kinds import ATOMS, plain_value
 
 Row = dict[str, Any]
 
-_CHUNK_VALUES = 16_000
+_CHUNK_VALUES = 32_000
 """Few enough Python objects to stay in the processor's cache from one pass over them to the next."""
 _MIN_CHUNK_ROWS = 200
 _MAX_COLUMNS = 10_000
-_MAX_CACHED_DAYS = 100_000
+_MANY_DATES = 10_000
 
 
 def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
@@ -39,23 +38,16 @@ def dicts_of(columns: dict[str, list[Any]]) -> Iterator[Row]:
     return map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True)))
 
 
-class _Days(dict[int | None, date | None]):
-    """Dates repeat, and looking one up is faster than making it."""
-
-    def __missing__(self, days: int | None) -> date | None:
-        if len(self) > _MAX_CACHED_DAYS:
-            self.clear()
-        self[days] = day = None if days is None else date(1970, 1, 1) + timedelta(days)
-        return day
-
-
-_days = _Days()
-
-
 def _reader(column: pl.Series) -> Callable[[int, int], list[Any]]:
-    if isinstance(column.dtype, pl.Date):
-        days = column.alias("").to_physical()
-        return lambda start, count: list(map(_days.__getitem__, days.slice(start, count).to_list()))
+    if isinstance(column.dtype, pl.Date) and len(column) >= _MANY_DATES:
+        days: Any = column.alias("").to_physical()
+        first, last = days.min() or 0, days.max() or 0
+        if last - first < len(days):  # Dates repeat, and looking one up is several times as fast as making it.
+            import numpy as np
+
+            dates = np.array([*pl.int_range(first, last + 1, eager=True).cast(pl.Date).to_list(), None])
+            places = (days - first).fill_null(-1).to_numpy()
+            return lambda start, count: dates[places[start : start + count]].tolist()
     return lambda start, count: column.slice(start, count).to_list()
 
 
