@@ -16,7 +16,7 @@ from airflow_dataflow_provider.spilling import Feed, Partitioner, Pile, Room, as
 Batches = Iterable[pl.DataFrame]
 
 FIRST_CHUNK_BYTES = 8 * 2**20
-_ASCENDING_CHUNK_BYTES = 64 * 2**20
+_ASCENDING_CHUNK_BYTES = 32 * 2**20
 _ROWS_A_GROUP = 8
 """Folding a chunk with fewer rows to a group than this saves little."""
 
