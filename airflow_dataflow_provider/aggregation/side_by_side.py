@@ -22,8 +22,10 @@ def can_be_narrowed(aggregation: pl.Expr, schema: pl.Schema) -> bool:
         node = tree.to_node(aggregation)
     except pl.exceptions.PolarsError:  # It has a Python function that cannot be pickled.
         return False
-    if node == "Len" or (values := _values(node)) is None:
-        return node == "Len"
+    if node == "Len":
+        return True
+    if (values := _values(node)) is None:
+        return False
     meta = tree.to_expr(values).meta
     is_of_columns = bool(meta.root_names()) and not has_selector(aggregation)
     return is_of_columns and meta.is_row_separable(schema=schema) and meta.is_length_preserving(schema=schema)

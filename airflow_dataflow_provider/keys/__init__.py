@@ -1,7 +1,7 @@
 """Key columns: naming, comparing, ordering and joining on them."""
 
 from airflow_dataflow_provider.keys.cursor import Cursor
-from airflow_dataflow_provider.keys.frames import columns_of, numbered, renamed, schema_of, stacked
+from airflow_dataflow_provider.keys.frames import columns_of, numbered, renamed, stacked
 from airflow_dataflow_provider.keys.joining import JoinLayout, key_types, widen
 from airflow_dataflow_provider.keys.names import NamePairs, Names, name_list, name_pairs
 from airflow_dataflow_provider.keys.order import Flags, SortOrder
@@ -23,7 +23,6 @@ __all__ = [
     "name_pairs",
     "numbered",
     "renamed",
-    "schema_of",
     "stacked",
     "widen",
 ]

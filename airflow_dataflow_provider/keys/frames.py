@@ -14,10 +14,9 @@ def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return batch[:, list(dict.fromkeys(names))] if names else pl.DataFrame()
 
 
-def schema_of(batch: pl.DataFrame, names: Sequence[str], where: str = "its input") -> pl.Schema:
+def schema_of(batch: pl.DataFrame, names: Sequence[str], where: str) -> pl.Schema:
     """The types of these columns, which it must have. The whole schema of a wide batch is slow to make."""
-    if not set(names).issubset(batch.columns):
-        require_columns(batch.schema, names, where)
+    require_columns(batch.columns, names, where)
     return columns_of(batch, names).schema
 
 

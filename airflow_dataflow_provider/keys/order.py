@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
-from airflow_dataflow_provider.keys.frames import columns_of, numbered, schema_of
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, require_columns
+from airflow_dataflow_provider.keys.frames import columns_of, numbered
 from airflow_dataflow_provider.keys.names import Names, name_list
 
 Flags = bool | Sequence[bool]
@@ -69,7 +69,7 @@ class SortOrder:
         last: pl.DataFrame | None = None
         for batch in batches:
             if last is None:
-                schema_of(batch, self.by, where)
+                require_columns(batch.columns, self.by, where)
             if batch.height:
                 keys = columns_of(batch, self.by)
                 if last is not None and self.key_at(keys, 0) < self.key_at(last, -1):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from airflow_dataflow_provider.conversion import as_dtype
+from airflow_dataflow_provider.conversion.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
 from airflow_dataflow_provider.python_rows.fitting import Fitted, Values, fit, fit_plain
 from airflow_dataflow_provider.python_rows.kinds import filled, infer, is_alike, plain
@@ -126,7 +127,7 @@ class FrameBuilder:
                 return column, misfits
         column, misfits = fit_plain(values, kinds, shown, declared=False)
         if misfits and column.dtype == pl.Int64:  # Such as unsigned hashes. The file readers do the same.
-            wide = fit_plain(values, kinds, pl.Decimal(38, 0), declared=False)
+            wide = fit_plain(values, kinds, pl.Decimal(MAX_DECIMAL_DIGITS, 0), declared=False)
             if any(type(values[place]) is int for place in set(misfits) - set(wide[1])):
                 return wide
         return column, misfits

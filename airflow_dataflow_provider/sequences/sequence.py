@@ -139,19 +139,19 @@ class TransformationSequence(TaskGroup):
 
     def add_transition(self, stage: str, following: str) -> None:
         """Run `following` immediately after `stage`."""
-        transition = stage, following = self._editable(stage, following)
+        stage, following = self._editable(stage, following)
         if stage == following:
             raise InvalidFlow(f"A transition from {stage} to itself is a cycle. Name another stage.")
-        self._plan.transitions.add(transition)
+        self._plan.transitions.add((stage, following))
         self._link_tasks()
 
     def remove_transition(self, stage: str, following: str) -> None:
         """Stop `following` from waiting for `stage`."""
-        transition = stage, following = self._editable(stage, following)
-        if transition not in self._plan.transitions:
+        stage, following = self._editable(stage, following)
+        if (stage, following) not in self._plan.transitions:
             known = ", ".join(" => ".join(each) for each in self.transitions) or "none"
             raise InvalidFlow(f"{self._plan.name} has no transition {stage} => {following}. It has: {known}.")
-        self._plan.transitions.remove(transition)
+        self._plan.transitions.remove((stage, following))
         _unlink(self._tasks[stage], self._tasks[following])
         self._link_tasks()
 

@@ -88,7 +88,7 @@ class _Reading:
             self._columns |= source.choose_columns(names, first, others)
         self._types = {name: declared or self._stored[stored] for name, (stored, declared) in self._columns.items()}
         self.output = pl.Schema({name: self._types[name] for name in chosen})
-        self._condition = source.filter
+        self._condition: pl.Expr | None = None
         if source.filter is not None:
             self._condition = exact_condition(source.filter, pl.Schema(self._types)).checked
 

@@ -22,7 +22,7 @@ from airflow_dataflow_provider.engine import (
     require_columns,
     size_of,
 )
-from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, renamed, schema_of, widen
+from airflow_dataflow_provider.keys import NamePairs, columns_of, key_types, name_pairs, renamed, widen
 
 _REFERENCE = "reference"
 _NO_MATCH = "no_match"
@@ -133,7 +133,7 @@ class Lookup(Stream):
         keys, kept = list(self.on.values()), []
         for batch in batches:
             names = list(dict.fromkeys([*keys, *(batch.columns if self.columns is None else self.columns)]))
-            schema_of(batch, [*keys, *(self.columns or ())], "its reference input")
+            require_columns(dict.fromkeys(batch.columns), names, "its reference input")
             batch = columns_of(batch, names)
             if not context.reserve(size_of(batch) + batch.height * _INDEX_BYTES_PER_ROW):
                 raise DataflowError(
