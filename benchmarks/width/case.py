@@ -16,7 +16,7 @@ class Case:
     """For a component that spills: the same work for DuckDB, over the attributes of `Tables` that `reads` names."""
     reads: Sequence[str] = ("rows",)
     in_python: bool = False
-    """It handles each row in Python, so the largest shape, and those that differ only in their keys, are left out."""
+    """It handles each row in Python, so the largest shape is left out."""
 
 
 def chain(data, *components):

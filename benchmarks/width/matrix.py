@@ -18,7 +18,6 @@ AMPLE, TIGHT = "16GB", "200MB"
 RATIO, SPILLING_RATIO, SLACK_SECONDS = 1.5, 2, 0.01
 _GROUPS = (row_cases.in_polars, row_cases.in_python, key_cases.matching, key_cases.blocking)
 _MOST_ROUNDS, _SECONDS_A_CELL = 7, 0.5
-_NOT_IN_PYTHON = ("10M", "text_keys", "hot_key")
 
 
 class Cell(NamedTuple):
@@ -58,7 +57,7 @@ def _cells(is_wanted, rounds):
     for shape in SHAPES:
         tables = functools.cache(functools.partial(Tables, shape))
         for name, known in names:
-            if is_wanted(label := f"{name}/{shape}") and not (known.in_python and shape in _NOT_IN_PYTHON):
+            if is_wanted(label := f"{name}/{shape}") and not (known.in_python and shape == "10M"):
                 case = _cases(tables())[name]
                 yield Cell(label, *_race(label, case, _flow(case, AMPLE), _by_hand(case), rounds), RATIO)
             if known.sql and is_wanted(label := f"{name}_spilling/{shape}"):

@@ -54,6 +54,7 @@ def in_polars(tables):
         "rename": one(lambda: flows.Rename({"id": "number"}), lambda: rows.rename({"id": "number"})),
         "data_conversion": one(lambda: flows.DataConversion({"text": pl.Int64}), lambda: rows.cast({"text": pl.Int64})),
         "limit": one(lambda: flows.Limit(50), lambda: rows.head(50)),
+        "sleep": one(lambda: flows.Sleep(0), lambda: rows),
         "wait": one(wait, lambda: rows),
         "unpivot": one(lambda: flows.Unpivot(["c0", "c1"], index=["id", "text"]), unpivot_by_hand),
         "batch_transformation": one(
