@@ -40,7 +40,7 @@ def get_provider_info() -> dict[str, Any]:
             {
                 "schemes": ["sqlite"],
                 "handler": None,
-                "to_openlineage_converter": f"{_PACKAGE}.operators.lineage.sqlite_dataset",
+                "to_openlineage_converter": f"{_PACKAGE}.orchestration.lineage.sqlite_dataset",
             }
         ],
         "config": {"dataflow": {"description": "Settings of the Dataflow provider.", "options": _OPTIONS}},

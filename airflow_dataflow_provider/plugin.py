@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_dataflow_provider.operators import open_loads
+from airflow_dataflow_provider.orchestration import open_loads
 from airflow_dataflow_provider.ui import URL_PREFIX
 
 

@@ -62,7 +62,7 @@ class Measure(NamedTuple):
 
 def import_csv_reader() -> None:
     """A run imports these late, to keep DAG parses quick, and no contender's imports are timed."""
-    for module in ("numpy.ma", "airflow_dataflow_provider.formats.csv.reader"):
+    for module in ("numpy.ma", "airflow_dataflow_provider.connectors.files.csv.reader"):
         importlib.import_module(module)
 
 

@@ -1,8 +1,8 @@
 """The streaming engine, which never imports Airflow. Components are built on the names exported here alone."""
 
-from airflow_dataflow_provider.engine.component import ERRORS, INPUT, OUTPUT, Blocking, Component, Options, Port
-from airflow_dataflow_provider.engine.context import RunContext
-from airflow_dataflow_provider.engine.contracts import (
+from airflow_dataflow_provider.engine.flow import Dataflow
+from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT, Blocking, Component, Options, Port
+from airflow_dataflow_provider.engine.model.contracts import (
     Awaited,
     Destination,
     DestinationOptions,
@@ -18,8 +18,7 @@ from airflow_dataflow_provider.engine.contracts import (
     Writer,
     awaited_list,
 )
-from airflow_dataflow_provider.engine.environment import Environment
-from airflow_dataflow_provider.engine.errors import (
+from airflow_dataflow_provider.engine.model.errors import (
     ColumnError,
     ComponentFailed,
     DataflowError,
@@ -27,18 +26,19 @@ from airflow_dataflow_provider.engine.errors import (
     InvalidFlow,
     WaitTimeout,
 )
-from airflow_dataflow_provider.engine.flow import Dataflow
-from airflow_dataflow_provider.engine.graph import Graph, Step
-from airflow_dataflow_provider.engine.memory import size_of
-from airflow_dataflow_provider.engine.rejects import ERROR_COLUMNS, Rejected
-from airflow_dataflow_provider.engine.result import ComponentResult, FlowResult
-from airflow_dataflow_provider.engine.run import Run
-from airflow_dataflow_provider.engine.schemas import describe_difference, require_columns
-from airflow_dataflow_provider.engine.spool import Page, Spool
-from airflow_dataflow_provider.engine.templates import template_in
-from airflow_dataflow_provider.engine.units import Duration, format_bytes, to_seconds
-from airflow_dataflow_provider.engine.validation import refuse_other_flows
-from airflow_dataflow_provider.engine.waiting import told_apart
+from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected
+from airflow_dataflow_provider.engine.model.schemas import describe_difference, require_columns
+from airflow_dataflow_provider.engine.model.templates import template_in
+from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds
+from airflow_dataflow_provider.engine.model.validation import refuse_other_flows
+from airflow_dataflow_provider.engine.runtime.context import RunContext
+from airflow_dataflow_provider.engine.runtime.environment import Environment
+from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.result import ComponentResult, FlowResult
+from airflow_dataflow_provider.engine.runtime.run import Run
+from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
+from airflow_dataflow_provider.engine.runtime.waiting import told_apart
 
 __all__ = [
     "ERRORS",

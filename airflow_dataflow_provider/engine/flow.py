@@ -9,16 +9,16 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
-from airflow_dataflow_provider.engine.component import NOT_A_TASK, Component, Linkable, flatten
-from airflow_dataflow_provider.engine.environment import Environment
-from airflow_dataflow_provider.engine.errors import InvalidFlow
-from airflow_dataflow_provider.engine.explain import explain
-from airflow_dataflow_provider.engine.graph import Graph, Step
-from airflow_dataflow_provider.engine.result import FlowResult
-from airflow_dataflow_provider.engine.run import Run
-from airflow_dataflow_provider.engine.templates import refuse_templates
-from airflow_dataflow_provider.engine.units import to_bytes
-from airflow_dataflow_provider.engine.validation import refuse_other_flows, validate
+from airflow_dataflow_provider.engine.model.component import NOT_A_TASK, Component, Linkable, flatten
+from airflow_dataflow_provider.engine.model.errors import InvalidFlow
+from airflow_dataflow_provider.engine.model.explain import explain
+from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.model.templates import refuse_templates
+from airflow_dataflow_provider.engine.model.units import to_bytes
+from airflow_dataflow_provider.engine.model.validation import refuse_other_flows, validate
+from airflow_dataflow_provider.engine.runtime.environment import Environment
+from airflow_dataflow_provider.engine.runtime.result import FlowResult
+from airflow_dataflow_provider.engine.runtime.run import Run
 
 _DEFAULT_BATCH_ROWS = 250_000
 _QUIET_SECONDS = 1.0

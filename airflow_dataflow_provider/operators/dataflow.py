@@ -29,13 +29,13 @@ from airflow_dataflow_provider.engine import (
     Run,
     refuse_other_flows,
 )
-from airflow_dataflow_provider.operators import lineage, load_id, reports
-from airflow_dataflow_provider.operators.checks import check_deferrable, name_emitters
-from airflow_dataflow_provider.operators.environment import TaskEnvironment
-from airflow_dataflow_provider.operators.templating import TemplatedFlow, render_built_flow
-from airflow_dataflow_provider.signals.base import AirflowSignal
-from airflow_dataflow_provider.signals.plans import signals_of_flow
-from airflow_dataflow_provider.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration import lineage, load_id, reports
+from airflow_dataflow_provider.orchestration.checks import check_deferrable, name_emitters
+from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
+from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
+from airflow_dataflow_provider.orchestration.signals.plans import signals_of_flow
+from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration.templating import TemplatedFlow, render_built_flow
 from airflow_dataflow_provider.ui.masking import mask_error
 from airflow_dataflow_provider.ui.recorder import Recorder
 

@@ -8,10 +8,10 @@ from airflow.sdk import BaseSensorOperator, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
 from airflow_dataflow_provider.engine import DataflowError, Duration, InvalidFlow, WaitTimeout, to_seconds
-from airflow_dataflow_provider.operators.templating import TemplatedSignals
-from airflow_dataflow_provider.signals.base import AirflowSignal
-from airflow_dataflow_provider.signals.probe import pause_after
-from airflow_dataflow_provider.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
+from airflow_dataflow_provider.orchestration.signals.probe import pause_after
+from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration.templating import TemplatedSignals
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

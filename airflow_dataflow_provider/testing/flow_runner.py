@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.destinations.memory import MemoryDestination
+from airflow_dataflow_provider.components.destinations.memory import MemoryDestination
+from airflow_dataflow_provider.components.sources.memory import MemorySource
 from airflow_dataflow_provider.engine import (
     Awaited,
     Component,
@@ -26,8 +27,7 @@ from airflow_dataflow_provider.engine import (
     Step,
     require_columns,
 )
-from airflow_dataflow_provider.engine.waiting import name_awaited
-from airflow_dataflow_provider.sources.memory import MemorySource
+from airflow_dataflow_provider.engine.runtime.waiting import name_awaited
 
 _KEPT_OPTIONS = ("on_completion", "wait_timeout", "rejects", "max_errors", "max_error_rate")
 

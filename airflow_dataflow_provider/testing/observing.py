@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.destinations.memory import MemoryDestination
+from airflow_dataflow_provider.components.destinations.memory import MemoryDestination
 from airflow_dataflow_provider.engine import (
     ERRORS,
     INPUT,

@@ -14,8 +14,8 @@ from airflow.sdk.definitions.param import process_params
 
 from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
-from airflow_dataflow_provider.operators.templating import changed
-from airflow_dataflow_provider.sequences.stage_operator import StageOperator
+from airflow_dataflow_provider.orchestration.sequences.stage_operator import StageOperator
+from airflow_dataflow_provider.orchestration.templating import changed
 
 
 def as_task(flow: Any, op_kwargs: Mapping[str, Any]) -> DataflowOperator:

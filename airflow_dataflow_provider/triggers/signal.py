@@ -8,7 +8,7 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_dataflow_provider.signals.probe import Probe, Status, pause_after
+from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, pause_after
 
 _REMINDER_SECONDS = 60
 

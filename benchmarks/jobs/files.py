@@ -10,7 +10,7 @@ from benchmarks import tpch
 from benchmarks.harness import OURS, Job, Target
 
 SMALL_FILES = 10_000
-_LATE_IMPORTS = {"jsonl": "airflow_dataflow_provider.formats.json.reader", "xlsx": "numpy"}
+_LATE_IMPORTS = {"jsonl": "airflow_dataflow_provider.connectors.files.json.reader", "xlsx": "numpy"}
 
 
 def _lineitem(rows):

@@ -11,21 +11,21 @@ ROW_FUNCTION_ROWS = 1_000_000
 
 
 def _staging(folder):
-    from airflow_dataflow_provider.sequences.staging import Staging
+    from airflow_dataflow_provider.orchestration.sequences.staging import Staging
 
     return Staging(folder, None, "", "benchmark", "sequence", "run", datetime.now(UTC))
 
 
 def _output(staging, address, partitioning=None):
     from airflow_dataflow_provider import StageOutput
-    from airflow_dataflow_provider.sequences.stage_output import Target as StageTarget
+    from airflow_dataflow_provider.orchestration.sequences.stage_output import Target as StageTarget
 
     return StageOutput().writing(StageTarget(staging, address, partitioning))
 
 
 def _input(staging, addresses, share=None):
     from airflow_dataflow_provider import StageInput
-    from airflow_dataflow_provider.sequences.stage_input import Items
+    from airflow_dataflow_provider.orchestration.sequences.stage_input import Items
 
     return StageInput().reading(Items(staging, {"stage": addresses}, share=share))
 
@@ -100,7 +100,7 @@ def row_function(partitions):
         import polars as pl
 
         from airflow_dataflow_provider import Dataflow, MemorySource
-        from airflow_dataflow_provider.sequences.shares import Partitioning, Share
+        from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning, Share
 
         staging, partitioning = _staging(folder), partitions and Partitioning(partitions, ("l_orderkey",))
         source = staging.new_address("read")

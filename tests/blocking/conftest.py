@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_dataflow_provider.spilling import room
+from airflow_dataflow_provider.compute.relational.spilling import room
 
 
 @pytest.fixture(params=["in memory", "spilled", "spilled again and again"])

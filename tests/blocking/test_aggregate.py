@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     MemorySource,
 )
-from airflow_dataflow_provider.aggregation import Plan
+from airflow_dataflow_provider.compute.relational.aggregation import Plan
 from tests.blocking.running import KEYS, assert_same, output, pick, random_kinds, random_table, run, sql
 
 n, x, money, word = pl.col("n"), pl.col("x"), pl.col("money"), pl.col("word")
@@ -137,7 +137,7 @@ def test_presorted_checks_the_order():
     ids=str,
 )
 def test_one_large_group_gives_what_polars_gives(expr, monkeypatch):
-    monkeypatch.setattr("airflow_dataflow_provider.spilling.room.LEAST_REREAD_BYTES", 1000)
+    monkeypatch.setattr("airflow_dataflow_provider.compute.relational.spilling.room.LEAST_REREAD_BYTES", 1000)
     rows = pl.DataFrame({"k": 1, "x": [None if row % 9 == 0 else float(row * 37 % 50) for row in range(199)]})
     actual = output(Aggregate({"it": expr}, by="k"), rows, batch_rows=40, memory_limit=500)
     assert_same(actual, rows.group_by("k").agg(it=expr))

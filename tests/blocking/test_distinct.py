@@ -5,8 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import ComponentFailed, Dataflow, Distinct, Limit, MemoryDestination
-from airflow_dataflow_provider.keys import repeats
-from airflow_dataflow_provider.spilling import distinct
+from airflow_dataflow_provider.compute.relational.keys import repeats
+from airflow_dataflow_provider.compute.relational.spilling import distinct
 from tests.blocking.running import assert_same, output, random_kinds, random_table, sql
 from tests.engine.parts import Endless
 

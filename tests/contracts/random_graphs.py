@@ -21,7 +21,7 @@ import polars as pl
 import pytest
 
 import airflow_dataflow_provider as df
-from airflow_dataflow_provider.engine.graph import connected, downstream, reachable, upstream
+from airflow_dataflow_provider.engine.model.graph import connected, downstream, reachable, upstream
 from tests.contracts.random_steps import SCHEMA, STEPS, Rows, frame_of
 from tests.engine.parts import Call, Recorded, engine_threads, explode
 from tests.support.databases import Sqlite

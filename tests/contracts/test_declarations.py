@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import airflow_dataflow_provider as df
-from airflow_dataflow_provider.sequences.stage_input import Items
-from airflow_dataflow_provider.sequences.stage_output import Target
-from airflow_dataflow_provider.sequences.staging import Staging
+from airflow_dataflow_provider.orchestration.sequences.stage_input import Items
+from airflow_dataflow_provider.orchestration.sequences.stage_output import Target
+from airflow_dataflow_provider.orchestration.sequences.staging import Staging
 from airflow_dataflow_provider.testing import check_component
 from tests.contracts.built_ins import BUILT_INS
 

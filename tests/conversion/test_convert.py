@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.conversion import Conversion, Spelling, as_dtype, convert, convert_columns
+from airflow_dataflow_provider.compute.types import Conversion, Spelling, as_dtype, convert, convert_columns
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow
 
 NO = object()

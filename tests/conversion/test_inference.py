@@ -4,7 +4,7 @@ from datetime import date
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.conversion import (
+from airflow_dataflow_provider.compute.types import (
     Spelling,
     column_names,
     find_header,

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import CsvSource, Dataflow, MemoryDestination
-from airflow_dataflow_provider.formats.csv import blocks
+from airflow_dataflow_provider.connectors.files.csv import blocks
 
 
 class Read(NamedTuple):

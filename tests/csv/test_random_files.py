@@ -7,7 +7,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.formats.csv import reader
+from airflow_dataflow_provider.connectors.files.csv import reader
 
 SCHEMA = {"id": pl.Int64, "a": pl.String, "b": pl.String}
 

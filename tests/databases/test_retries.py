@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, DbSource, DerivedColumn, MemoryDestination
-from airflow_dataflow_provider.databases import record
+from airflow_dataflow_provider.connectors.sql import record
 from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
 

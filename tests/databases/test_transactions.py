@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     WaitTransformation,
 )
-from airflow_dataflow_provider.databases import sharing
+from airflow_dataflow_provider.connectors.sql import sharing
 from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
 

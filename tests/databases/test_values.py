@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import ComponentFailed, DbSource
-from airflow_dataflow_provider.databases import postgres_copy
+from airflow_dataflow_provider.connectors.sql.dialects.postgres import copy as postgres_copy
 from tests.databases.flows import Rows, into, load, on_servers, read, read_with_rejects, rows_of, run
 from tests.support.airflow import until
 

@@ -17,7 +17,7 @@ from airflow_dataflow_provider import (
     VoidDestination,
     WaitTransformation,
 )
-from airflow_dataflow_provider.engine.units import to_bytes, to_seconds
+from airflow_dataflow_provider.engine.model.units import to_bytes, to_seconds
 from tests.engine.parts import Recorded, RejectOdd, numbers
 
 

@@ -23,7 +23,7 @@ from airflow_dataflow_provider import (
     Sort,
     VoidDestination,
 )
-from airflow_dataflow_provider.engine import run as run_module
+from airflow_dataflow_provider.engine.runtime import run as run_module
 from tests.engine.parts import (
     Call,
     Endless,

@@ -20,8 +20,8 @@ from tests.faults.process import open_files, python_threads
 
 # Small thresholds take a small input down the paths of a large one.
 _THRESHOLDS = {
-    "airflow_dataflow_provider.formats.parquet_writer._GROUP_ROWS": 400,
-    "airflow_dataflow_provider.databases.writer._ROWS_WORTH_A_THREAD": 200,
+    "airflow_dataflow_provider.connectors.files.parquet.writer._GROUP_ROWS": 400,
+    "airflow_dataflow_provider.connectors.sql.writer._ROWS_WORTH_A_THREAD": 200,
 }
 _THREAD_EXIT_SECONDS = 2
 
@@ -52,7 +52,7 @@ class Attempt:
         self._tracer = Tracer(fault, self._strike)
         self._traced = traced or fault
         self._undo = contextlib.ExitStack()
-        variables = {"airflow_dataflow_provider.operators.load_id.Variable": Variables(folder / "variables")}
+        variables = {"airflow_dataflow_provider.orchestration.load_id.Variable": Variables(folder / "variables")}
         self._patches = _THRESHOLDS | variables | patches
 
     def run(self):

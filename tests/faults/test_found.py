@@ -6,7 +6,7 @@ import time
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Dataflow, DbSource, FlowCancelled, VoidDestination
-from airflow_dataflow_provider.engine import run as engine_run
+from airflow_dataflow_provider.engine.runtime import run as engine_run
 from tests.databases.flows import Rows, into, on_servers
 from tests.engine.parts import Call, Recorded, eventually, explode, numbers
 from tests.faults.process import open_files

@@ -54,7 +54,7 @@ def _import_everything():
 
     import airflow_dataflow_provider as package
 
-    for part in ("databases", "formats", "sources", "transformations", "destinations"):
+    for part in ("connectors", "components"):
         prefix = f"{package.__name__}.{part}"
         for module in pkgutil.walk_packages(importlib.import_module(prefix).__path__, f"{prefix}."):
             importlib.import_module(module.name)

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, ExcelDestination, ExcelSource, Filter
-from airflow_dataflow_provider.formats.excel import limits as excel_limits
-from airflow_dataflow_provider.formats.excel import survey as excel_survey
+from airflow_dataflow_provider.connectors.files.excel import limits as excel_limits
+from airflow_dataflow_provider.connectors.files.excel import survey as excel_survey
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 openpyxl = pytest.importorskip("openpyxl")

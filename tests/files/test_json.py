@@ -10,11 +10,11 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
-from airflow_dataflow_provider.conversion import Conversion
-from airflow_dataflow_provider.formats.json import blocks as json_blocks
-from airflow_dataflow_provider.formats.json import parser as json_parser
-from airflow_dataflow_provider.formats.json import reader as json_reader
-from airflow_dataflow_provider.formats.json import shape as json_shape
+from airflow_dataflow_provider.compute.types import Conversion
+from airflow_dataflow_provider.connectors.files.json import blocks as json_blocks
+from airflow_dataflow_provider.connectors.files.json import parser as json_parser
+from airflow_dataflow_provider.connectors.files.json import reader as json_reader
+from airflow_dataflow_provider.connectors.files.json import shape as json_shape
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 RECORDS = [

@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     ParquetDestination,
     ParquetSource,
 )
-from airflow_dataflow_provider.formats import parquet_reader
+from airflow_dataflow_provider.connectors.files.parquet import reader as parquet_reader
 from tests.files.helpers import Attempt, Lineage, read, write
 from tests.files.test_storage import FORMATS, ROWS
 
@@ -124,7 +124,9 @@ def test_a_rewrite_is_done_once_however_its_attempts_end(s3, bucket, mocker):
     url, attempts = f"s3://{s3.conn_id}@{bucket}/n.jsonl", Attempt()
     write([{"n": 1}], JsonDestination(url))
     flow = Dataflow(JsonSource(url) >> DerivedColumn({"n": pl.col("n") * 2}) >> JsonDestination(url))
-    refusing = mocker.patch("airflow_dataflow_provider.storage.staging._StoredObject.publish", side_effect=OSError)
+    refusing = mocker.patch(
+        "airflow_dataflow_provider.connectors.files.storage.staging._StoredObject.publish", side_effect=OSError
+    )
     with pytest.raises(ComponentFailed):
         flow.start(environment=attempts).result()
     mocker.stop(refusing)

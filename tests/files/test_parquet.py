@@ -20,8 +20,8 @@ from airflow_dataflow_provider import (
     ParquetSource,
     Source,
 )
-from airflow_dataflow_provider.formats import parquet_reader
-from airflow_dataflow_provider.formats.parquet_writer import ParquetWriter
+from airflow_dataflow_provider.connectors.files.parquet import reader as parquet_reader
+from airflow_dataflow_provider.connectors.files.parquet.writer import ParquetWriter
 from tests.files.helpers import read, read_with_errors, write
 
 MANY = pl.DataFrame({"id": range(400_000)})
@@ -152,7 +152,7 @@ def test_files_are_matched_by_name_and_converted_to_the_first():
 
 
 def test_no_row_is_repeated_or_lost_when_a_late_file_differs(monkeypatch):
-    monkeypatch.setattr("airflow_dataflow_provider.sources.parquet._TINY_FILES_ROWS", 7)
+    monkeypatch.setattr("airflow_dataflow_provider.components.sources.parquet._TINY_FILES_ROWS", 7)
     for index in range(150):
         pl.DataFrame({"id": [index]}, schema={"id": pl.Int8 if index == 120 else pl.Int64}).write_parquet(f"{index:03}")
     assert read(ParquetSource("*", filter=pl.col("id") % 2 == 0))["id"].to_list() == list(range(0, 150, 2))

@@ -27,7 +27,7 @@ from airflow_dataflow_provider import (
     ParquetSource,
     Source,
 )
-from airflow_dataflow_provider.storage import staging
+from airflow_dataflow_provider.connectors.files.storage import staging
 from tests.files.helpers import AWKWARD_NAMES, Attempt, Lineage, read, write
 
 ROWS = pl.DataFrame({"id": [1, 2, 3], "note": ["", None, "x"]})

@@ -20,7 +20,7 @@ def test_what_every_airflow_process_loads_is_light():
 import sys
 import airflow.sdk.plugins_manager
 before = set(sys.modules)
-import airflow_dataflow_provider.get_provider_info, airflow_dataflow_provider.operators.lineage
+import airflow_dataflow_provider.get_provider_info, airflow_dataflow_provider.orchestration.lineage
 import airflow_dataflow_provider.plugin
 heavy = {"polars", "pyarrow", "fastapi", "airflow.api_fastapi"} & (set(sys.modules) - before)
 assert not heavy, heavy

@@ -22,7 +22,7 @@ from airflow_dataflow_provider import (
     MemorySource,
     Validate,
 )
-from airflow_dataflow_provider.expressions import Exact
+from airflow_dataflow_provider.compute.expressions import Exact
 from tests.rows.helpers import through, with_errors
 
 TAKERS = [

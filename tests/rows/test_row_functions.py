@@ -24,7 +24,7 @@ from airflow_dataflow_provider import (
     RowMultiplication,
     RowTransformation,
 )
-from airflow_dataflow_provider.python_rows import dicts, holding, results
+from airflow_dataflow_provider.compute.python import dicts, holding, results
 from tests.rows.helpers import through, with_errors
 
 NUMBERS = pl.DataFrame({"n": [1, 2, 3, 4], "name": ["a", "b", "c", "d"]})

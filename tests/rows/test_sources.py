@@ -26,7 +26,7 @@ from airflow_dataflow_provider import (
     MemorySource,
     RowTransformation,
 )
-from airflow_dataflow_provider.python_rows import holding
+from airflow_dataflow_provider.compute.python import holding
 from tests.rows.helpers import through, with_errors
 
 PARIS = ZoneInfo("Europe/Paris")

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_dataflow_provider import Dataflow, MemorySource, StageOutput
-from airflow_dataflow_provider.sequences.stage_output import Target
-from airflow_dataflow_provider.sequences.staging import LONG_AGO, Staging
+from airflow_dataflow_provider.orchestration.sequences.stage_output import Target
+from airflow_dataflow_provider.orchestration.sequences.staging import LONG_AGO, Staging
 
 LAST_YEAR = datetime.now(UTC) - timedelta(days=365)
 WEEK = timedelta(days=7)

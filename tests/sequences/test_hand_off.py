@@ -18,9 +18,9 @@ from airflow_dataflow_provider import (
     StageInput,
     StageOutput,
 )
-from airflow_dataflow_provider.sequences.shares import Partitioning, Share
-from airflow_dataflow_provider.sequences.stage_input import Items
-from airflow_dataflow_provider.sequences.staging import Staging
+from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning, Share
+from airflow_dataflow_provider.orchestration.sequences.stage_input import Items
+from airflow_dataflow_provider.orchestration.sequences.staging import Staging
 from tests.sequences.running import Run, collecting, creating, passing, sequence_in
 
 TYPED = pl.DataFrame(

@@ -32,7 +32,7 @@ from airflow_dataflow_provider import (
     Validate,
     VoidDestination,
 )
-from airflow_dataflow_provider.sequences.shares import Partitioning
+from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
 from tests.sequences.running import Run, collecting, creating, passing, sequence_in
 
 ID = pl.col("id")

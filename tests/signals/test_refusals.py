@@ -33,10 +33,10 @@ from airflow_dataflow_provider import (
     XComSignal,
     send_signal,
 )
-from airflow_dataflow_provider.operators.environment import TaskEnvironment
-from airflow_dataflow_provider.signals.plans import signals_of_flow
-from airflow_dataflow_provider.signals.probe import Probe, Sighting, Status, pause_after
-from airflow_dataflow_provider.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
+from airflow_dataflow_provider.orchestration.signals.plans import signals_of_flow
+from airflow_dataflow_provider.orchestration.signals.probe import Probe, Sighting, Status, pause_after
+from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 
 
 @pytest.fixture(autouse=True)
@@ -158,7 +158,7 @@ def test_a_sensor_that_needs_a_dag_is_poked_without_joining_it(dag):
 
 
 def test_two_waits_share_a_sensor_that_succeeds_only_once(mocker):
-    mocker.patch("airflow_dataflow_provider.signals.waiter._runs_one_task_at_a_time", return_value=False)
+    mocker.patch("airflow_dataflow_provider.orchestration.signals.waiter._runs_one_task_at_a_time", return_value=False)
     messages = ["hello"]
 
     def take(queue):

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from airflow_dataflow_provider import CsvSource, Dataflow, DbDestination, DbSource, ParquetDestination
-from airflow_dataflow_provider.operators.environment import TaskEnvironment
-from airflow_dataflow_provider.operators.lineage import report_asset
+from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
+from airflow_dataflow_provider.orchestration.lineage import report_asset
 from tests.support.airflow import side_by_side
 
 

@@ -13,8 +13,8 @@ from airflow_dataflow_provider import (
     Sleep,
     VoidDestination,
 )
+from airflow_dataflow_provider.components.transformations import sleep as sleep_module
 from airflow_dataflow_provider.engine import RunContext
-from airflow_dataflow_provider.transformations import sleep as sleep_module
 from tests.engine.parts import Call, numbers
 
 

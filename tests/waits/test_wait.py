@@ -19,7 +19,8 @@ from airflow_dataflow_provider import (
     WaitTimeout,
     WaitTransformation,
 )
-from airflow_dataflow_provider.engine import Environment, waiting
+from airflow_dataflow_provider.engine import Environment
+from airflow_dataflow_provider.engine.runtime import waiting
 from tests.engine.parts import Call, Endless, Recorded, engine_threads, eventually, explode, numbers
 
 

@@ -1,0 +1,79 @@
+"""What all destinations that write a file share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Sequence
+from typing import IO, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.connectors.files.storage import PathLike, Rewrite, StagedFile, locate, path_text, stage
+from airflow_dataflow_provider.engine import Destination, DestinationOptions, Rejected, RunContext, Writer
+
+
+class FileDestinationOptions(DestinationOptions, total=False):
+    conn_id: str | None
+
+
+class FileDestination(Destination):
+    """Writes one file, which appears whole or not at all, on a local disk or in an object store. Define `encode`."""
+
+    template_fields: Sequence[str] = ("path", "conn_id")
+    is_text = True
+    """Whether a path that ends in .gz is compressed."""
+
+    def __init__(self, path: PathLike, *, conn_id: str | None = None, **options: Unpack[DestinationOptions]) -> None:
+        super().__init__(**options)
+        self.path = path_text(path)
+        self.conn_id = conn_id
+
+    @abc.abstractmethod
+    def encode(self, stream: IO[bytes], schema: pl.Schema, context: RunContext) -> Writer:
+        """A writer that puts batches into `stream`, the last of them by the end of `prepare`, and leaves it open."""
+
+    def open(self, schema: pl.Schema, context: RunContext) -> Writer:
+        staged = stage(locate(self.path, self.conn_id, context), context)
+        try:
+            if self.is_text and staged.target.is_gzip:
+                staged.compress()
+            return _FileWriter(self.encode(staged.stream, schema, context), staged, context)
+        except BaseException:
+            staged.discard()
+            raise
+
+
+class _FileWriter(Writer):
+    def __init__(self, encoder: Writer, staged: StagedFile, context: RunContext) -> None:
+        self._encoder = encoder
+        self._staged = staged
+        self._context = context
+        self._rewrite: Rewrite | None = None
+        self._is_done = False
+
+    def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
+        rejected = list(self._encoder.write(batch) or ())
+        self._staged.keep_up()
+        return rejected
+
+    def prepare(self) -> Iterable[Rejected]:
+        yield from self._encoder.prepare() or ()
+        self._staged.finish()
+        self._rewrite = Rewrite.of(self._staged, self._context)
+        self._is_done = self._rewrite is not None and self._rewrite.is_done()
+
+    def publish(self) -> None:
+        if self._is_done:
+            self._context.log.info("%s: an earlier attempt has replaced %s", self._context.name, self._staged.target)
+            self._staged.discard()
+            return
+        if self._rewrite is not None:
+            self._rewrite.begin()
+        self._staged.publish()
+        self._context.environment.asset_used(self._staged.target.uri, written=True)
+
+    def abort(self) -> None:
+        try:
+            self._encoder.abort()
+        finally:
+            self._staged.discard()

@@ -1,0 +1,141 @@
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+from collections.abc import Collection, Generator, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from airflow_dataflow_provider.compute.types import as_dtype
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.connectors.sql.dialects.base import Database
+    from airflow_dataflow_provider.connectors.sql.sharing import Site
+
+_MOST_KEY_COLUMNS = 16
+
+
+class DbSource(Source):
+    """Streams a table, or a query's rows, through an Airflow connection. Types come from the database.
+
+    Args:
+        conn_id: The Airflow connection: PostgreSQL, MySQL, MariaDB, SQLite, or any other with a `DbApiHook`.
+        sql: One query, or the path of a `.sql` file that holds it.
+        table: `table` or `schema.table`, in place of `sql`.
+        parameters: The values for the query's `:name` parameters. `IN :name` takes a list.
+        schema: Types for some columns, in place of the database's. `pl.String` holds any value.
+        partition_column: The column by which a partitioned stage shares out the rows; by default the primary key.
+
+    Ports:
+        errors: The rows with a value that its Polars type cannot hold, such as an infinite date.
+
+    Example:
+        >>> import os
+        >>> os.environ["AIRFLOW_CONN_SHOP"] = '{"conn_type": "sqlite", "host": "shop.db"}'
+        >>> prices = MemorySource({"item": ["tea", "jam", "oil"], "price": [3, 5, 9]})
+        >>> _ = Dataflow(prices >> DbDestination(conn_id="shop", table="prices", mode="replace", create=True)).run()
+        >>> query = "SELECT * FROM prices WHERE price < :most"
+        >>> cheap = MemoryDestination()
+        >>> _ = Dataflow(DbSource(conn_id="shop", sql=query, parameters={"most": 6}) >> cheap).run()
+        >>> show(cheap)
+        | item | price |
+        |------|-------|
+        | tea  | 3     |
+        | jam  | 5     |
+    """
+
+    rejects = True
+    template_fields = ("conn_id", "sql", "table", "parameters")
+    template_ext = (".sql",)
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        sql: str | os.PathLike[str] | None = None,
+        table: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        partition_column: str | None = None,
+        **options: Unpack[SourceOptions],
+    ) -> None:
+        super().__init__(**options)
+        if (sql is None) == (table is None):
+            raise InvalidFlow(f"{self} needs either sql= or table=.")
+        if parameters is not None and (sql is None or isinstance(parameters, list | tuple)):
+            raise InvalidFlow(f'{self}: parameters= is a dict, such as {{"day": ...}} for :day, and goes with sql=.')
+        self.conn_id = conn_id
+        self.sql = os.fspath(sql) if isinstance(sql, os.PathLike) else sql
+        self.table = table
+        self.parameters = parameters
+        self.schema = {name: as_dtype(dtype) for name, dtype in (schema or {}).items()}
+        self.partition_column = partition_column
+        self._share: tuple[int, int] | None = None
+
+    @property
+    def database(self) -> str:
+        return str(self.conn_id)
+
+    def share(self, index: int, count: int) -> DbSource:
+        if self.table is None and self.partition_column is None:
+            raise InvalidFlow(f"{self} reads a query, which has no key to share out by. Give it partition_column=.")
+        shared = copy.copy(self)
+        shared._share = index, count
+        return shared
+
+    def is_unique_on(self, columns: Collection[str], context: RunContext) -> bool:
+        """Whether these columns of its table include those of a primary key or unique index."""
+        from airflow_dataflow_provider.connectors.sql.connections import database_for
+        from airflow_dataflow_provider.connectors.sql.table import TableName
+
+        database = database_for(self.conn_id, context)
+        with context.interruptible(database.cancel), contextlib.closing(database.connect(context)):
+            database.begin_reading()
+            table = database.describe(TableName.parse(str(self.table)), context)
+        return table is not None and any(key and set(key) <= set(columns) for key in table.unique_keys or ())
+
+    def read(self, context: RunContext) -> Iterator[Output]:
+        from airflow_dataflow_provider.connectors.sql.connections import database_for
+        from airflow_dataflow_provider.connectors.sql.sharing import Reader, Site
+
+        database = database_for(self.conn_id, context)
+        site = Site.of(database, context)
+        outputs = self._read(database, site, context)
+        with context.interruptible(database.cancel):
+            reader = Reader(outputs, site, context) if database.exclusive else outputs
+            with contextlib.closing(reader):
+                yield from reader
+
+    def _read(self, database: Database, site: Site, context: RunContext) -> Generator[Output, None, None]:
+        from airflow_dataflow_provider.connectors.sql.reading import Query
+
+        with contextlib.closing(database.connect(context)):
+            context.check()
+            database.begin_reading()
+            whole, key = self._query(database, context)
+            site.queries.append(whole)
+            sql = whole if self._share is None else database.share(whole, key, *self._share)
+            yield from database.read(Query(sql, self.parameters or {}, self.schema, whole), context)
+
+    def _query(self, database: Database, context: RunContext) -> tuple[str, list[str]]:
+        """The query, and the columns by which its rows can be shared out."""
+        from airflow_dataflow_provider.connectors.sql.parameters import refuse_other_styles, without_semicolon
+        from airflow_dataflow_provider.connectors.sql.table import TableName
+
+        key = [self.partition_column] if self.partition_column else []
+        if self.sql is not None:
+            is_path = self.sql.endswith(".sql") and "\n" not in self.sql
+            sql = Path(self.sql).read_text(encoding="utf-8-sig") if is_path else self.sql
+            refuse_other_styles(sql, self.parameters or {}, database.quotes)
+            return without_semicolon(sql, database.quotes), key
+        name = TableName.parse(str(self.table))
+        table = database.describe(name, context)
+        if table is None:
+            raise DataflowError(f"{name.missing}.")
+        if self._share is not None and not key and table.unique_keys is None:
+            raise DataflowError(f"it cannot tell the key of {self.table}. Give partition_column=, a whole number.")
+        context.environment.asset_used(database.asset_uri(table.name), written=False)
+        sql = f"SELECT {database.select_list(table)} FROM {database.quote_table(table.name)}"
+        return sql, key or list(table.primary_key or table.columns)[:_MOST_KEY_COLUMNS]

@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.expressions import expression, named_expressions
+from airflow_dataflow_provider.compute.relational.aggregation import Plan, aggregate, aggregate_presorted
+from airflow_dataflow_provider.compute.relational.keys import Flags, Names, SortOrder, name_list
+from airflow_dataflow_provider.compute.relational.spilling import Feed, Room
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    Blocking,
+    ColumnError,
+    Inputs,
+    InvalidFlow,
+    Options,
+    RunContext,
+    Stream,
+)
+
+
+class Aggregate(Stream):
+    """Gives one row for each group, in no particular order. Nulls form a group of their own.
+
+    It takes any Polars aggregation, and is exact at any size. Counts and sums of integers are Int64, and a sum
+    fails rather than wraps. As in Polars, a sum of nothing but nulls is 0; `pl.sql_expr("sum(x)")` gives null.
+
+    Args:
+        aggregations: The output columns, as `{name: expression}`.
+        by: The column to group by, or a list of them. Without it there is one row, even for an empty input.
+        presorted: The input is sorted by `by`, which is checked. Each group then leaves as soon as the next starts,
+            in that order, so the component is only semi-blocking.
+        descending: With `presorted`, the input's direction, as in `Sort`.
+        nulls_last: With `presorted`, where the input has its nulls, as in `Sort`.
+
+    Example:
+        >>> sales = MemorySource({"shop": ["a", "b", "a"], "amount": [10, 5, 30]})
+        >>> totals = Aggregate({"sales": pl.len(), "total": pl.col("amount").sum()}, by="shop")
+        >>> by_shop = sales >> totals >> Sort("shop") >> MemoryDestination()
+        >>> _ = Dataflow(sales).run()
+        >>> show(by_shop)
+        | shop | sales | total |
+        |------|-------|-------|
+        | a    | 2     | 40    |
+        | b    | 1     | 5     |
+    """
+
+    blocking = Blocking.FULL
+    holds_rows = True
+
+    def __init__(
+        self,
+        aggregations: Mapping[str, pl.Expr],
+        by: Names | None = None,
+        *,
+        presorted: bool = False,
+        descending: Flags = False,
+        nulls_last: Flags = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        self.aggregations = named_expressions(aggregations, str(self), check=expression)
+        self.by = [] if by is None or (isinstance(by, list | tuple) and not by) else name_list(by, "by")
+        if clashes := [name for name in self.by if name in self.aggregations]:
+            raise InvalidFlow(f"{self}: {clashes[0]!r} names both a key and an aggregation. Rename the aggregation.")
+        if presorted and not self.by:
+            raise InvalidFlow(f"{self}: presorted=True needs by=, the columns by which the input is sorted.")
+        if not presorted and (descending or nulls_last):
+            raise InvalidFlow(f"{self}: descending= and nulls_last= go with presorted=True. To sort, add a Sort.")
+        self.order = SortOrder(self.by, descending, nulls_last) if presorted else None
+        if presorted:
+            self.blocking = Blocking.SEMI
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        feed = Feed(inputs[INPUT])
+        if context.columns_guessed and not self.by:
+            yield pl.DataFrame({name: _of_no_rows(expr, feed.empty.schema) for name, expr in self.aggregations.items()})
+            return
+        plan = Plan(self.aggregations, self.by, feed.empty.schema)
+        if self.order is None:
+            yield from aggregate(feed, plan, Room(context))
+        else:
+            yield plan.whole(feed.empty)
+            yield from aggregate_presorted(feed, plan, self.order, Room(context))
+
+
+def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
+    """An aggregation's value where its columns' types are unknown: take the first type that it accepts."""
+    known = {column: dtype for column, dtype in guess.items() if dtype != pl.Null}
+    for dtype in (pl.Int64(), pl.String(), pl.Boolean(), pl.Datetime()):
+        assumed = dict.fromkeys(expr.meta.root_names(), dtype)
+        for schema in (pl.Schema(assumed | known), pl.Schema(assumed)):
+            with contextlib.suppress(ColumnError, pl.exceptions.PolarsError):
+                return Plan({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
+    return pl.Series([None])

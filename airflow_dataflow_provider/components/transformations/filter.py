@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from typing import Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.expressions import exact_condition, explained, row_expression
+from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform
+
+
+class Filter(Map):
+    """Keeps the rows for which a condition is true. A null condition is false.
+
+    To keep the other rows too, use `ConditionalSplit` or `Validate`.
+
+    Args:
+        condition: A Polars expression on one row.
+
+    Example:
+        >>> orders = MemorySource({"id": [1, 2, 3], "quantity": [5, 0, None]})
+        >>> kept = orders >> Filter(pl.col("quantity") > 0) >> MemoryDestination()
+        >>> _ = Dataflow(orders).run()
+        >>> show(kept)
+        | id | quantity |
+        |----|----------|
+        | 1  | 5        |
+    """
+
+    def __init__(self, condition: pl.Expr, **options: Unpack[Options]) -> None:
+        super().__init__(**options)
+        self.condition = row_expression(condition, f"{self}: the condition")
+
+    def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
+        condition = exact_condition(self.condition, schema)
+
+        def keep(batch: pl.DataFrame) -> pl.DataFrame:
+            try:
+                return batch.filter(condition.on(batch))
+            except pl.exceptions.InvalidOperationError as error:
+                raise explained(error) from None
+
+        return keep

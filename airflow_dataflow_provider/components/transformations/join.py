@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, Unpack, get_args
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.relational.keys import LEFT, RIGHT, JoinLayout, NamePairs, TwoInputs, name_pairs
+from airflow_dataflow_provider.compute.relational.spilling import Feed, Room
+from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
+
+How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
+
+
+class Join(TwoInputs):
+    """Joins two inputs of any size, in any order. Null keys match nothing.
+
+    It reads the right input first, so put the smaller one there. If that fits in memory, left rows then pass as they
+    arrive. The output has the left columns, then the right ones but for its keys, in no particular order of rows.
+
+    Args:
+        on: The key column, a list of them, or `{left: right}`. Types that differ are widened without loss, or refused.
+        how: "inner", "left", "right" or "full"; "semi" or "anti" for the left rows with or without a match; or
+            "cross", with no `on`, for every pair.
+        suffix: Added to the name of a right column that the left input has too. Without it, that is an error.
+
+    Ports:
+        left: The input that is streamed.
+        right: The input that is held.
+
+    Example:
+        >>> join = Join(on="customer", how="left")
+        >>> _ = MemorySource({"order": [1, 2], "customer": ["bo", "cy"]}) >> join.left
+        >>> _ = MemorySource({"customer": ["ann", "bo"], "city": ["Oslo", "Rome"]}) >> join.right
+        >>> joined = join >> Sort("order") >> MemoryDestination()
+        >>> _ = Dataflow(join).run()
+        >>> show(joined)
+        | order | customer | city |
+        |-------|----------|------|
+        | 1     | bo       | Rome |
+        | 2     | cy       | null |
+    """
+
+    holds_rows = True
+
+    def __init__(
+        self, on: NamePairs | None = None, how: How = "inner", *, suffix: str | None = None, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(**options)
+        if how not in get_args(How):
+            raise InvalidFlow(f"{self}: how is one of {', '.join(get_args(How))}, not {how!r}.")
+        if (on is None) != (how == "cross"):
+            raise InvalidFlow(f'{self}: give either the keys as on=, or how="cross" for every pair of rows.')
+        self.on = {} if on is None else name_pairs(on, "on")
+        self.how = how
+        self.suffix = suffix
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        from airflow_dataflow_provider.compute.relational.spilling.joining import join_batches  # It imports numpy.
+
+        right = Feed(inputs[RIGHT])
+        left = Feed(inputs[LEFT])
+        layout = JoinLayout(left.empty, right.empty, self.on, self.how, self.suffix)
+        yield layout.empty
+        yield from join_batches(Feed(map(layout.left, left)), map(layout.right, right), layout, Room(context))

@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.relational.keys import (
+    LEFT,
+    RIGHT,
+    Cursor,
+    Flags,
+    Names,
+    SortOrder,
+    TwoInputs,
+    columns_of,
+)
+from airflow_dataflow_provider.engine import ColumnError, Inputs, Options, RunContext, describe_difference
+
+
+class Merge(TwoInputs):
+    """Interleaves two sorted inputs with the same columns into one sorted output.
+
+    It emits while they still run. Of rows with the same key, the left input's come first. An input that is out of
+    order fails the run.
+
+    Args:
+        by: The column or columns by which both are sorted.
+        descending: The direction, for all keys or for each.
+        nulls_last: Where null keys stand, for all keys or for each.
+
+    Ports:
+        left: The first input.
+        right: The second input.
+
+    Example:
+        >>> merge = Merge(by="day")
+        >>> _ = MemorySource([{"day": 1, "shop": "A"}, {"day": 3, "shop": "A"}]) >> merge.left
+        >>> _ = MemorySource([{"day": 2, "shop": "B"}]) >> merge.right
+        >>> out = merge >> MemoryDestination()
+        >>> _ = Dataflow(out).run()
+        >>> show(out)
+        | day | shop |
+        |-----|------|
+        | 1   | A    |
+        | 2   | B    |
+        | 3   | A    |
+    """
+
+    def __init__(
+        self, by: Names, *, descending: Flags = False, nulls_last: Flags = False, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(**options)
+        self.order = SortOrder(by, descending, nulls_last)
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        order = self.order
+        left = Cursor(order.checked(inputs[LEFT], "its left input"), order)
+        right = Cursor(order.checked(_like(left.rows, inputs[RIGHT]), "its right input"), order)
+        yield left.rows.clear()
+        while left.fill() and right.fill():
+            # One batch is used up. The other gives the rows that belong before whatever follows that one.
+            if (key := right.last_key) < left.last_key:
+                yield self._interleave(left.take_through(key), right.take_through(key))
+            else:
+                key = left.last_key
+                yield self._interleave(left.take_through(key), right.take_before(key))
+        yield from left.take_rest()
+        yield from right.take_rest()
+
+    def _interleave(self, left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+        if not left.height or not right.height:
+            return left if left.height else right
+        return self.order.sort(pl.concat([left, right], rechunk=False))
+
+
+def _like(left: pl.DataFrame, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The right input, with its columns in the left's order."""
+    schema = left.schema
+    for batch in batches:
+        if difference := describe_difference(schema, batch.schema):
+            raise ColumnError(
+                f"its right input differs from its left: {difference}. "
+                "Make them agree with Select, Rename or DataConversion."
+            )
+        yield batch if batch.columns == left.columns else columns_of(batch, left.columns)

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Literal, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.relational.keys import (
+    LEFT,
+    RIGHT,
+    Cursor,
+    Flags,
+    JoinLayout,
+    NamePairs,
+    SortOrder,
+    TwoInputs,
+    name_pairs,
+)
+from airflow_dataflow_provider.compute.relational.spilling import Room
+from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
+
+
+class MergeJoin(TwoInputs):
+    """Joins two inputs that are sorted by the key, while they still run, in memory that does not grow with them.
+
+    The output is sorted by the key too. It has the left columns, then the right ones but for the key. Null keys
+    match nothing. An input that is out of order fails the run; Join needs no order.
+
+    Args:
+        on: The key: a name, a list, or `{left name: right name}`.
+        how: "inner", or "left", "right" or "full" to keep those inputs' rows that have no match.
+        descending: The inputs' direction, for all keys or for each.
+        nulls_last: Where their null keys stand, for all keys or for each.
+        suffix: Added to a right column whose name the left has too. Without it, that is an error.
+
+    Ports:
+        left: The first input.
+        right: The second input.
+
+    Example:
+        >>> join = MergeJoin(on="id", how="left")
+        >>> _ = MemorySource([{"id": 1, "item": "nail"}, {"id": 2, "item": "bolt"}]) >> join.left
+        >>> _ = MemorySource([{"id": 2, "stock": 40}, {"id": 3, "stock": 7}]) >> join.right
+        >>> out = join >> MemoryDestination()
+        >>> _ = Dataflow(out).run()
+        >>> show(out)
+        | id | item | stock |
+        |----|------|-------|
+        | 1  | nail | null  |
+        | 2  | bolt | 40    |
+    """
+
+    def __init__(
+        self,
+        on: NamePairs,
+        how: Literal["inner", "left", "right", "full"] = "inner",
+        *,
+        descending: Flags = False,
+        nulls_last: Flags = False,
+        suffix: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        if how not in ("inner", "left", "right", "full"):
+            raise InvalidFlow(f'{self}: how is "inner", "left", "right" or "full", not {how!r}. Join has more.')
+        self.on = name_pairs(on, "on")
+        self.how = how
+        self.order = SortOrder(list(self.on), descending, nulls_last)
+        self.suffix = suffix
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
+        from airflow_dataflow_provider.compute.relational.spilling.merge_joining import join_sorted  # It imports numpy.
+
+        first_left, first_right = next(inputs[LEFT]), next(inputs[RIGHT])
+        layout = JoinLayout(first_left, first_right, self.on, self.how, self.suffix)
+        lefts = map(layout.left, itertools.chain([first_left], inputs[LEFT]))
+        rights = map(layout.right, itertools.chain([first_right], inputs[RIGHT]))
+        left = Cursor(self.order.checked(lefts, "its left input"), self.order)
+        right = Cursor(self.order.checked(rights, "its right input"), self.order)
+        yield from join_sorted(left, right, layout, self.order, Room(context))
+        yield layout.empty

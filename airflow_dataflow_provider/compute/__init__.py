@@ -1,0 +1,1 @@
+"""Work on frames, with no I/O but spilling."""

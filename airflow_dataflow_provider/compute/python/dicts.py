@@ -1,0 +1,80 @@
+"""Columns to dicts and dicts to columns."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.python.kinds import ATOMS, plain_value
+from airflow_dataflow_provider.engine import DataflowError
+
+Row = dict[str, Any]
+
+_CHUNK_VALUES = 32_000
+"""Few enough Python objects to stay in the processor's cache from one pass over them to the next."""
+_MIN_CHUNK_ROWS = 200
+_MAX_COLUMNS = 10_000
+_MANY_DATES = 10_000
+
+
+def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+    """A batch in short runs of rows: where each starts, and its columns as Python values."""
+    rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
+    if any(dtype.is_nested() for dtype in batch.dtypes):
+        rows = _MIN_CHUNK_ROWS  # Lists and dicts that live longer bring on full garbage collections.
+    readers = {column.name: _reader(column) for column in batch.get_columns()}
+    start, count = 0, _MIN_CHUNK_ROWS  # A short first run shows a row function's pattern sooner.
+    while start < batch.height:
+        yield start, {name: read(start, count) for name, read in readers.items()}
+        start, count = start + count, rows
+
+
+def dicts_of(columns: dict[str, list[Any]]) -> Iterator[Row]:
+    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True)))
+
+
+def _reader(column: pl.Series) -> Callable[[int, int], list[Any]]:
+    if isinstance(column.dtype, pl.Date) and len(column) >= _MANY_DATES:
+        days: Any = column.alias("").to_physical()
+        first, last = days.min() or 0, days.max() or 0
+        if last - first < len(days):  # Dates repeat, and looking one up is several times as fast as making it.
+            import numpy as np
+
+            dates = np.array([*pl.int_range(first, last + 1, eager=True).cast(pl.Date).to_list(), None])
+            places = (days - first).fill_null(-1).to_numpy()
+            return lambda start, count: dates[places[start : start + count]].tolist()
+    return lambda start, count: column.slice(start, count).to_list()
+
+
+def transpose(rows: Sequence[Row]) -> dict[Any, list[Any]]:
+    """Every key that any row has, with None where a row lacks it."""
+    if rows and sum(map(len, rows)) == len(rows) * len(rows[0]) and len(rows[0]) <= _MAX_COLUMNS:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if len(names) > _MAX_COLUMNS:
+        raise DataflowError(f"its rows have more than {_MAX_COLUMNS:,} different keys. A key names a column.")
+    return {name: list(map(dict.get, rows, repeat(name))) for name in names}
+
+
+def detached(row: Row) -> Row:
+    """`row`, with copies of its lists, dicts and arrays, in case their maker changes them for the next row."""
+    for value in row.values():
+        if type(value) not in ATOMS:
+            return _deep_copy(row)
+    return row
+
+
+def _deep_copy(value: Any) -> Any:
+    if type(value) is not dict and type(value) is not list:
+        value = plain_value(value)
+    if isinstance(value, dict):
+        return {key: each if type(each) in ATOMS else _deep_copy(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [each if type(each) in ATOMS else _deep_copy(each) for each in value]
+    return value

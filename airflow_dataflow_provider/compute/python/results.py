@@ -1,0 +1,135 @@
+"""What a row function has given so far, as columns."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from operator import is_, itemgetter
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.python.builder import Failure, FrameBuilder
+from airflow_dataflow_provider.compute.python.dicts import Row, transpose
+from airflow_dataflow_provider.compute.relational.keys import columns_of
+
+_HELD_VALUES = 500_000
+"""About how many values are held as Python objects before they leave as a frame."""
+
+
+class Results:
+    """Collects rows that were made from those of `batch`.
+
+    A column whose values come back as the very objects that went in is taken from the batch, and not converted.
+    With `shown`, the function saw only those columns, and the others pass through.
+    """
+
+    def __init__(self, batch: pl.DataFrame, shown: list[str] | None) -> None:
+        self.batch = batch
+        self._order = [] if shown is None else batch.columns
+        self._hidden = set(self._order).difference(shown or ())
+        self._clear()
+
+    def _clear(self) -> None:
+        self._failures: dict[int, Failure] = {}
+        """By place in the batch."""
+        self._places: list[int] = []
+        self._columns: dict[Any, list[Any] | None] = {}
+        """None for a column that has not changed."""
+
+    @property
+    def is_full(self) -> bool:
+        changed = sum(values is not None for values in self._columns.values())
+        return len(self._places) * (changed + 1) + len(self._failures) * 100 >= _HELD_VALUES
+
+    def pattern(self) -> tuple[set[str], list[Any]]:
+        """The columns that have come back unchanged so far, and the others."""
+        changed = [name for name, values in self._columns.items() if values is not None]
+        return self._columns.keys() - changed, changed
+
+    def regular_lists(self) -> list[list[Any]]:
+        """Where a row that follows the pattern is appended: its place in the batch, then each changed value."""
+        return [self._places, *(values for values in self._columns.values() if values is not None)]
+
+    def fail(self, place: int, failure: Failure) -> None:
+        """Reject the row that is being worked on, and forget what it has given."""
+        self._failures[place] = failure
+        kept = bisect.bisect_left(self._places, place)
+        for values in self.regular_lists():
+            del values[kept:]
+
+    def add(self, rows: list[Row], places: list[int], start: int, given: dict[str, list[Any]]) -> None:
+        """Take `rows`, made from those at `places` in a chunk that begins at `start` and had the columns `given`."""
+        if not rows:
+            return
+        columns = transpose(rows)
+        pick = itemgetter(*places, 0)  # One more, so that it always gives a tuple.
+
+        def originals(name: str) -> Sequence[Any]:
+            return pick(self.batch.get_column(name).slice(start, places[-1] + 1).to_list())[:-1]
+
+        def unchanged(name: str, values: list[Any]) -> bool:
+            if name not in given:
+                return False
+            if self.batch.get_column(name).dtype.is_nested():
+                # The same list may have been changed in place, and == takes 1, 1.0 and True for the same.
+                return repr(tuple(values)) == repr(originals(name))
+            return all(map(is_, values, pick(given[name])))
+
+        for name in self._columns | columns:
+            if name in self._hidden:
+                values = [row.get(name, original) for row, original in zip(rows, originals(name), strict=True)]
+            else:
+                values = columns.get(name) or [None] * len(rows)
+            held = self._columns.get(name)
+            if held is None:
+                came_through = name in self._columns or name in self._hidden or not self._places
+                if came_through and unchanged(name, values):
+                    self._columns[name] = None
+                    continue
+                was_there = came_through and self._places
+                held = self._source([name]).to_series().to_list() if was_there else [None] * len(self._places)
+                self._columns[name] = held
+            held += values
+        self._places += [start + place for place in places] if start else places
+
+    def take(self, builder: FrameBuilder) -> tuple[pl.DataFrame | None, dict[int, Failure]]:
+        """The rows so far, if any, and the failures. One misfit fails all the rows made from the same row."""
+        frame, failures = None, self._failures
+        if self._places:
+            kept = {name: None for name in self._order if name in self._hidden or name in self._columns} | self._columns
+            fine = [name for name in self.batch.columns if kept.get(name) and self._is_finer_than_python(name)]
+            source = self._source([name for name, values in kept.items() if values is None] + fine)
+            columns = {name: values or source.get_column(name) for name, values in kept.items()}
+            frame, misfits = builder.build(columns, len(self._places))
+            for name in fine:
+                frame = _with_nanoseconds(frame, source.get_column(name))
+            for place, failure in sorted(misfits.items()):
+                failures.setdefault(self._places[place], failure)
+            if misfits:
+                frame = frame.filter(pl.Series([place not in failures for place in self._places]))
+        self._clear()
+        return frame, failures
+
+    def _source(self, names: list[str]) -> pl.DataFrame:
+        """These columns of the batch, with a row for each row held."""
+        columns = columns_of(self.batch, names)
+        if not columns.width:
+            return columns
+        places = pl.Series(self._places, dtype=pl.UInt32) - self._places[0]
+        span = columns.slice(self._places[0], places[-1] + 1)
+        mask = pl.repeat(False, span.height, eager=True).scatter(places, True)
+        return span.filter(mask) if mask.sum() == len(places) else span[places]  # A filter is the faster.
+
+    def _is_finer_than_python(self, name: str) -> bool:
+        dtype = self.batch.get_column(name).dtype
+        return isinstance(dtype, pl.Time) or getattr(dtype, "time_unit", None) == "ns"
+
+
+def _with_nanoseconds(frame: pl.DataFrame, original: pl.Series) -> pl.DataFrame:
+    """Python's times stop at microseconds. Give those that were left alone their nanoseconds back."""
+    column = frame.get_column(original.name, default=None)
+    if column is None or column.dtype != original.dtype:
+        return frame
+    left_alone = column.alias("").eq_missing(pl.Series(original.to_list(), dtype=original.dtype))
+    return frame.with_columns(original.zip_with(left_alone, column))

@@ -1,0 +1,153 @@
+"""Runs a function on each row of a stream."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.python.builder import FrameBuilder, Schema, declared_types
+from airflow_dataflow_provider.compute.python.calls import (
+    describe_failure,
+    lacks_return,
+    reject,
+    tolerated,
+    user_function,
+)
+from airflow_dataflow_provider.compute.python.dicts import Row, chunks, detached
+from airflow_dataflow_provider.compute.python.holding import once_typed
+from airflow_dataflow_provider.compute.python.results import Results
+from airflow_dataflow_provider.compute.python.unrolled import MOST_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
+from airflow_dataflow_provider.compute.relational.keys import Names, columns_of, name_list
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    DataflowError,
+    Inputs,
+    InvalidFlow,
+    Options,
+    Output,
+    RunContext,
+    Stream,
+    require_columns,
+)
+
+
+class RowFunction(Stream):
+    """A component that calls `fn` with each row as a dict."""
+
+    rejects = True
+    multiplies = False
+    """Whether `fn` gives any number of rows for each."""
+
+    def __init__(
+        self,
+        fn: Callable[[Row], Any],
+        *,
+        columns: Names | None = None,
+        schema: Schema | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        self.fn = user_function(fn, self, may_yield=self.multiplies)
+        if lacks_return(fn):
+            raise InvalidFlow(f"{self}: {fn.__name__} returns nothing, which would drop every row. Return the row.")
+        self.columns = None if columns is None else name_list(columns, f"{self}: columns")
+        self.schema = declared_types(schema, self)
+
+    def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
+        first = next(inputs[INPUT])
+        loop = _RowLoop(self, first.schema, context)
+        batches = itertools.chain([first], inputs[INPUT])
+        del first
+        with context.interruptible(loop.halt):
+            yield from once_typed(batches, loop.apply, loop.builder, context)
+
+
+class _RowLoop:
+    """One run of a `RowFunction`."""
+
+    def __init__(self, component: RowFunction, schema: pl.Schema, context: RunContext) -> None:
+        require_columns(schema, component.columns or ())
+        self._fn = component.fn
+        self._many = component.multiplies
+        self._columns = component.columns
+        self._nested = {name for name in self._columns or schema if schema[name].is_nested()}
+        """These can be changed in place, so that the very value that went in proves nothing."""
+        self._context = context
+        self.builder = FrameBuilder(component.schema, schema, unknown=pl.String())
+        self._tolerated = tolerated(component, context)
+        self._halted: list[bool] = []  # Testing a list for each row is quicker than calling `context.check`.
+        context.guess(pl.DataFrame(schema={**schema, **component.schema}))
+
+    def halt(self) -> None:
+        self._halted.append(True)
+
+    def apply(self, batch: pl.DataFrame) -> Iterator[Output]:
+        """A row gives all of its rows, or none."""
+        results = Results(batch, self._columns)
+        for start, given in chunks(batch if self._columns is None else columns_of(batch, self._columns)):
+            places = iter(range(start, start + max(map(len, given.values()))))
+            numbered = zip(places, *given.values(), strict=False)
+            while operator.length_hint(places):
+                yield from self._call_on(numbered, start, given, results)
+        yield from self._send(results)
+
+    def _call_on(
+        self, numbered: Iterator[Any], start: int, given: dict[str, list[Any]], results: Results
+    ) -> Iterator[Output]:
+        """Run the loop once, over the rest of a chunk or a part of it."""
+        rows: list[Row] = []
+        places: list[int] = []
+        partly_sent = None
+
+        def irregular(place: int, result: Any, row: Row) -> None:
+            rows.append(self._own(result, row))
+            places.append(place - start)
+
+        def failed(place: int, error: Exception) -> bool:
+            if place == partly_sent:
+                raise error
+            kept = bisect.bisect_left(places, place - start)
+            del rows[kept:], places[kept:]
+            results.fail(place, describe_failure(error))
+            self._tolerated -= 1
+            return self._tolerated < 0
+
+        unchanged, changed = results.pattern()
+        unchanged_places = tuple(place for place, name in enumerate(given) if name in unchanged)
+        overlay = self._columns is not None
+        loop = unrolled_loop(len(given), unchanged_places, len(changed), overlay=overlay, many=self._many)
+        size = (self._nested.isdisjoint(unchanged) and len(unchanged) + len(changed)) or NO_PATTERN
+        keys = map(sys.intern, given)  # The function's own keys are interned, and the same object is found sooner.
+        lists = results.regular_lists()
+        pauses = loop(self._fn, self._halted, failed, irregular, numbered, size, *keys, *changed, *lists)
+        for partly_sent in pauses or ():
+            results.add(rows, places, start, given)
+            del rows[:], places[:]
+            yield from self._send(results, partly_sent)
+        self._context.check()
+        results.add(rows, places, start, given)
+        if results.is_full or self._tolerated < 0 or partly_sent is not None:
+            yield from self._send(results, partly_sent)
+
+    def _own(self, result: Any, row: Row) -> Row:
+        if type(result) is not dict and not isinstance(result, Mapping):
+            raise TypeError(f"the function gave a {type(result).__name__} where a row, as a dict, is needed")
+        return detached({**result} if self._columns is None else {**row, **result})
+
+    def _send(self, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
+        frame, failures = results.take(self.builder)
+        if partly_sent is not None and partly_sent in failures:
+            raise DataflowError(
+                f"a row that gives over {MOST_FROM_ONE_ROW:,} rows cannot be rejected, as they leave as they come.",
+                f"Reason: {failures[partly_sent].message}",
+            )
+        if failures:
+            yield reject(results.batch, failures)
+        if frame is not None:
+            yield frame

@@ -1,0 +1,1 @@
+"""Keys, sorts, joins and groups, in memory and on disk."""

@@ -1,0 +1,85 @@
+"""Batches gathered into chunks whose real size is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.relational.keys import stacked
+from airflow_dataflow_provider.compute.relational.spilling.pages import Pages
+from airflow_dataflow_provider.compute.relational.spilling.text import TextGuard
+from airflow_dataflow_provider.engine import size_of
+
+_COLUMN_OVERHEAD_BYTES = 256
+
+
+class Feed:
+    """A stream of at least one batch, to be taken a chunk at a time."""
+
+    def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
+        self._batches = iter(batches)
+        self._is_compact: bool = batches._is_compact if isinstance(batches, Feed) else isinstance(batches, Pages)
+        self._returned: pl.DataFrame | None = next(self._batches)
+        self.empty = self._returned.clear()
+        """The stream's columns, with no rows."""
+        self.ended = False
+        """Whether all is taken."""
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self
+
+    def __next__(self) -> pl.DataFrame:
+        batch, self._returned = self._returned, None
+        return next(self._batches) if batch is None else batch
+
+    def give_back(self, batch: pl.DataFrame) -> None:
+        """Make the rows just taken the next batch."""
+        self._returned, self.ended = batch, False
+
+    def take(self, size: float, rows: float = math.inf) -> pl.DataFrame:
+        """The next batches as one frame, until they reach `size` bytes or `rows` rows."""
+        taken: list[pl.DataFrame] = []
+        guard = TextGuard(size)
+        for batch in self:
+            if batch.height:
+                # The last one is about to be worked on, and a lone one is spared the check.
+                if taken and not self._is_compact:
+                    taken[-1] = guard.admit(taken[-1])
+                taken.append(batch)
+                size -= size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+                rows -= batch.height
+                if size <= 0 or rows <= 0:
+                    break
+        else:
+            self.ended = True
+        return stacked(taken) if taken else self.empty
+
+    def take_all(self, size: float, rows: float = math.inf) -> pl.DataFrame | None:
+        """All that is left, if it fits in `size` bytes and `rows` rows. If not, nothing is taken."""
+        chunk = self.take(size, rows)
+        if self.ended:
+            return chunk
+        self.give_back(chunk)
+        return None
+
+    def fits(self, size: float) -> bool:
+        """Whether all that is left fits in `size` bytes. If so, `peek` has it all."""
+        chunk, ended = self.take(size), self.ended
+        self.give_back(chunk)
+        return ended
+
+    def peek(self) -> pl.DataFrame:
+        """The next batch, or the chunk that `take_all` has just left."""
+        self._returned = next(self, self.empty)
+        return self._returned
+
+    def has_rows(self) -> bool:
+        """Whether any are left. It waits for them."""
+        self._returned = next((batch for batch in self if batch.height), None)
+        return self._returned is not None
+
+    def chunks(self, size: float, rows: float = math.inf) -> Iterator[pl.DataFrame]:
+        while not self.ended:
+            yield self.take(size, rows)

@@ -1,0 +1,197 @@
+"""Chooses a column's type, and settles its spelling, from a sample of its text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.types.columns import Conversion, as_dtype, trimmed
+from airflow_dataflow_provider.compute.types.dates import ISO_DATE, ISO_DATETIME, SPELLED_DATE, UTC
+from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
+from airflow_dataflow_provider.compute.types.frames import apply_all
+from airflow_dataflow_provider.compute.types.numbers import PLAIN, WHOLE, standard_form
+from airflow_dataflow_provider.compute.types.spelling import Spelling
+from airflow_dataflow_provider.engine import DataflowError
+
+_NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
+_TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
+
+
+def plan_conversion(sample: pl.Series, dtype: Any = None, spelling: Spelling | None = None) -> Conversion:
+    """The conversion for a column of text, to the declared `dtype` or else to the type that loses nothing.
+
+    Raises DataflowError, naming the option to set, if the sample has two readings as the declared type.
+    """
+    spelling = spelling or Spelling()
+    text = trimmed(sample.alias("").cast(pl.String), spelling).drop_nulls()
+    if dtype is None:
+        return _infer(text, spelling)
+    dtype = as_dtype(dtype)
+    if dtype.is_numeric():
+        return _settle_number(sample.name, text, dtype, spelling)
+    if isinstance(dtype, pl.Date | pl.Datetime) and not spelling.date_formats:
+        return _settle_date(sample.name, text, dtype, spelling)
+    return Conversion(dtype, spelling)
+
+
+def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: Spelling) -> dict[str, Conversion]:
+    """`plan_conversion` for each column, with its type in `dtypes` or else inferred, and quick for a wide table."""
+    plans: dict[str, Conversion] = {}
+    hunches: dict[pl.DataType, list[pl.Series]] = {}
+    for column in sample:
+        if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), spelling)):
+            hunches.setdefault(dtype, []).append(column)
+    for dtype, columns in hunches.items():
+        hunch = Conversion(dtype, spelling, inferred=True)
+        results = apply_all(pl.DataFrame(columns), {column.name: hunch for column in columns})
+        fitting = [column for column in columns if column.name not in results or results[column.name].misfits is None]
+        if dtype == pl.Float64:
+            plain = pl.DataFrame(fitting).select(pl.all().str.contains(PLAIN).all())
+            fitting = [column for column in fitting if plain[column.name][0]]
+        plans |= {column.name: hunch for column in fitting}
+    return {
+        column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), spelling)
+        for column in sample
+    }
+
+
+def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
+    """The type that the first value suggests, if that is sure to be the answer when all the values fit it."""
+    first = text[0] if len(text) else None
+    first = next(iter(text.drop_nulls().head(1)), None) if first is None else first
+    if first is None:
+        return pl.String()
+    if spelling.date_formats or first in spelling.null_values or first != first.strip() or not first:
+        return None
+    if re.match(f"{ISO_DATE}|{SPELLED_DATE}", first):
+        return pl.Date()
+    if not (_NUMBER_LIKE.fullmatch(first) or re.match(f"{ISO_DATETIME}|(?i:true$|false$)", first)):
+        return pl.String()
+    if spelling.comma_is_likely or spelling.decimal_comma or spelling.thousands:
+        return None
+    return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
+
+
+def _infer(text: pl.Series, spelling: Spelling) -> Conversion:
+    for dtype, reading in _candidates(text, spelling) if len(text) else ():
+        conversion = Conversion(dtype, reading, inferred=True)
+        if conversion.apply(text).misfits is None:
+            return conversion
+    return Conversion(pl.String(), spelling, inferred=True)
+
+
+def _candidates(text: pl.Series, spelling: Spelling) -> Iterator[tuple[pl.DataType, Spelling]]:
+    """The types worth trying, narrowest first. The first value rules out most."""
+    first = text[0]
+    if first.lower() in ("true", "false"):
+        yield pl.Boolean(), spelling
+    if any(pl.Series([first]).str.to_datetime(each, strict=False).count() for each in spelling.date_formats):
+        yield from ((dtype, spelling) for dtype in _formatted_types(first, spelling))
+    elif re.match(ISO_DATETIME + UTC, first):
+        yield from ((pl.Datetime(unit, "UTC"), spelling) for unit in ("us", "ns"))
+    elif re.match(f"{ISO_DATE}|{ISO_DATETIME}$", first):
+        yield from ((dtype, spelling) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
+    elif re.match(SPELLED_DATE, first):
+        yield pl.Date(), spelling
+    if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, spelling)):
+        yield from ((dtype, reading) for dtype in _number_types(standard_form(text, reading)))
+
+
+def _formatted_types(first: str, spelling: Spelling) -> Iterator[pl.DataType]:
+    for date_format in spelling.date_formats:
+        value = pl.Series([first]).str.to_datetime(date_format, time_unit="us", strict=False)
+        if value.count():
+            if not re.search("%-?[HIklTRXcs+]", date_format):
+                yield pl.Date()
+            yield value.dtype
+
+
+def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
+    if text.str.contains(WHOLE).all():
+        yield from (pl.Int64(), pl.Decimal(MAX_DECIMAL_DIGITS, 0))
+    elif text.str.contains(PLAIN).all() and text.str.contains("[0-9]").any():
+        yield pl.Float64()
+        scale = text.str.extract(r"\.([0-9]+)").str.len_bytes().max()
+        if isinstance(scale, int) and scale <= MAX_DECIMAL_DIGITS:
+            yield pl.Decimal(MAX_DECIMAL_DIGITS, scale)
+
+
+def _readings(spelling: Spelling) -> list[Spelling]:
+    """The ways to read a number that the options leave open, the likeliest first."""
+    commas = [spelling.comma_is_likely, not spelling.comma_is_likely]
+    if spelling.decimal_comma is not None:
+        commas = [spelling.decimal_comma]
+    plain = [replace(spelling, decimal_comma=comma) for comma in commas]
+    if spelling.thousands:
+        return plain
+    return plain + [
+        replace(each, thousands=mark) for each in plain for mark in (",."[bool(each.decimal_comma)], " ", "'")
+    ]
+
+
+def _best_readings(text: pl.Series, spelling: Spelling, pattern: str) -> list[Spelling]:
+    """Of the readings that make numbers of the most values, the likeliest, and any that gives other numbers."""
+    readings = _readings(spelling)
+    if not text.str.contains("[., '\u00a0\u202f]").any():
+        return readings[:1]
+    if not spelling.comma_is_likely and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
+        return readings[:1]
+    forms = [standard_form(text, reading) for reading in readings]
+    counts = [int(form.str.contains(pattern).sum()) for form in forms]
+    best = counts.index(max(counts))
+    numbers = forms[best].str.contains(pattern)
+    rivals = [
+        reading
+        for reading, form, count in zip(readings, forms, counts, strict=True)
+        if count == counts[best] and not form.filter(numbers).equals(forms[best].filter(numbers))
+    ]
+    if best == 0 and not spelling.comma_is_likely and not readings[0].decimal_comma:
+        rivals = []
+    return [readings[best], *rivals]
+
+
+def _only_reading(text: pl.Series, spelling: Spelling) -> Spelling | None:
+    """Marks that no option gave need strong signs, for "1,2" may be a list and 10.100.200.250 an address."""
+    reading, *rivals = _best_readings(text, spelling, PLAIN)
+    if rivals:
+        return None
+    if reading.thousands != spelling.thousands:
+        mark = "," if reading.decimal_comma else "."
+        return reading if text.str.contains(mark, literal=True).any() else None
+    return reading if spelling.comma_is_likely or bool(reading.decimal_comma) == bool(spelling.decimal_comma) else None
+
+
+def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
+    reading, *rivals = _best_readings(text, spelling, r"^[+-]?[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?$")
+    if rivals:
+        raise DataflowError(
+            f"the numbers in column {name!r} can be read in two ways. "
+            'Say which with decimal_comma=True or False, and thousands="." or ",".',
+            f"One is {text.filter(text.str.contains('[.,]'))[0]!r}.",
+        )
+    return Conversion(dtype, reading)
+
+
+def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
+    """Day or month first is settled by a value such as 13/02/2026, unless another shows the opposite."""
+    unsettled = Conversion(dtype, spelling)
+    doubtful = text.filter(~text.str.contains("^[0-9]{4}")).unique(maintain_order=True)
+    if doubtful.is_empty():
+        return unsettled
+    orders = [Conversion(dtype, replace(spelling, day_first=first)) for first in (True, False)]
+    dmy, mdy = (order.apply(doubtful).values for order in orders)
+    only_dmy, only_mdy = (dmy.is_not_null() & mdy.is_null()).any(), (mdy.is_not_null() & dmy.is_null()).any()
+    if only_dmy != only_mdy:
+        return orders[only_mdy]
+    ambiguous = doubtful.filter((dmy != mdy) | doubtful.str.contains(_TWO_DIGIT_YEAR))
+    if len(ambiguous):
+        raise DataflowError(
+            f"the dates in column {name!r} can be read in more than one way. "
+            "Give their spelling with date_format=, such as '%d/%m/%Y' or '%m/%d/%y'.",
+            f"One is {ambiguous[0]!r}.",
+        )
+    return unsettled

@@ -1,0 +1,150 @@
+"""Splits a block's records into fields: at once where its marks prove that safe, else record by record."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from airflow_dataflow_provider.connectors.files.csv.blocks import Block
+from airflow_dataflow_provider.engine import DataflowError
+
+
+class Fields(NamedTuple):
+    frame: pl.DataFrame
+    indexes: pl.Series | None = None
+    """Which record of the block each row is, if not all are there."""
+    faults: pl.DataFrame | None = None
+    """The `index` and `message` of each record that is malformed."""
+    blanks: int = 0
+
+    @property
+    def record_count(self) -> int:
+        return self.frame.height + self.blanks + (0 if self.faults is None else self.faults.height)
+
+
+def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool | None) -> Fields:
+    """The wanted columns as text."""
+    if keep_blanks is None:
+        keep_blanks = len(block.layout.names) == 1  # There, an empty line is the only way to write a null.
+    frame = _read_strict(block, wanted, ())
+    return _split_carefully(block, wanted, keep_blanks) if frame is None else Fields(frame)
+
+
+def split_with_integers(block: Block, integers: Collection[str]) -> Fields | None:
+    """All columns, of which Polars parses `integers` itself. None unless each was written plainly.
+
+    Polars would read 007, +7 or " 7" as 7. Any of those leaves more bytes in the block than its values account for.
+    """
+    frame = _read_strict(block, block.layout.names, integers)
+    if frame is None:
+        return None
+    size = 1 + frame.height * frame.width + block.marks.wrapping_bytes
+    size += _written_size(pl.concat([column for column in frame if column.name in integers], rechunk=False).alias(""))
+    if texts := [column for column in frame if column.name not in integers]:
+        size += int(pl.concat(texts, rechunk=False).alias("").str.len_bytes().sum())
+    return Fields(frame) if size == len(block.data) else None
+
+
+def _written_size(integers: pl.Series) -> int:
+    negatives = integers.filter(integers < 0)
+    return integers.count() + len(negatives) + _further_digits(integers) + _further_digits(0 - negatives)
+
+
+def _further_digits(integers: pl.Series) -> int:
+    """How many digits the positive ones have after their first."""
+    digits = 0
+    for power in range(1, 19):
+        longer = integers >= 10**power
+        if not (count := int(longer.sum())):
+            break
+        digits += count
+        if count < len(integers) // 4:
+            integers = integers.filter(longer)
+    return digits
+
+
+def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
+    """None if a record takes liberties, is blank, or has too few or too many fields."""
+    marks, width = block.marks, len(block.layout.names)
+    if block.layout.dialect.spaced or not marks.is_strict:
+        return None
+    if marks.first_record_width > width:  # Polars would make a column of each field first: gigabytes, for many.
+        return None
+    if len(wanted) < width:  # Polars does not look at the fields that it leaves out.
+        lengths = np.diff(marks.record_bounds)
+        if (marks.delimiters_by_record() != width - 1).any() or (lengths <= width + 1).any():
+            return None
+    try:
+        frame = _read(block.data, block, wanted, integers)
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
+        return None
+    if len(wanted) == width and frame.to_series(-1).has_nulls():  # Polars fills a short record with nulls.
+        if marks.delimiter_count != frame.height * (width - 1):
+            return None
+        if all(frame.null_count().row(0)) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None
+    return frame
+
+
+def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
+    names, dialect, wanted = block.layout.names, block.layout.dialect, set(wanted)
+    # By position, as Polars takes some names for patterns.
+    schema = {str(position): pl.Int64 if name in integers else pl.String for position, name in enumerate(names)}
+    positions = [position for position, name in enumerate(names) if name in wanted]
+    frame = pl.read_csv(
+        data,
+        has_header=False,
+        skip_lines=1,
+        schema=schema,
+        columns=positions if len(positions) < len(names) else None,
+        separator=dialect.delimiter,
+        quote_char=dialect.quote,
+    )
+    frame.columns = [names[position] for position in positions]
+    return frame.rechunk()  # Short chunks are slow to work on.
+
+
+def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:
+    dialect, width = block.layout.dialect, len(block.layout.names)
+    records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
+    if dialect.spaced:
+        records = records.str.replace_all(dialect.spaced_pattern, "$1$2$3")
+    unquoted = records
+    if dialect.quote:
+        records = _requoted(records, block)
+        unquoted = records.str.replace_all(dialect.quoted_pattern, dialect.quote)
+    widths = unquoted.str.count_matches(dialect.delimiter, literal=True) + 1
+    fits = (widths == width).fill_null(False)
+    blank = ~fits & (records.str.strip_chars_start(f"{dialect.delimiter} \t") == "").fill_null(False)
+    if not keep_blanks:
+        blank |= records.eq_missing(dialect.delimiter * (width - 1))
+    good = fits & ~blank
+    bad = ~blank & ~good
+    message = pl.format(f"the record has {{}} fields, not {width}.", pl.col("width")).fill_null(
+        "text follows a closing quote. Double each quote within a quoted field, or set quote=None."
+    )
+    faults = pl.DataFrame({"index": bad.arg_true(), "width": widths.filter(bad)}).select("index", message=message)
+    data = "\n".join(["", records.filter(good).str.join("\n").item(), ""]).encode() if good.any() else b"\n"
+    return Fields(_read(data, block, wanted), good.arg_true(), faults, int(blank.sum()))
+
+
+def _requoted(records: pl.Series, block: Block) -> pl.Series:
+    """The records as RFC 4180 would quote them, with null for each that has text after a closing quote."""
+    dialect = block.layout.dialect
+    if block.marks.is_strict:
+        return records
+    loose = (~records.str.contains(dialect.strict_pattern)).arg_true()
+    rewritten: list[str | None] = []
+    for index, text in zip(loose, records.gather(loose), strict=True):
+        record = next(dialect.records(text + "\n"))
+        if not record.well_quoted and ("\n" in text or "\r" in text):
+            raise DataflowError(
+                f"{block.file_at(int(block.record_bounds[index]))} has a quote that is not closed where its field "
+                "ends, so its records cannot be told apart. Close it, or set quote=None if the file uses none.",
+                f"The record starts: {text[:200]!r}",
+            )
+        rewritten.append(dialect.strictly(record.cells) if record.well_quoted else None)
+    return records.scatter(loose, pl.Series(rewritten, dtype=pl.String))

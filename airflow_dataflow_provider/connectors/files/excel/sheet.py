@@ -1,0 +1,174 @@
+"""Loads a sheet's cells, each exactly as it is stored."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.types import match_names
+from airflow_dataflow_provider.compute.types.digits import WHOLE_FLOATS
+from airflow_dataflow_provider.compute.types.masks import only
+from airflow_dataflow_provider.connectors.files.excel import limits
+from airflow_dataflow_provider.connectors.files.excel.survey import Survey, check_workbook, survey
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, format_bytes
+from airflow_dataflow_provider.optional import require
+
+_ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a sheet."""
+
+    text: pl.Series
+    """Every cell: a number with all its digits, a date as ISO 8601, an error as Excel shows it."""
+    numbers: pl.Series
+    """The cells that are stored as numbers; null for the others."""
+    errors: pl.Series
+    """True for a cell such as #DIV/0!."""
+
+    def gather(self, rows: pl.Series) -> Cells:
+        """`rows` are in rising order."""
+        is_range = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        parts = (self.text, self.numbers, self.errors)
+        return Cells(*(each.slice(rows[0], len(rows)) if is_range else each.gather(rows) for each in parts))
+
+
+class _Loaded(NamedTuple):
+    as_text: Any
+    survey: Survey
+    stored_numbers: Future[_Numbers] | None
+    """Where they are being loaded meanwhile."""
+
+
+class _Numbers(NamedTuple):
+    """As text the loader rounds numbers; as floats it parses text too; as booleans it takes only true numbers."""
+
+    floats: pl.DataFrame | None
+    booleans: pl.DataFrame | None
+
+
+class Sheet:
+    """The sheet that is named or numbered, or else the first one that is visible and has a cell."""
+
+    def __init__(self, file: Location, wanted: str | int | None, context: RunContext) -> None:
+        fastexcel = require("fastexcel", extra="excel")
+        with file.open_stored() as stream:
+            if stream.seek(0, 2) > limits.MAX_UNPACKED_BYTES:
+                raise limits.too_large(f"{file} is larger than {format_bytes(limits.MAX_UNPACKED_BYTES)}")
+            stream.seek(0)
+            stored = stream.read()
+        self._read_book = fastexcel.read_excel
+        try:
+            check_workbook(stored, file)
+            self._book = self._read_book(stored)
+            names = self._book.sheet_names
+            sheets = (self._open(name, stored, file, context) for name in _candidates(names, wanted, file))
+            chosen = next(sheets) if wanted is not None else _first_table(sheets, file)
+            self.columns: list[Cells] = []
+            if chosen is not None:
+                self._name, found, meanwhile = chosen.as_text.name, chosen.survey, chosen.stored_numbers
+                text, errors = _text_and_errors(chosen.as_text) if found.errors else (chosen.as_text.to_polars(), {})
+                del chosen, sheets  # Free the loaded cells before the next load.
+                numbers = context.result(meanwhile) if meanwhile else _load_numbers(self._book, self._name, found)
+                self.columns = list(_cells(text, errors, numbers))
+                if wanted is None and len(names) > 1:
+                    context.log.info("%s reads sheet %r of the %d in %s", context.name, self._name, len(names), file)
+        except BaseException as error:
+            is_panic = type(error).__name__ == "PanicException"  # The loader's own class cannot be imported.
+            if not is_panic and not isinstance(error, fastexcel.FastExcelError | zipfile.BadZipFile | zlib.error):
+                raise
+            raise DataflowError(
+                f"{file} is empty, damaged, locked by a password, or not a workbook. Save it as .xlsx.", str(error)
+            ) from error
+
+    def durations(self, place: int, first_row: int) -> pl.Series | None:
+        """A column from that row on, if it is formatted as elapsed time: as text, 36:00 is a date in 1900."""
+        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[place], schema_sample_rows=None)
+        values: pl.Series = loaded.to_polars().to_series().alias("")
+        return values if values.dtype == pl.Duration else None
+
+    def _open(self, name: str, stored: bytes, file: Location, context: RunContext) -> _Loaded:
+        found, meanwhile = survey(stored, name, file, context), None
+        if found.is_small and (found.long_fractions or found.numbers_as_text):
+            meanwhile = context.spawn(lambda: _load_numbers(self._read_book(stored), name, found))
+        return _Loaded(_load(self._book, name, dtypes="string"), found, meanwhile)
+
+
+def _load(book: Any, name: str, skip_rows: int = 0, **options: Any) -> Any:
+    return book.load_sheet(name, header_row=None, skip_rows=skip_rows, **options)
+
+
+def _load_numbers(book: Any, name: str, found: Survey) -> _Numbers:
+    floats = _load(book, name, dtypes="float").to_polars() if found.long_fractions else None
+    return _Numbers(floats, _load(book, name, dtypes="boolean").to_polars() if found.numbers_as_text else None)
+
+
+def _cells(text: pl.DataFrame, errors: dict[int, dict[int, str]], stored: _Numbers) -> Iterator[Cells]:
+    for place, words in enumerate(text):
+        numbers = words.cast(pl.Float64, strict=False)
+        if stored.booleans is not None:
+            numbers = only(numbers, stored.booleans.to_series(place).is_not_null())
+        misspelled = ~is_whole(numbers.floor())
+        if stored.floats is not None:
+            rounded, numbers = numbers, only(stored.floats.to_series(place), numbers.is_not_null())
+            misspelled |= rounded != numbers
+        if misspelled.any():
+            words = number_text(numbers).fill_null(words)
+        is_error = pl.repeat(False, len(words), eager=True)
+        if faulty := errors.get(place):
+            words = words.scatter(list(faulty), list(faulty.values()))
+            is_error = is_error.scatter(list(faulty), True)
+        yield Cells(words, numbers, is_error)
+
+
+def is_whole(numbers: pl.Series) -> pl.Series:
+    return (numbers == numbers.floor()) & (numbers.abs() < WHOLE_FLOATS)
+
+
+def number_text(numbers: pl.Series) -> pl.Series:
+    text = numbers.cast(pl.String)
+    return text.str.strip_suffix(".0").zip_with(is_whole(numbers).fill_null(False), text)
+
+
+def _candidates(names: list[str], wanted: str | int | None, file: Location) -> list[str]:
+    if wanted is None:
+        return names
+    try:
+        return [names[wanted] if isinstance(wanted, int) else match_names([wanted], names)[wanted]]
+    except (IndexError, ColumnError):
+        raise DataflowError(f"{file} has no sheet {wanted!r}. Its sheets are: {', '.join(map(repr, names))}.") from None
+
+
+def _first_table(sheets: Iterator[_Loaded], file: Location) -> _Loaded | None:
+    filled = (each for each in sheets if each.as_text.visible == "visible" and each.as_text.height)
+    first = next(filled, None)
+    if (
+        first
+        and first.as_text.width == 1
+        and (wider := next((each for each in filled if each.as_text.width > 1), None))
+    ):
+        raise DataflowError(
+            f"the first sheet of {file}, {first.as_text.name!r}, may be only a cover for {wider.as_text.name!r}. "
+            "Choose with sheet=."
+        )
+    return first
+
+
+def _text_and_errors(loaded: Any) -> tuple[pl.DataFrame, dict[int, dict[int, str]]]:
+    cells, failures = loaded.to_arrow_with_errors()
+    errors: dict[int, dict[int, str]] = defaultdict(dict)
+    for failure in failures.errors if failures else ():
+        row, column = failure.offset_position
+        kind = re.search(r"Error\((\w+)\)", failure.detail)
+        errors[column][row] = _ERRORS.get(kind[1] if kind else "", "#VALUE!")
+    return pl.DataFrame(cells), errors

@@ -1,0 +1,197 @@
+"""A file that is written out of sight, and then takes the place of its target in one step."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import errno
+import fcntl
+import glob
+import gzip
+import hashlib
+import os
+import stat
+from concurrent.futures import Future, wait
+from typing import IO, cast
+
+from airflow_dataflow_provider.connectors.files.storage.location import Location
+from airflow_dataflow_provider.engine import DataflowError, RunContext
+
+STAGED_SUFFIX = ".dataflow-tmp"
+
+_GZIP_LEVEL = 3
+_UNSYNCED_BYTES = 16 * 2**20
+_UPLOAD_PART_BYTES = 32 * 2**20
+
+
+class StagedFile(abc.ABC):
+    """Write to `stream`, then `finish` and `publish`; or `discard` at any point."""
+
+    _path: str
+
+    def __init__(self, target: Location, stored: IO[bytes]) -> None:
+        self.target = target
+        self._stored = stored
+        self.stream = stored
+
+    @property
+    def hidden(self) -> Location:
+        return self.target.at(self._path)
+
+    def compress(self) -> None:
+        """Pass all that is written to `stream` through gzip."""
+        self.stream = cast(IO[bytes], gzip.GzipFile("", "wb", _GZIP_LEVEL, self._stored, mtime=0))
+
+    def keep_up(self) -> None:  # noqa: B027
+        """Start storing what was written so far, so that `finish` has little left to wait for."""
+
+    def finish(self) -> None:
+        """Get every byte to the disk or the store."""
+        if self.stream is not self._stored:
+            self.stream.close()
+        self._store()
+
+    def discard(self) -> None:
+        if self.stream is not self._stored:
+            with contextlib.suppress(OSError, ValueError):
+                self.stream.close()
+        self._remove()
+
+    @abc.abstractmethod
+    def publish(self) -> None: ...
+
+    @abc.abstractmethod
+    def _store(self) -> None: ...
+
+    @abc.abstractmethod
+    def _remove(self) -> None: ...
+
+
+def stage(target: Location, context: RunContext) -> StagedFile:
+    """Begin a file, and remove what killed runs left of it. Two writers of one file in a run are an error."""
+    path = os.path.realpath(target.path) if target.is_local else target.path
+    if not target.name or (target.is_local and os.path.isdir(path)):
+        raise DataflowError(f"{target} is a folder. Give the path of a file.")
+    writer = context.shared(("file", target.fs, path), lambda: contextlib.nullcontext(context.name))
+    if writer != context.name:
+        raise DataflowError(f"{writer} writes {target} too. Link both inputs to one destination, or use two paths.")
+    folder, name = os.path.split(path)
+    # A digest, since the target's own name may be as long as a name can be.
+    prefix = os.path.join(folder, f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.")
+    return _LocalFile(target, path, prefix, context) if target.is_local else _StoredObject(target, prefix)
+
+
+def _new_name(prefix: str) -> str:
+    return f"{prefix}{os.urandom(8).hex()}{STAGED_SUFFIX}"
+
+
+class _LocalFile(StagedFile):
+    """A hidden file beside the target. It is locked while its run lives, which tells it from a leftover."""
+
+    def __init__(self, target: Location, real_path: str, prefix: str, context: RunContext) -> None:
+        self._real_path = real_path
+        self._context = context
+        self._syncing: Future[None] | None = None
+        self._synced_bytes = 0
+        if os.path.exists(real_path) and not os.path.isfile(real_path):
+            raise DataflowError(f"{target} is a device or a pipe, which cannot be replaced. Give the path of a file.")
+        os.makedirs(os.path.dirname(real_path), exist_ok=True)
+        for leftover in glob.glob(f"{glob.escape(prefix)}*{STAGED_SUFFIX}"):
+            with contextlib.suppress(OSError), open(leftover, "r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(leftover)
+        super().__init__(target, self._create(prefix))
+
+    def _create(self, prefix: str) -> IO[bytes]:
+        old = os.stat(self._real_path) if os.path.exists(self._real_path) else None
+        mode = 0o666 if old is None else 0o600
+        while True:
+            self._path = _new_name(prefix)
+            file = open(self._path, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: SIM115
+            with contextlib.suppress(OSError):  # Some network disks have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.exists(self._path):  # Until it was locked, another run could take it for a leftover.
+                break
+            file.close()
+        if old is not None:
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), *owner)
+            with contextlib.suppress(OSError):  # Nor permissions.
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        return file
+
+    def keep_up(self) -> None:
+        size = os.fstat(self._stored.fileno()).st_size
+        if size - self._synced_bytes >= _UNSYNCED_BYTES and (self._syncing is None or self._syncing.done()):
+            self._await_sync()
+            self._syncing, self._synced_bytes = self._context.spawn(self._sync), size
+
+    def _store(self) -> None:
+        self._stored.flush()
+        self._sync()
+        self._await_sync()
+
+    def _await_sync(self) -> None:
+        """The system reports a failed write to one sync alone, so the result of each counts."""
+        if self._syncing is not None:
+            self._syncing.result()
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self._stored.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+
+    def publish(self) -> None:
+        os.replace(self._path, self._real_path)
+        self._stored.close()
+
+    def _remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+        if self._syncing is not None:
+            wait([self._syncing])
+        with contextlib.suppress(OSError):  # On a full disk, closing fails as writing did.
+            self._stored.close()
+
+
+class _StoredObject(StagedFile):
+    """A hidden object beside the target, which the store itself copies into place."""
+
+    def __init__(self, target: Location, prefix: str) -> None:
+        self._fs = target.fs
+        self._path = _new_name(prefix)
+        with contextlib.suppress(OSError):  # Writing needs no right to list.
+            self._remove_leftovers(prefix)
+        super().__init__(target, self._fs.open(self._path, "wb", block_size=_UPLOAD_PART_BYTES))
+
+    def _remove_leftovers(self, prefix: str) -> None:
+        self._fs.invalidate_cache()
+        for leftover in self._fs.glob(f"{glob.escape(prefix)}*{STAGED_SUFFIX}"):
+            self._fs.rm_file(leftover)
+        if hasattr(self._fs, "call_s3"):  # S3 keeps, and bills for, the parts of an upload that never ended.
+            bucket, _, key = prefix.partition("/")
+            for upload in self._fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get("Uploads", []):
+                self._fs.call_s3(
+                    "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                )
+
+    def _store(self) -> None:
+        self._stored.close()
+
+    def publish(self) -> None:
+        self._fs.cp_file(self._path, self.target.path)
+        with contextlib.suppress(OSError):  # The file is published; the next run removes this one.
+            self._fs.rm_file(self._path)
+
+    def _remove(self) -> None:
+        if self._stored.closed:
+            with contextlib.suppress(FileNotFoundError):
+                self._fs.rm_file(self._path)
+            return
+        try:
+            self._stored.discard()  # type: ignore[attr-defined]
+        finally:
+            self._stored.closed = True  # type: ignore[misc]  # Or collecting it would upload it.

@@ -1,0 +1,134 @@
+"""Tables and columns, as a database describes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
+from airflow_dataflow_provider.engine import DataflowError
+
+ZONED = pl.Datetime("us", "UTC")
+
+_NAME = r'"(?:[^"]|"")+"|[^."][^.]*'
+_TYPE_NAMES: dict[pl.DataType, str] = {
+    pl.Int16(): "smallint,tinyint",
+    pl.Int32(): "integer,int,mediumint",
+    pl.Int64(): "bigint",
+    pl.Float32(): "real",
+    pl.Float64(): "double precision,double,float",
+    pl.Boolean(): "boolean,bool",
+    pl.Date(): "date",
+    pl.Time(): "time,time without time zone",
+    pl.Datetime("us"): "datetime,timestamp,timestamp without time zone",
+    ZONED: "timestamptz,timestamp with time zone",
+    pl.Binary(): "bytea,binary,varbinary,blob,tinyblob,mediumblob,longblob",
+    pl.String(): "text,tinytext,mediumtext,longtext,char,varchar,character,character varying",
+}
+_DTYPES = {name: dtype for dtype, names in _TYPE_NAMES.items() for name in names.split(",")}
+
+
+class TableName(NamedTuple):
+    schema: str | None
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> TableName:
+        """A dot separates the schema, unless it stands within double quotes."""
+        match = re.fullmatch(rf"(?:({_NAME})\.)?({_NAME})", text)
+        if match is None:
+            raise DataflowError(f'{text!r} is no table name. Write table or schema.table, with "quotes" round a dot.')
+        schema, name = (part[1:-1].replace('""', '"') if part and part[0] == '"' else part for part in match.groups())
+        return cls(schema, name)
+
+    @property
+    def missing(self) -> str:
+        return f"there is no table {self}. Check its name and case{'' if self.schema else ', or write schema.table'}"
+
+    def is_named_in(self, sql: str) -> bool:
+        """As a word, alone or after its schema."""
+        text, name, schema = (re.sub(r'["`\[\]]', "", each.lower()) for each in (sql, self.name, self.schema or "main"))
+        return bool(re.search(rf"(?<![\w.])(?:{re.escape(schema)}\.)?{re.escape(name)}(?![\w.])", text))
+
+    def __str__(self) -> str:
+        return ".".join(part for part in self if part)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    declared: str = ""
+    dtype: pl.DataType | None = None
+    """None where no Polars type is known to hold all its values."""
+    scale: int | None = None
+    """The decimal places that it keeps of a number."""
+    second_scale: int | None = None
+    length: int | None = None
+    through_float: bool = False
+    """Whether it stores a fraction as a binary float."""
+    respells_numbers: bool = False
+    """Whether it is no column for numbers, yet makes one of text such as 007."""
+    holds_infinity: bool = False
+    """Whether it takes NaN, and the dates and numbers that Polars has no value for."""
+    pattern: str | None = None
+    """What a value's text, or the hex of its bytes, has to match. The database would change any other."""
+    fills_nulls: bool = False
+    holds_bits: bool = False
+    """Whether it takes a whole number, or the bytes of one."""
+    element: Column | None = None
+    required: bool = False
+    """Whether an insert has to give it a value."""
+    default: str | None = "DEFAULT"
+    """The SQL that sets it back to its default; None for a generated column."""
+
+    @classmethod
+    def parse(cls, name: str, declared: str, own_types: Mapping[str, pl.DataType | None] | None = None) -> Column:
+        """Read a type such as `numeric(10,2)`. `own_types` has the names to which this database gives its own sense."""
+        if declared.endswith("[]"):
+            element = cls.parse(name, declared[:-2], own_types)
+            return cls(name, declared, pl.List(element.dtype or pl.String), element=element)
+        base = " ".join(re.sub(r"\(.*\)", " ", declared.lower()).split())
+        brackets = re.search(r"\(\s*(\d+)\s*(?:,\s*(-?\d+)\s*)?\)", declared)
+        size, scale = (int(brackets[1]), int(brackets[2] or 0)) if brackets else (None, None)
+        dtype = own_types[base] if own_types and base in own_types else _DTYPES.get(base)
+        column = cls(name, declared, dtype)
+        if base.startswith(("numeric", "decimal")) and size is not None and scale is not None:
+            fits = 0 <= scale <= size <= MAX_DECIMAL_DIGITS
+            return replace(column, dtype=pl.Decimal(size, scale) if fits else None, scale=scale)
+        if base.startswith(("time", "datetime", "interval")):
+            return replace(column, second_scale=6 if size is None else size)
+        if dtype is not None and dtype.is_float():
+            return replace(column, through_float=True, scale=scale if brackets and brackets[2] else None)
+        if dtype is not None and dtype.is_integer():
+            return replace(column, scale=0)
+        if base == "money":
+            return replace(column, scale=2)
+        return replace(column, length=size) if dtype == pl.String else column
+
+
+class Reference(NamedTuple):
+    """A foreign key to this table."""
+
+    table: str
+    columns: Sequence[str]
+    cascades: bool
+    goes_with_table: bool = False
+    """Whether it is the table's own, and deleting all rows at once satisfies it."""
+
+
+@dataclass
+class Table:
+    name: TableName
+    columns: dict[str, Column]
+    primary_key: Sequence[str] = ()
+    unique_keys: Sequence[Sequence[str]] | None = None
+    """The primary key included. None where the database does not say."""
+    references: Sequence[Reference] = field(default_factory=list)
+    transactional: bool = True
+
+    def is_unique(self, columns: Sequence[str]) -> bool:
+        return self.unique_keys is None or any(set(key) == set(columns) for key in self.unique_keys)

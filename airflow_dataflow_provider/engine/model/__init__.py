@@ -1,0 +1,1 @@
+"""What a flow is: components, ports, the graph and its checks."""

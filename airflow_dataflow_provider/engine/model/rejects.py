@@ -1,0 +1,98 @@
+"""Rows that a component cannot handle, and the form they take on an error port."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.errors import DataflowError
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.engine.runtime.outlet import Receiver
+
+Text = str | pl.Series | None
+
+_ERROR_SCHEMA = {
+    "_error_component": pl.String,
+    "_error_column": pl.String,
+    "_error_message": pl.String,
+    "_error_file": pl.String,
+    "_error_record": pl.Int64,
+    "_error_raw": pl.String,
+}
+ERROR_COLUMNS = list(_ERROR_SCHEMA)
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Rows for the `errors` port. Each text is one value for all rows, or a Series with a value a row.
+
+    A source gives `record` (counted from 1 in its file) and no `rows`. Other components use `Rejected.where`.
+    """
+
+    message: Text
+    rows: pl.DataFrame | None = None
+    column: Text = None
+    file: Text = None
+    record: pl.Series | None = None
+    raw: Text = None
+    positions: pl.Series | None = None
+    """Where `rows` stand in the batch just received; the engine makes record numbers of them."""
+    cause: Exception | None = None
+    """What the first row raised. If the rejection fails the run, it is the failure's cause."""
+
+    @classmethod
+    def where(cls, batch: pl.DataFrame, mask: pl.Series, message: Text, column: Text = None) -> Rejected:
+        """The rows of the batch just received where `mask` is true. A Series has a value for each of those rows."""
+        positions = pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)  # Quicker than `arg_true`.
+        return cls(message, batch.filter(mask), column, positions=positions)
+
+    def __len__(self) -> int:
+        return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
+
+    def to_frame(self, component: str, rows_before: int) -> pl.DataFrame:
+        record = self.record if self.positions is None else self.positions.cast(pl.Int64) + (rows_before + 1)
+        values = (component, self.column, self.message, self.file, record, self.raw)
+        facts = [
+            (value.cast(dtype) if isinstance(value, pl.Series) else pl.lit(value, dtype)).alias(name)
+            for value, (name, dtype) in zip(values, _ERROR_SCHEMA.items(), strict=True)
+        ]
+        rows = pl.DataFrame(height=len(self)) if self.rows is None else self.rows
+        if repeated := _ERROR_SCHEMA.keys() & rows.columns:
+            rows = rows.drop(repeated)
+        return rows.with_columns(facts)
+
+
+class Narrowing:
+    """Passes on error rows in the form that a source's have: `ERROR_COLUMNS`, with the rest as JSON in `_error_raw`."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    @property
+    def wanted(self) -> bool:
+        return self._receiver.wanted
+
+    def put(self, batch: pl.DataFrame) -> None:
+        rows = batch.drop(ERROR_COLUMNS)
+        if rows.width:
+            # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
+            rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
+            texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
+            batch = batch.with_columns(pl.Series("_error_raw", texts, pl.String))
+        self._receiver.put(batch.select(ERROR_COLUMNS))
+
+    def end(self, guess: pl.DataFrame | None) -> None:
+        self._receiver.end(guess)
+
+
+def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:
+    """The error that fails a run over these error rows, with the facts of the first."""
+    _, column, message, file, record, raw = errors.select(ERROR_COLUMNS).row(0)
+    facts = {"file": file, "record": record, "column": column and repr(column)}
+    place = ", ".join(f"{label} {value}" for label, value in facts.items() if value is not None)
+    text = f" Text: {raw[:200]!r}" if raw else ""
+    return DataflowError(f"{problem}{f' ({place})' if place else ''}. {fix}", f"Reason: {message}{text}")

@@ -1,0 +1,1 @@
+"""How a flow runs: threads, channels and the gate that publishes."""

@@ -1,0 +1,176 @@
+"""The services that the engine gives a running component."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.component import OUTPUT
+from airflow_dataflow_provider.engine.model.contracts import Destination
+from airflow_dataflow_provider.engine.model.errors import Halt
+from airflow_dataflow_provider.engine.model.graph import downstream, reachable, upstream
+from airflow_dataflow_provider.engine.runtime.spool import Spool
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.engine.runtime.node import Node
+
+T = TypeVar("T")
+
+_LINGER_SECONDS = 0.02
+
+
+class RunContext:
+    """One component's view of its run. Every method that blocks ends when the run fails or is cancelled."""
+
+    FULL: Any = object()
+    """Among the items of `gather`: the group is large enough, so make no more until it is taken."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._run = node.run
+        self.name = node.step.name
+        self.environment = node.run.environment
+        self.log = self.environment.log
+        self.batch_rows = node.run.batch_rows
+        """The most rows in a batch. The engine cuts up larger ones."""
+        self.batch_bytes = node.run.memory.batch_bytes
+        """The most bytes in a batch, likewise."""
+        self.spill_dir = node.run.spill_dir
+
+    @property
+    def memory_budget(self) -> int:
+        """The bytes that a component which declares `holds_rows` may hold now."""
+        return self._run.memory.share
+
+    @property
+    def columns_guessed(self) -> bool:
+        """Whether an input had no rows to infer its columns from, so that its one empty batch may have others."""
+        return self._node.guessing
+
+    @property
+    def run_failed(self) -> bool:
+        """Whether the run has failed, in which case a `publish="always"` destination has only part of its rows."""
+        return self._run.error is not None
+
+    @property
+    def paced(self) -> bool:
+        """Whether this component, or one upstream, is `paced`."""
+        return any(each.paced for each in reachable([self._node.step.origin], upstream))
+
+    @property
+    def has_siblings(self) -> bool:
+        """Whether rows from its sources also reach another destination that publishes them."""
+        origin = self._node.step.origin
+        fed = reachable(reachable([origin], upstream), downstream)
+        return any(isinstance(each, Destination) and each.transactional for each in fed if each is not origin)
+
+    def is_linked(self, output: str) -> bool:
+        return any(edge.output == output for edge in self._node.step.edges_out)
+
+    def guess(self, columns: pl.DataFrame) -> None:
+        """Say, with an empty frame, which columns the main output probably has, in case it never gets a batch."""
+        self._node.outlets[OUTPUT].guess = columns
+
+    def check(self) -> None:
+        """Stop here if the run has failed. Call it in long loops that yield nothing."""
+        if self._node.monitor.halted:
+            raise Halt
+
+    def sleep(self, seconds: float) -> None:
+        self._node.monitor.wait(lambda: False, seconds)
+
+    def reserve(self, count: int) -> bool:
+        """Take bytes of `memory_limit` for what cannot spill, until the component ends. False if they are not there."""
+        granted = self._run.memory.reserve(count)
+        if granted:
+            self._node.resources.callback(self._run.memory.release, count)
+        return granted
+
+    def spool(self, memory: int = 0) -> Spool:
+        """A place to set batches aside, which keeps `memory` bytes off the disk. It closes when the run ends."""
+        return self._run.own(Spool(self.spill_dir, memory, self.count_spill))
+
+    def count_spill(self, count: int) -> None:
+        self._node.counts.spilled_bytes += count
+
+    def shared(self, key: Hashable, create: Callable[[], AbstractContextManager[T]]) -> T:
+        """One resource for all components that ask with this key. It is exited after publishing or aborting."""
+        return self._run.shared(key, create)
+
+    @contextlib.contextmanager
+    def interruptible(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """If the run fails during this block, call `interrupt` from another thread: to cancel a query, say."""
+        self._node.interrupts.append(interrupt)
+        try:
+            self.check()
+            yield
+        finally:
+            self._node.interrupts.remove(interrupt)
+
+    def call(self, call: Callable[[], T]) -> T:
+        """Make a call to Airflow, such as reading a connection."""
+        return self.result(self.environment.submit(call))
+
+    def spawn(self, call: Callable[[], T]) -> Future[T]:
+        """Run `call` on a thread of its own, which the run waits for."""
+        return self._run.spawn(self.name, call)
+
+    def result(self, future: Future[T]) -> T:
+        future.add_done_callback(self._node.monitor.wake)
+        self._node.monitor.wait(future.done)
+        return future.result()
+
+    def gather(self, items: Iterable[T], most: int) -> Iterator[list[T]]:
+        """Group `items` into lists of up to `most`, and let none linger while the next is slow to come."""
+        monitor, end_of_group = self._node.monitor, self.FULL
+        gathered: list[T] = []
+        closed = full = False
+
+        def fill() -> None:
+            nonlocal full
+            with closing(iter(items)) as iterator:
+                for item in iterator:
+                    if item is end_of_group:
+                        full = True
+                        monitor.wake()
+                        monitor.wait(lambda: not gathered or closed)
+                        full = False
+                        continue
+                    gathered.append(item)
+                    if not 1 < len(gathered) < most:
+                        monitor.wake()
+                        monitor.wait(lambda: len(gathered) < most or closed)
+                    if closed or monitor.halted:
+                        return
+
+        filling = self.spawn(fill)
+        filling.add_done_callback(monitor.wake)
+        try:
+            while gathered or not filling.done() or gathered:  # An item can arrive between the first two tests.
+                monitor.wait(lambda: gathered or filling.done())
+                monitor.wait(lambda: len(gathered) >= most or full or filling.done(), _LINGER_SECONDS)
+                group = gathered[:most]
+                del gathered[: len(group)]
+                monitor.wake()
+                if group:
+                    yield group
+            filling.result()
+        finally:
+            closed = True
+            monitor.wake()
+
+
+@contextlib.contextmanager
+def closing(iterator: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Close a generator on the way out, so that its own clean-up runs now and on this thread."""
+    try:
+        yield iterator
+    finally:
+        close: Any = getattr(iterator, "close", None)
+        if close is not None:
+            close()

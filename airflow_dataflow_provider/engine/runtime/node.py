@@ -1,0 +1,244 @@
+"""A component while it runs: what all four kinds share."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT
+from airflow_dataflow_provider.engine.model.contracts import Destination, Output, Routed
+from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt, blame
+from airflow_dataflow_provider.engine.model.graph import Step
+from airflow_dataflow_provider.engine.model.rejects import Rejected, rejection_error
+from airflow_dataflow_provider.engine.runtime.channel import Channel, Monitor
+from airflow_dataflow_provider.engine.runtime.context import RunContext, closing
+from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.outlet import Outlet, Receiver
+from airflow_dataflow_provider.engine.runtime.result import ComponentResult
+from airflow_dataflow_provider.engine.runtime.waiting import wait_for_all
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.engine.runtime.run import Run
+
+
+class _Unwanted(BaseException):
+    """Unwinds a component whose every reader has stopped."""
+
+
+class Node(abc.ABC):
+    """Counts, routes and checks a component's rows, and reports how it ends."""
+
+    def __init__(self, step: Step, run: Run) -> None:
+        self.step = step
+        self.run = run
+        component = step.component
+        self.counts = ComponentResult(dict.fromkeys(component.inputs, 0), dict.fromkeys(component.all_outputs, 0))
+        self.monitor = Monitor()
+        self.context = RunContext(self)
+        self.outlets = {port: Outlet() for port in step.origin.all_outputs + component.all_outputs}
+        self.resources = contextlib.ExitStack()
+        self.interrupts: list[Callable[[], object]] = []
+        self.completion: Future[None] = Future()
+        self._outside_completion = step.origin.completions.begin_run()
+        self.channels = {} if step.inline_depth else self._open_channels()
+        self._input_columns = pl.DataFrame()
+        self._rows_before = 0
+        self._working_since: float | None = None
+
+    @abc.abstractmethod
+    def work(self) -> None:
+        """Handle every row, on this node's own thread."""
+
+    @property
+    def wanted(self) -> bool:
+        return any(channel.wanted for channel in self._channels_below)
+
+    @functools.cached_property
+    def _channels_below(self) -> list[Receiver]:
+        """Where its rows leave this thread."""
+        receivers = [receiver for outlet in self.outlets.values() for receiver in outlet.receivers]
+        return [below for each in receivers for below in (each._channels_below if isinstance(each, Node) else [each])]
+
+    @property
+    def guessing(self) -> bool:
+        return any(channel.guessed for channel in self.channels.values())
+
+    @property
+    def seconds(self) -> float:
+        """Its time at work, with that of the call that it is in now."""
+        since = self._working_since if self.counts.state == "running" else None
+        return self.counts.seconds + (0 if since is None else perf_counter() - since)
+
+    def main(self) -> None:
+        with self.reporting():
+            try:
+                with self.resources, contextlib.suppress(_Unwanted):
+                    wait_for_all(self)
+                    self.work()
+            finally:
+                for channel in self.channels.values():
+                    channel.close()
+            self.finish()
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Fail the run, in this component's name, over whatever the block raises."""
+        try:
+            yield
+        except Halt:
+            raise
+        except BaseException as error:
+            if self.run.fail(blame(self.step.name, error, guessing=self.guessing)):
+                self.counts.state = "failed"
+            raise Halt from None
+
+    def pull(self, port: str) -> Iterator[pl.DataFrame]:
+        while self.wanted:
+            was_working = self._clock(running=False)
+            batch = self.channels[port].get()
+            self._clock(running=was_working)
+            if batch is None:
+                return
+            self.receive(port, batch)
+            yield batch
+        raise _Unwanted
+
+    def receive(self, port: str, batch: pl.DataFrame) -> None:
+        if port == INPUT:
+            self._rows_before = self.counts.inputs[port]
+            if self._rows_before == 0:
+                self._input_columns = batch.clear()
+        self.counts.inputs[port] += batch.height
+
+    def emit_all(self, produce: Callable[[], Output | Iterable[Output] | None]) -> None:
+        """Send on what the component gives, and time it."""
+        self._clock(running=True)
+        produced = produce()
+        outputs = [produced] if isinstance(produced, Output) else produced or ()
+        with closing(iter(outputs)) as iterator:
+            for output in iterator:
+                self._clock(running=False)
+                self._emit(output)
+                self._clock(running=True)
+                if not self.step.inline_depth and not self.wanted:
+                    break
+        self._clock(running=False)
+
+    def finish(self) -> None:
+        self.context.check()
+        self._check_error_rate()
+        errors = self.outlets.get(ERRORS)
+        if errors is not None and errors.receivers and not errors.started:
+            self._send(ERRORS, Rejected("", self._input_columns).to_frame(self.step.name, 0))
+        self.complete()
+        for outlet in self.outlets.values():
+            outlet.end(self._input_columns)
+
+    def complete(self) -> None:
+        if self.step.component.on_completion is not None:
+            self.step.component.on_completion()
+        self.run.environment.component_completed(self.step.name)
+        self.counts.state = "done"
+        self.completion.set_result(None)
+        if not isinstance(self.step.component, Destination) or self.step.component.publish == "early":
+            self.tell_other_flows()
+
+    def tell_other_flows(self, error: BaseException | None = None) -> None:
+        """Release or fail the waits that other flows have on this component. The first word is final."""
+        with contextlib.suppress(InvalidStateError):
+            if error is None:
+                self._outside_completion.set_result(None)
+            else:
+                self._outside_completion.set_exception(error)
+
+    def halt(self) -> None:
+        if not self.monitor.halted:
+            self.monitor.halt()
+            for interrupt in list(self.interrupts):
+                self.context.spawn(interrupt)
+
+    def _clock(self, *, running: bool) -> bool:
+        """Start or stop counting the component's own time. Returns whether it was being counted."""
+        now, since = perf_counter(), self._working_since
+        if since is not None:
+            self.counts.seconds += now - since
+        self._working_since = now if running else None
+        return since is not None
+
+    def _emit(self, output: Output) -> None:
+        self.context.check()
+        if isinstance(output, Rejected):
+            self._reject(output)
+            return
+        port, batch = output if isinstance(output, Routed) else (OUTPUT, output)
+        if not isinstance(batch, pl.DataFrame):
+            raise DataflowError(f"it gave a {type(batch).__name__} where a Polars DataFrame is needed.")
+        if batch.height and not self.outlets[port].receivers:
+            raise DataflowError(
+                f"a row reached its output {port!r}, which is not linked. "
+                f"Link .{port} to a destination, or to VoidDestination() to discard such rows.",
+                f"The first: {str(batch.row(0, named=True))[:300]}",
+            )
+        self._send(port, batch)
+
+    def _send(self, port: str, batch: pl.DataFrame) -> None:
+        outlet = self.outlets[port]
+        if batch.height == 0 and (batch.width == 0 or self.guessing):
+            outlet.guess = batch
+            return
+        rows = self.run.batch_rows
+        if not self.step.inline_depth and batch.height > 1:
+            rows = max(1, min(rows, batch.height * self.context.batch_bytes // max(size_of(batch), 1)))
+        for part in [batch] if batch.height <= rows else batch.iter_slices(rows):
+            self.counts.outputs[port] += part.height
+            for receiver, delivered in outlet.deliveries(part):
+                self._deliver(receiver, delivered)
+
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        receiver.put(batch)
+
+    def _reject(self, rejected: Rejected) -> None:
+        if not len(rejected):
+            return
+        errors = rejected.to_frame(self.step.name, self._rows_before)
+        if not self.context.is_linked(ERRORS):
+            self.counts.outputs[ERRORS] = errors.height
+            fix = "Fix the row, or link .errors to a destination."
+            raise rejection_error(errors, "it rejected a row", fix) from rejected.cause
+        self._send(ERRORS, errors)
+        allowed = self.step.component.max_errors
+        if allowed is not None and self.counts.rows_rejected > allowed:
+            raise rejection_error(
+                errors, f"it rejected more rows than max_errors={allowed}", "Fix them, or allow more."
+            ) from rejected.cause
+
+    def _check_error_rate(self) -> None:
+        allowed, rejected = self.step.component.max_error_rate, self.counts.rows_rejected
+        total = self.counts.rows_in if self.counts.inputs else self.counts.rows_out + rejected
+        if allowed is not None and rejected and rejected / total > allowed:
+            raise DataflowError(
+                f"it rejected {rejected:,} of {total:,} rows, more than max_error_rate={allowed}. "
+                "Fix them, or allow more."
+            )
+
+    def _open_channels(self) -> dict[str, Channel]:
+        step, memory = self.step, self.run.memory
+        ports = [edge.input for edge in step.edges_in]
+        held = memory.share if step.awaited else 0
+        return {
+            port: Channel(
+                step.name if port == INPUT else f"{step.name}.{port}",
+                self.monitor,
+                writers=ports.count(port),
+                capacity=memory.channel_bytes,
+                overflow=self.context.spool(held) if port in step.spilling_inputs else None,
+            )
+            for port in dict.fromkeys(ports)
+        }

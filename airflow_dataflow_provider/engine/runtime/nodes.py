@@ -1,0 +1,196 @@
+"""How each of the four contracts is driven."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
+from airflow_dataflow_provider.engine.model.contracts import Destination, Map, Output, Source, Stream, Transform, Writer
+from airflow_dataflow_provider.engine.model.errors import COLUMN_FAULTS, Halt, InvalidFlow
+from airflow_dataflow_provider.engine.model.graph import Step
+from airflow_dataflow_provider.engine.model.rejects import Rejected
+from airflow_dataflow_provider.engine.runtime.node import Node
+from airflow_dataflow_provider.engine.runtime.outlet import Receiver
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.engine.runtime.run import Run
+
+
+class SourceNode(Node):
+    def __init__(self, source: Source, step: Step, run: Run) -> None:
+        super().__init__(step, run)
+        self._source = source
+
+    def work(self) -> None:
+        self.emit_all(lambda: self._source.read(self.context))
+
+
+class StreamNode(Node):
+    def __init__(self, stream: Stream, step: Step, run: Run) -> None:
+        super().__init__(step, run)
+        self._stream = stream
+
+    def work(self) -> None:
+        inputs = {port: self.pull(port) for port in self.channels}
+        try:
+            self.emit_all(lambda: self._stream.process(inputs, self.context))
+        except COLUMN_FAULTS:
+            # A column that is missing from a guess is no fault, so long as no row depends on it.
+            main = [inputs[INPUT]] if INPUT in inputs else inputs.values()
+            if not self.guessing or self.counts.rows_in or any(batch.height for each in main for batch in each):
+                raise
+
+
+class MapNode(Node):
+    """Runs inline, as its upstream's receiver; on a thread only where several links feed it."""
+
+    def __init__(self, mapping: Map, step: Step, run: Run) -> None:
+        super().__init__(step, run)
+        self._map = mapping
+        self._transform: Transform | None = None
+        self._guessed = False
+        self._deferred: list[tuple[MapNode, pl.DataFrame]] | None = None
+
+    @property
+    def guessing(self) -> bool:
+        return self._guessed or super().guessing
+
+    def work(self) -> None:
+        for batch in self.pull(INPUT):
+            _run_inline(self._apply(batch))
+
+    def put(self, batch: pl.DataFrame) -> None:
+        _run_inline([(self, batch)])
+
+    def end(self, guess: pl.DataFrame | None) -> None:
+        if guess is not None:
+            self._guessed = True
+            self.put(guess)
+        with self.reporting():
+            self.resources.close()
+            self.finish()
+
+    def _apply(self, batch: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
+        """Where the map gives one frame, the inline maps that it is for are returned with it, and not called."""
+        try:
+            self.emit_all(lambda: self._transformed(batch))
+        except COLUMN_FAULTS:
+            if not self.guessing:
+                raise
+        deferred, self._deferred = self._deferred, None
+        return deferred or []
+
+    def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:
+        if self._transform is None:
+            self._transform = self._map.bind(batch.schema, self.context)
+        produced = self._transform(batch)
+        self._deferred = [] if isinstance(produced, pl.DataFrame) else None
+        return produced
+
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        if self._deferred is not None and isinstance(receiver, MapNode):
+            self._deferred.append((receiver, batch))
+        else:
+            receiver.put(batch)
+
+
+def _run_inline(calls: list[tuple[MapNode, pl.DataFrame]]) -> None:
+    """Depth first, in a loop. Nested calls would keep a batch alive for each map of a chain."""
+    while calls:
+        node, batch = calls.pop(0)
+        with node.reporting():
+            node.receive(INPUT, batch)
+            calls[:0] = node._apply(batch)
+
+
+class DestinationNode(Node):
+    def __init__(self, destination: Destination, step: Step, run: Run) -> None:
+        super().__init__(step, run)
+        self.destination = destination
+        self.counts.outputs[OUTPUT] = 0
+        self._unsettled: list[Writer] = []  # Whichever thread pops the writer publishes or aborts it.
+        self._prepared = False
+
+    @property
+    def wanted(self) -> bool:
+        return True
+
+    def main(self) -> None:
+        try:
+            super().main()
+        except Halt:
+            if self.destination.publish != "always" or not self._prepared:
+                self.abort()
+
+    def work(self) -> None:
+        self.emit_all(self._write_all)
+        self.counts.outputs[OUTPUT] = self.counts.rows_in - self.counts.rows_rejected
+        self._prepared = True
+        if self.run.error is not None:
+            raise Halt
+
+    def _write_all(self) -> Iterator[Rejected]:
+        writer = None
+        for batch in self.pull(INPUT):
+            if writer is None:
+                writer = self.destination.open(batch.schema, self.context)
+                self._unsettled.append(writer)
+                self.context.check()
+            yield from writer.write(batch) or ()
+            self.counts.outputs[OUTPUT] = self.counts.rows_in - self.counts.rows_rejected
+        if writer is not None:
+            yield from writer.prepare() or ()
+
+    def complete(self) -> None:
+        if self.destination.publish == "early":
+            if self.run.error is not None:
+                raise Halt
+            self.publish()
+        super().complete()
+
+    def publish(self) -> None:
+        if self._prepared and (writer := self._take_writer()):
+            started = perf_counter()
+            try:
+                writer.publish()
+            except BaseException:
+                self._unsettled.append(writer)
+                raise
+            self.counts.published = True
+            self.counts.seconds += perf_counter() - started
+
+    def abort(self) -> None:
+        if writer := self._take_writer():
+            try:
+                writer.abort()
+            except (Exception, Halt):
+                self.context.log.exception("%s could not clean up after the failure", self.step.name)
+
+    def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
+        try:
+            receiver.put(batch)
+        except Halt:
+            self.context.check()  # One that publishes on failure goes on, though its own rejects have nowhere to go.
+
+    def _take_writer(self) -> Writer | None:
+        with contextlib.suppress(IndexError):
+            return self._unsettled.pop()
+        return None
+
+
+def make_node(step: Step, run: Run) -> Node:
+    match step.component:
+        case Source() as source:
+            return SourceNode(source, step, run)
+        case Map() as mapping:
+            return MapNode(mapping, step, run)
+        case Stream() as stream:
+            return StreamNode(stream, step, run)
+        case Destination() as destination:
+            return DestinationNode(destination, step, run)
+    raise InvalidFlow(f"{step.name} must subclass Source, Map, Stream or Destination.")

@@ -1,0 +1,75 @@
+"""Counts and states of a run, while it runs and after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT
+
+State = Literal["running", "waiting", "done", "failed", "stopped"]
+
+
+@dataclass
+class ComponentResult:
+    """What one component has done so far."""
+
+    inputs: dict[str, int]
+    """Rows taken from each input."""
+    outputs: dict[str, int]
+    """Rows given to each output. A destination counts the rows written as its "output"."""
+    state: State = "running"
+    seconds: float = 0.0
+    """Time at work: not that spent waiting for rows, room or signals."""
+    spilled_bytes: int = 0
+    published: bool = False
+    waiting_for: list[str] = field(default_factory=list)
+    signals: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rows_in(self) -> int:
+        """Rows of the main input, or of all inputs where there is no main one."""
+        return self.inputs.get(INPUT, sum(self.inputs.values()))
+
+    @property
+    def rows_out(self) -> int:
+        """Rows of the main output, or of all but `errors` where there is no main one."""
+        return self.outputs.get(OUTPUT, sum(self.outputs.values()) - self.rows_rejected)
+
+    @property
+    def rows_rejected(self) -> int:
+        return self.outputs.get(ERRORS, 0)
+
+
+class FlowResult(Mapping[str, ComponentResult]):
+    """Each component's counts, by name. `str()` gives them as a table."""
+
+    def __init__(self, components: dict[str, ComponentResult]) -> None:
+        self._components = components
+        self.seconds = 0.0
+
+    @property
+    def signals(self) -> dict[str, Any]:
+        """The value of each signal or future that fired, by its name."""
+        return {name: value for counts in self.values() for name, value in counts.signals.items()}
+
+    def __getitem__(self, name: str) -> ComponentResult:
+        if name not in self._components:
+            raise KeyError(f"No component is named {name!r}. The flow has: {', '.join(self)}.")
+        return self._components[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._components)
+
+    def __len__(self) -> int:
+        return len(self._components)
+
+    def __repr__(self) -> str:
+        width = max(map(len, ["component", *self]))
+        lines = [f"{'component':<{width}} {'rows in':>13} {'rows out':>13} {'rejected':>10} {'seconds':>8}"]
+        lines += [
+            f"{name:<{width}} {each.rows_in:>13,} {each.rows_out:>13,} {each.rows_rejected:>10,} {each.seconds:>8.2f}"
+            for name, each in self.items()
+        ]
+        return "\n".join(lines)

@@ -1,0 +1,239 @@
+"""One run of a flow: its threads, its first error, and the gate that publishes or aborts."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import math
+import queue
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from time import monotonic
+from typing import Any, TypeVar
+
+from airflow_dataflow_provider.engine.model.errors import DataflowError, FlowCancelled, Halt, InvalidFlow
+from airflow_dataflow_provider.engine.model.graph import Graph
+from airflow_dataflow_provider.engine.model.rejects import Narrowing
+from airflow_dataflow_provider.engine.runtime.environment import Environment
+from airflow_dataflow_provider.engine.runtime.memory import Memory
+from airflow_dataflow_provider.engine.runtime.node import Node
+from airflow_dataflow_provider.engine.runtime.nodes import DestinationNode, MapNode, make_node
+from airflow_dataflow_provider.engine.runtime.result import FlowResult
+from airflow_dataflow_provider.engine.runtime.waiting import EVENT_CHECK_SECONDS
+
+T = TypeVar("T")
+
+# Python cannot kill a thread. One that is stuck in users' code is left behind after this long, and can publish nothing.
+GRACE_AFTER_CANCEL = 1.0
+GRACE_AFTER_FAILURE = 5.0
+_STUCK_ABORT_SECONDS = 0.25
+
+_starting = threading.Lock()
+
+
+class Run:
+    """A flow that has started. `counts` follows it live."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        environment: Environment,
+        *,
+        memory_limit: int,
+        spill_dir: str | None,
+        batch_rows: int,
+        cancel: threading.Event | None,
+    ) -> None:
+        self.graph = graph
+        self.environment = environment
+        self.spill_dir = spill_dir
+        self.batch_rows = batch_rows
+        self.memory = Memory(
+            memory_limit,
+            channels=sum(len(step.component.inputs) for step in graph if not step.inline_depth),
+            holders=sum(step.component.holds_rows for step in graph),
+        )
+        self._cancel_event = cancel
+        self._errors: list[DataflowError] = []
+        self._threads: set[threading.Thread] = set()
+        self._mains: dict[Node, Future[None]] = {}
+        self._news: queue.SimpleQueue[threading.Thread | None] = queue.SimpleQueue()
+        self._resources = contextlib.ExitStack()
+        self._shared: dict[Hashable, Any] = {}
+        self._sharing: dict[Hashable, threading.Lock] = {}
+        self._outcome: Future[FlowResult] = Future()
+        with _starting:
+            if busy := [step.name for step in graph if step.origin.completions.running]:
+                raise InvalidFlow(f"{busy[0]} is still running. A flow has one run at a time: wait for its result.")
+            self.nodes = {step.origin: make_node(step, self) for step in graph}
+            for step in graph:
+                step.origin.completions.running = True
+        for edge in graph.edges:
+            target = self.nodes[edge.target.origin]
+            inline = isinstance(target, MapNode) and edge.target.inline_depth
+            receiver: Any = target if inline else target.channels[edge.input]
+            receiver = Narrowing(receiver) if edge.narrows else receiver
+            self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)
+        self.counts = FlowResult({node.step.name: node.counts for node in self.nodes.values()})
+        self._destinations = [node for node in self.nodes.values() if isinstance(node, DestinationNode)]
+        self._supervisor = _thread("run", self._supervise)
+        self._start()
+
+    def result(self, timeout: float | None = None) -> FlowResult:
+        """Wait for the end, and return the counts or raise the first error. `TimeoutError` leaves it running."""
+        if not self.wait(timeout):
+            raise TimeoutError(f"The flow is still running after {timeout} s.")
+        return self._outcome.result()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the end, good or bad. False if it has not come."""
+        with contextlib.suppress(TimeoutError):
+            self._outcome.exception(timeout)
+            self._supervisor.join()
+        return self._outcome.done()
+
+    def cancel(self) -> None:
+        """Stop the run and publish nothing, unless publishing has begun. Safe in a signal handler."""
+        self.fail(FlowCancelled("The flow was cancelled."))
+
+    @property
+    def error(self) -> DataflowError | None:
+        return self._errors[0] if self._errors else None
+
+    @property
+    def _cancelled(self) -> bool:
+        """Not a flag of its own, which another thread could see before the error, or after."""
+        return any(isinstance(error, FlowCancelled) for error in self._errors)
+
+    def fail(self, error: DataflowError) -> bool:
+        """Stop the run. Returns whether this error is the first, which is the one raised."""
+        self._errors.append(error)
+        self._news.put(None)
+        return self.error is error
+
+    def spawn(self, name: str, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+
+        def main() -> None:
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                self._news.put(thread)
+
+        thread = _thread(name, main)
+        self._threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:
+            self._threads.remove(thread)
+            raise
+        return future
+
+    def own(self, resource: AbstractContextManager[T]) -> T:
+        return self._resources.enter_context(resource)
+
+    def shared(self, key: Hashable, create: Callable[[], AbstractContextManager[T]]) -> T:
+        with self._sharing.setdefault(key, threading.Lock()):
+            if key not in self._shared:
+                self._shared[key] = self.own(create())
+            resource: T = self._shared[key]
+            return resource
+
+    def _start(self) -> None:
+        try:
+            self._supervisor.start()
+        except BaseException as error:  # Such as Ctrl-C. The caller gets no run to cancel.
+            self.cancel()
+            if isinstance(error, RuntimeError):  # There is no thread to end it.
+                self._supervise()
+            raise
+
+    def _supervise(self) -> None:
+        started = monotonic()
+        error: BaseException | None = None
+        try:
+            with self._resources:
+                self._start_nodes()
+                self._await_threads()
+                error = self._settle()
+        except BaseException as unexpected:
+            error = error or unexpected
+        self.counts.seconds = monotonic() - started
+        for node in self.nodes.values():
+            if node.counts.state in ("running", "waiting"):
+                node.counts.state = "stopped"
+            node.step.origin.completions.running = False
+            node.tell_other_flows(error)
+        if error is None:
+            self._outcome.set_result(self.counts)
+        else:
+            self._outcome.set_exception(error)
+
+    def _start_nodes(self) -> None:
+        self._notice_cancel_event()
+        for node in self.nodes.values():
+            if not node.step.inline_depth and not self._cancelled:
+                with contextlib.suppress(Halt), node.reporting():
+                    self._mains[node] = self.spawn(node.step.name, node.main)
+
+    def _await_threads(self) -> None:
+        deadline = math.inf
+        while self._threads and (now := monotonic()) < deadline:
+            if self.error is not None:
+                self._halt_nodes()
+                # One that publishes on failure is not stuck: it has a load or an upload to finish.
+                if not any(self._publishes_on_failure(node) and not main.done() for node, main in self._mains.items()):
+                    deadline = min(deadline, now + (GRACE_AFTER_CANCEL if self._cancelled else GRACE_AFTER_FAILURE))
+            timeout = min(deadline - now, math.inf if self._cancel_event is None else EVENT_CHECK_SECONDS)
+            with contextlib.suppress(queue.Empty):
+                if ended := self._news.get(timeout=None if timeout == math.inf else timeout):
+                    ended.join()
+                    self._threads.remove(ended)
+            self._notice_cancel_event()
+        for thread in list(self._threads):
+            self.environment.log.warning("%s did not stop, and is left to end by itself", thread.name)
+
+    def _notice_cancel_event(self) -> None:
+        if self._cancel_event is not None and self._cancel_event.is_set() and not self._cancelled:
+            self.cancel()
+
+    def _halt_nodes(self) -> None:
+        for node in self.nodes.values():
+            if self._publishes_on_failure(node):
+                for channel in node.channels.values():
+                    channel.seal()
+            else:
+                node.halt()
+                node.tell_other_flows(self.error)
+
+    def _publishes_on_failure(self, node: object) -> bool:
+        return isinstance(node, DestinationNode) and node.destination.publish == "always" and not self._cancelled
+
+    def _settle(self) -> DataflowError | None:
+        """The gate: an error before this point aborts, and a cancel after it is too late."""
+        error = self.error
+        # A commit is likelier to be refused than a rename, so tables go first.
+        for node in sorted(self._destinations, key=lambda node: node.destination.database is None):
+            if error is None or self._publishes_on_failure(node):
+                try:
+                    with node.reporting():
+                        node.publish()
+                except Halt:
+                    error = error or self._errors[-1]
+        for node in self._destinations:
+            if self._threads:  # A stuck thread may hold what the abort needs.
+                node.halt()
+                with contextlib.suppress(TimeoutError):
+                    self.spawn(node.step.name, node.abort).result(_STUCK_ABORT_SECONDS)
+            else:
+                node.abort()
+        return error
+
+
+def _thread(name: str, target: Callable[[], None]) -> threading.Thread:
+    """A daemon, so that stuck code cannot keep the process alive; with the caller's context, which logging reads."""
+    return threading.Thread(target=contextvars.copy_context().run, args=[target], name=f"dataflow {name}", daemon=True)

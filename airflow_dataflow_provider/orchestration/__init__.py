@@ -1,0 +1,1 @@
+"""What joins a flow to Airflow: signals, sequences, templates and lineage."""

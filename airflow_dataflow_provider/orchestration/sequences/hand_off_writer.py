@@ -1,0 +1,122 @@
+"""Writes one attempt's rows in the hand-off format, which docs/sequences.md describes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import IO, Any
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.relational.spilling import TextGuard
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, size_of
+from airflow_dataflow_provider.orchestration.sequences import folders
+from airflow_dataflow_provider.orchestration.sequences.hand_off import MANIFEST, VERSION
+from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
+
+_LEAST_FILE_BYTES = 2**20
+_FILE_BYTES = 16 * 2**20
+_FILES_UNDER_WAY = 2
+_GROUP_ROWS = 2**16
+_MOST_CHUNKS = 8
+_COLUMN_OVERHEAD_BYTES = 256
+_UNGUARDED_BATCHES = 2
+"""So few keep little alive, and the guard's import of pyarrow can take longer than the whole stage."""
+
+
+class HandOffWriter(Writer):
+    """Fills a folder of its own. Nothing reads it until its address is pushed, so there is nothing to publish.
+
+    With the `partitioning` of the next stage, each file holds one share, and each partition fetches only its own.
+    """
+
+    def __init__(
+        self, folder: Location, schema: pl.Schema, partitioning: Partitioning | None, context: RunContext
+    ) -> None:
+        if objects := [name for name, dtype in schema.items() if dtype == pl.Object]:
+            raise ColumnError(f"column {objects[0]!r} holds Python objects. Give it a Polars type, or drop it.")
+        self._folder = folder
+        self._schema = schema
+        self._fits_parquet = all(map(_fits_parquet, schema.values()))
+        self._context = context
+        self._partitioning = _usable(partitioning, schema)
+        files_at_once = self._partitioning.partitions if self._partitioning else 1
+        self._most_bytes = max(_LEAST_FILE_BYTES, min(_FILE_BYTES * files_at_once, context.batch_bytes))
+        self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0
+        self._guard = TextGuard(self._most_bytes)
+        self._files: list[Future[dict[str, Any]]] = []
+        self._null_columns = list(schema)
+
+    def write(self, batch: pl.DataFrame) -> None:
+        if not batch.height:
+            return
+        self._held_bytes += size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+        is_full = self._held_bytes >= self._most_bytes
+        self._held.append(batch if is_full or len(self._held) < _UNGUARDED_BATCHES else self._guard.admit(batch))
+        if is_full:
+            self._flush()
+
+    def prepare(self) -> None:
+        if self._held:
+            self._flush()
+        manifest = {
+            "version": VERSION,
+            "columns": self._store("columns", pl.DataFrame(schema=self._schema)),
+            "columns_guessed": self._context.columns_guessed,
+            "null_columns": self._null_columns,
+            "partitioning": self._partitioning and self._partitioning._asdict(),
+            "files": [self._context.result(file) for file in self._files],
+        }
+        folders.write_json(self._folder / MANIFEST, manifest)
+
+    def abort(self) -> None:
+        wait(self._files)
+        folders.remove(self._folder)
+
+    def _flush(self) -> None:
+        rows = pl.concat(self._held, rechunk=len(self._held) > _MOST_CHUNKS)
+        self._held, self._held_bytes, self._guard = [], 0, TextGuard(self._most_bytes)
+        self._null_columns = [name for name in self._null_columns if rows[name].null_count() == rows.height]
+        if self._partitioning is None:
+            self._add(rows, None)
+            return
+        numbers = self._partitioning.numbers(rows).to_frame("share").with_row_index()
+        shares = numbers.group_by("share").agg("index").sort("share")
+        for share, indices in zip(shares["share"], shares["index"], strict=True):
+            self._add(rows[indices], share)
+
+    def _add(self, rows: pl.DataFrame, share: int | None) -> None:
+        if len(self._files) >= _FILES_UNDER_WAY:
+            self._context.result(self._files[-_FILES_UNDER_WAY])
+        name = f"{len(self._files):06}"
+        self._files.append(self._context.spawn(lambda: self._store(name, rows) | {"share": share}))
+
+    def _store(self, name: str, rows: pl.DataFrame) -> dict[str, Any]:
+        fill: Callable[[IO[bytes]], object]
+        if self._fits_parquet:
+            name += ".parquet"
+            fill = partial(rows.write_parquet, compression="snappy", statistics=False, row_group_size=_GROUP_ROWS)
+        else:
+            name += ".arrow"
+            fill = partial(rows.write_ipc, compression="lz4")
+        return {"name": name, "rows": rows.height, "crc32": folders.write(self._folder / name, fill)}
+
+
+def _fits_parquet(dtype: object) -> bool:
+    """Parquet has no struct without fields, which is what JSON's {} gives."""
+    if isinstance(dtype, pl.Struct):
+        return bool(dtype.fields) and all(_fits_parquet(field.dtype) for field in dtype.fields)
+    return _fits_parquet(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else True
+
+
+def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:
+    """The columns may come from a parallel stage. If they are simply wrong, that is for their reader to say."""
+    if partitioning is not None and partitioning.by:
+        with contextlib.suppress(ColumnError):
+            partitioning.check(schema)
+            return partitioning
+    return None
