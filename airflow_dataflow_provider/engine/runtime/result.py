@@ -24,6 +24,8 @@ class ComponentResult:
     """Time at work: not that spent waiting for rows, room or signals."""
     spilled_bytes: int = 0
     published: bool = False
+    already_published: bool = False
+    """Whether an earlier attempt published it. The counts are then that attempt's, and this one wrote nothing."""
     waiting_for: list[str] = field(default_factory=list)
     signals: dict[str, Any] = field(default_factory=dict)
 
