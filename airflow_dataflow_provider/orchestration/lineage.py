@@ -38,16 +38,15 @@ def report_asset(uri: str, *, written: bool) -> None:
 
 def count_rows_on_outlets(outlets: Iterable[object], context: Context, run: Run) -> None:
     """Put the run's row counts in the `extra` of each outlet's asset event."""
-    from airflow_dataflow_provider.engine import Destination, Source
+    from airflow_dataflow_provider.engine import Source
 
-    def rows(kind: type) -> dict[str, Any]:
-        return {step.name: run.counts[step.name].rows_out for step in run.graph if isinstance(step.component, kind)}
-
+    read: Any = {step.name: run.counts[step.name].rows_out for step in run.graph if isinstance(step.component, Source)}
+    written: Any = {name: counts.rows_written for name, counts in run.counts.items() if counts.is_destination}
     rejected = sum(counts.rows_rejected for counts in run.counts.values())
     for outlet in outlets:
         if isinstance(outlet, Asset | AssetRef):
             extra = context["outlet_events"][outlet].extra
-            extra.update(rows_read=rows(Source), rows_written=rows(Destination), rows_rejected=rejected)
+            extra.update(rows_read=read, rows_written=written, rows_rejected=rejected)
 
 
 def sqlite_dataset(asset: Asset, lineage_context: object) -> Any:

@@ -13,12 +13,15 @@ _LONGEST_SIGNAL_VALUE = 1000
 
 
 def counts_of(component: ComponentResult) -> dict[str, Any]:
-    return {"rows_in": component.rows_in, "rows_out": component.rows_out, "rows_rejected": component.rows_rejected}
+    counts = {"rows_in": component.rows_in, "rows_out": component.rows_out, "rows_rejected": component.rows_rejected}
+    return counts | ({"already_published": True} if component.already_published else {})
 
 
 def summary_of(result: FlowResult) -> dict[str, Any]:
     summary = {name: counts_of(each) | {"seconds": round(each.seconds, 3)} for name, each in result.items()}
     for name, each in result.items():
+        if each.is_destination:
+            summary[name]["rows_written"] = each.rows_written
         if each.signals:
             summary[name]["signals"] = {signal: _small(value) for signal, value in each.signals.items()}
     return summary
@@ -27,7 +30,8 @@ def summary_of(result: FlowResult) -> dict[str, Any]:
 def progress_of(result: FlowResult) -> str:
     def describe(component: ComponentResult) -> str:
         rows = f"{max(component.rows_in, component.rows_out):,}"
-        return rows if component.state == "running" else f"{rows} ({component.state})"
+        state = (component.state == "done" and component.publication) or component.state
+        return rows if state == "running" else f"{rows} ({state})"
 
     return ", ".join(f"{name} {describe(each)}" for name, each in result.items())
 

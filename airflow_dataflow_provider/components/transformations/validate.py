@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -49,7 +50,9 @@ class Validate(Map):
             if not broken:
                 return batch
             invalid = functools.reduce(operator.or_, broken.values())
-            return [Rejected.where(batch, invalid, *_reasons(broken, invalid, columns)), batch.filter(~invalid)]
+            rejected = Rejected.where(batch, invalid, *_reasons(broken, invalid, columns))
+            kinds = {name: int(mask.sum()) for name, mask in broken.items()}
+            return [dataclasses.replace(rejected, kinds=kinds), batch.filter(~invalid)]
 
         return validate
 

@@ -6,6 +6,7 @@ import dis
 import inspect
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -77,4 +78,5 @@ def without(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> pl.DataFram
 def reject(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> Rejected:
     """The rows at these places in the batch just received."""
     places, messages, columns = reasons(failures)
-    return Rejected(messages, batch[places], columns, positions=places, cause=failures[places[0]].cause)
+    kinds = Counter(type(each.cause).__name__ for each in failures.values() if each.cause is not None)
+    return Rejected(messages, batch[places], columns, positions=places, cause=failures[places[0]].cause, kinds=kinds)

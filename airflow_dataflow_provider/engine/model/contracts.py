@@ -140,6 +140,11 @@ class Destination(Component, abc.ABC):
         self.publish = publish
 
     @property
+    def publishes(self) -> bool:
+        """Whether its rows are lost unless it publishes them."""
+        return self.transactional
+
+    @property
     def holds_back(self) -> bool:
         """Whether its rows are still out of sight when it completes."""
         return self.transactional and self.publish != "early"

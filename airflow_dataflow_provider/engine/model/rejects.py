@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,8 @@ class Rejected:
     """Where `rows` stand in the batch just received; the engine makes record numbers of them."""
     cause: Exception | None = None
     """What the first row raised. If the rejection fails the run, it is the failure's cause."""
+    kinds: Mapping[str, int] | None = None
+    """How many rows broke each rule, or raised each type of exception. The UI shows it, so it holds no row's value."""
 
     @classmethod
     def where(cls, batch: pl.DataFrame, mask: pl.Series, message: Text, column: Text = None) -> Rejected:

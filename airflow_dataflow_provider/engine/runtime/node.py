@@ -207,6 +207,7 @@ class Node(abc.ABC):
     def _reject(self, rejected: Rejected) -> None:
         if not len(rejected):
             return
+        self.counts.rejected_by.update(rejected.kinds)
         errors = rejected.to_frame(self.step.name, self._rows_before)
         if not self.context.is_linked(ERRORS):
             self.counts.outputs[ERRORS] = errors.height

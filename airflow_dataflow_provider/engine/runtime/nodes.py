@@ -113,6 +113,7 @@ class DestinationNode(Node):
         super().__init__(step, run)
         self.destination = destination
         self.counts.outputs[OUTPUT] = 0
+        self.counts.is_destination, self.counts.publishes = True, destination.publishes
         self._unsettled: list[Writer] = []  # Whichever thread pops the writer publishes or aborts it.
         self._prepared = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -23,6 +24,11 @@ class ComponentResult:
     seconds: float = 0.0
     """Time at work: not that spent waiting for rows, room or signals."""
     spilled_bytes: int = 0
+    rejected_by: Counter[str] = field(default_factory=Counter)
+    """Rejected rows by rule or exception type, where they have one. A row counts for each rule that it breaks."""
+    is_destination: bool = False
+    publishes: bool = False
+    """Whether it is a destination whose rows are lost unless it publishes them."""
     published: bool = False
     already_published: bool = False
     """Whether an earlier attempt published it. The counts are then that attempt's, and this one wrote nothing."""
@@ -42,6 +48,20 @@ class ComponentResult:
     @property
     def rows_rejected(self) -> int:
         return self.outputs.get(ERRORS, 0)
+
+    @property
+    def rows_written(self) -> int:
+        """Rows that this attempt has left in a destination: none until it publishes them."""
+        return self.rows_out if self.is_destination and self.publication in (None, "published") else 0
+
+    @property
+    def publication(self) -> Literal["published", "already published", "not published"] | None:
+        """None for a component that has nothing to publish."""
+        if self.already_published:
+            return "already published"
+        if not self.publishes:
+            return None
+        return "published" if self.published else "not published"
 
 
 class FlowResult(Mapping[str, ComponentResult]):
@@ -72,6 +92,7 @@ class FlowResult(Mapping[str, ComponentResult]):
         lines = [f"{'component':<{width}} {'rows in':>13} {'rows out':>13} {'rejected':>10} {'seconds':>8}"]
         lines += [
             f"{name:<{width}} {each.rows_in:>13,} {each.rows_out:>13,} {each.rows_rejected:>10,} {each.seconds:>8.2f}"
+            + (f"  {each.publication}" if each.publication else "")
             for name, each in self.items()
         ]
         return "\n".join(lines)
