@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_dataflow_provider.compute.relational.spilling import room
+from airflow_dataflow_provider.compute.relational import memory
 
 
 @pytest.fixture(params=["in memory", "spilled", "spilled again and again"])
@@ -9,5 +9,5 @@ def limits(request, monkeypatch):
     if request.param == "in memory":
         return {"batch_rows": 13}
     if request.param == "spilled again and again":
-        monkeypatch.setattr(room, "LEAST_REREAD_BYTES", 1500)
+        monkeypatch.setattr(memory, "MIN_REREAD_BYTES", 1500)
     return {"batch_rows": 13, "memory_limit": 1000}

@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     MemorySource,
 )
-from airflow_dataflow_provider.compute.relational.aggregation import Plan
+from airflow_dataflow_provider.compute.relational import Aggregator
 from tests.blocking.running import KEYS, assert_same, output, pick, random_kinds, random_table, run, sql
 
 n, x, money, word = pl.col("n"), pl.col("x"), pl.col("money"), pl.col("word")
@@ -137,7 +137,7 @@ def test_presorted_checks_the_order():
     ids=str,
 )
 def test_one_large_group_gives_what_polars_gives(expr, monkeypatch):
-    monkeypatch.setattr("airflow_dataflow_provider.compute.relational.spilling.room.LEAST_REREAD_BYTES", 1000)
+    monkeypatch.setattr("airflow_dataflow_provider.compute.relational.memory.MIN_REREAD_BYTES", 1000)
     rows = pl.DataFrame({"k": 1, "x": [None if row % 9 == 0 else float(row * 37 % 50) for row in range(199)]})
     actual = output(Aggregate({"it": expr}, by="k"), rows, batch_rows=40, memory_limit=500)
     assert_same(actual, rows.group_by("k").agg(it=expr))
@@ -145,7 +145,7 @@ def test_one_large_group_gives_what_polars_gives(expr, monkeypatch):
 
 def test_common_aggregations_hold_no_rows():
     rows = case(1, FOLDED)[0]
-    assert Plan(FOLDED, ["k0"], rows.schema).only_folds
+    assert Aggregator(FOLDED, ["k0"], rows.schema).only_folds
     many = pl.select(n=pl.int_range(300_000)).with_columns(k=n % 3)
     counts = run(Aggregate({"ratio": n.sum() / pl.len()}, by="k"), many, memory_limit="1MB")[1]
     assert counts.spilled_bytes == 0

@@ -5,8 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import ComponentFailed, Dataflow, Distinct, Limit, MemoryDestination
-from airflow_dataflow_provider.compute.relational.keys import repeats
-from airflow_dataflow_provider.compute.relational.spilling import distinct
+from airflow_dataflow_provider.compute.relational import distinct
 from tests.blocking.running import assert_same, output, random_kinds, random_table, sql
 from tests.engine.parts import Endless
 
@@ -22,14 +21,14 @@ def test_keeps_the_first_row_of_each_key(seed, limits):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_compares_whole_rows_by_default(seed, limits, monkeypatch):
-    monkeypatch.setattr(repeats, "_FEW_VALUES", 0)
+    monkeypatch.setattr(distinct, "_FEW_VALUES", 0)
     rows = random_table(Random(seed), seed, ["float", "text", "flag", "decimal"]).drop("row")
     assert_same(output(Distinct(), rows, **limits), sql("SELECT DISTINCT * FROM t", t=rows))
 
 
 def test_rows_with_the_same_hash_stay_apart(monkeypatch):
     monkeypatch.setattr(pl.DataFrame, "hash_rows", lambda frame, seed=0: frame["a"].cast(pl.UInt64))
-    monkeypatch.setattr(repeats, "_FEW_VALUES", 0)
+    monkeypatch.setattr(distinct, "_FEW_VALUES", 0)
     rows = pl.DataFrame({"a": [3, 1, 1, 2, 1], "b": 0, "c": ["x", "x", "y", "x", "x"]})
     assert_frame_equal(output(Distinct(), rows), rows.head(4))
 
@@ -62,5 +61,5 @@ def test_keys_that_ascend_for_a_while_and_perhaps_no_longer(rows_a_day, end, lim
 
 @pytest.mark.parametrize("seed", range(14))
 def test_the_path_for_many_rows_keeps_the_same_ones(seed, monkeypatch):
-    monkeypatch.setattr(repeats, "_STREAMING_ROWS", 0)
+    monkeypatch.setattr(distinct, "_STREAMING_ROWS", 0)
     test_keeps_the_first_row_of_each_key(seed, {})

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Dataflow, Lookup, MemoryDestination, MemorySource
-from airflow_dataflow_provider.compute.relational.keys.index import KeyIndex
+from airflow_dataflow_provider.compute.relational.index import KeyIndex
 from tests.joins.tables import random_kinds, random_table
 
 

@@ -7,9 +7,17 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import expression, named_expressions
-from airflow_dataflow_provider.compute.relational.aggregation import Plan, aggregate, aggregate_presorted
-from airflow_dataflow_provider.compute.relational.keys import Flags, Names, SortOrder, name_list
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Room
+from airflow_dataflow_provider.compute.relational import (
+    Aggregator,
+    BatchReader,
+    Flags,
+    MemoryBudget,
+    Names,
+    SortOrder,
+    aggregate,
+    aggregate_presorted,
+    name_list,
+)
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
@@ -75,16 +83,18 @@ class Aggregate(Stream):
             self.blocking = Blocking.SEMI
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        feed = Feed(inputs[INPUT])
+        reader = BatchReader(inputs[INPUT])
         if context.columns_guessed and not self.by:
-            yield pl.DataFrame({name: _of_no_rows(expr, feed.empty.schema) for name, expr in self.aggregations.items()})
+            yield pl.DataFrame(
+                {name: _of_no_rows(expr, reader.empty.schema) for name, expr in self.aggregations.items()}
+            )
             return
-        plan = Plan(self.aggregations, self.by, feed.empty.schema)
+        aggregator = Aggregator(self.aggregations, self.by, reader.empty.schema)
         if self.order is None:
-            yield from aggregate(feed, plan, Room(context))
+            yield from aggregate(reader, aggregator, MemoryBudget(context))
         else:
-            yield plan.whole(feed.empty)
-            yield from aggregate_presorted(feed, plan, self.order, Room(context))
+            yield aggregator.whole(reader.empty)
+            yield from aggregate_presorted(reader, aggregator, self.order, MemoryBudget(context))
 
 
 def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
@@ -94,5 +104,5 @@ def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
         assumed = dict.fromkeys(expr.meta.root_names(), dtype)
         for schema in (pl.Schema(assumed | known), pl.Schema(assumed)):
             with contextlib.suppress(ColumnError, pl.exceptions.PolarsError):
-                return Plan({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
+                return Aggregator({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
     return pl.Series([None])

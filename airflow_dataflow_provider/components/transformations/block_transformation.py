@@ -5,7 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Pages, Room, store
+from airflow_dataflow_provider.compute.relational import BatchReader, MemoryBudget, SpilledRows, spill
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
@@ -50,11 +50,11 @@ class BlockTransformation(Stream):
         self.fn = fn
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        feed, room = Feed(inputs[INPUT]), Room(context)
-        if (rows := feed.take_all(room.chunk_bytes)) is not None:
+        reader, budget = BatchReader(inputs[INPUT]), MemoryBudget(context)
+        if (rows := reader.take_all(budget.chunk_bytes)) is not None:
             yield self._apply(rows.lazy()).collect()
             return
-        with store(feed, room) as pages:
+        with spill(reader, budget) as pages:
             query = self._apply(_scan(pages))
             yield from query.collect_batches(engine="streaming")
             yield query.collect_schema().to_frame()  # The columns, in case there was no batch.
@@ -66,7 +66,7 @@ class BlockTransformation(Stream):
         return result.lazy()
 
 
-def _scan(pages: Pages) -> pl.LazyFrame:
+def _scan(pages: SpilledRows) -> pl.LazyFrame:
     def read(columns: list[str] | None, keep: pl.Expr | None, most: int | None, _: object) -> Iterator[pl.DataFrame]:
         for page in pages:
             if most is not None:

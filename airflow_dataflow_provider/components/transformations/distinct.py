@@ -5,9 +5,14 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import Names, columns_of, name_list
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Room
-from airflow_dataflow_provider.compute.relational.spilling.distinct import unseen
+from airflow_dataflow_provider.compute.relational import (
+    BatchReader,
+    MemoryBudget,
+    Names,
+    columns_of,
+    distinct_rows,
+    name_list,
+)
 from airflow_dataflow_provider.engine import INPUT, Inputs, Options, RunContext, Stream, require_columns
 
 
@@ -38,9 +43,9 @@ class Distinct(Stream):
         self.on = None if on is None else name_list(on, "on")
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        feed = Feed(inputs[INPUT])
-        keys = self.on or feed.empty.columns
-        require_columns(feed.empty.schema, keys)
-        yield feed.empty
+        reader = BatchReader(inputs[INPUT])
+        keys = self.on or reader.empty.columns
+        require_columns(reader.empty.schema, keys)
+        yield reader.empty
         if keys:
-            yield from unseen(feed, [columns_of(feed.empty, keys)], Room(context))
+            yield from distinct_rows(reader, [columns_of(reader.empty, keys)], MemoryBudget(context))

@@ -5,8 +5,8 @@ from typing import Literal, Unpack, get_args
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import LEFT, RIGHT, JoinLayout, NamePairs, TwoInputs, name_pairs
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Room
+from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
+from airflow_dataflow_provider.compute.relational import BatchReader, MemoryBudget, NamePairs, name_pairs
 from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
@@ -56,10 +56,10 @@ class Join(TwoInputs):
         self.suffix = suffix
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        from airflow_dataflow_provider.compute.relational.spilling.joining import join_batches  # It imports numpy.
+        from airflow_dataflow_provider.compute.relational import join  # Late, as NumPy would slow every DAG parse.
 
-        right = Feed(inputs[RIGHT])
-        left = Feed(inputs[LEFT])
-        layout = JoinLayout(left.empty, right.empty, self.on, self.how, self.suffix)
+        right = BatchReader(inputs[RIGHT])
+        left = BatchReader(inputs[LEFT])
+        layout = join.JoinLayout(left.empty, right.empty, self.on, self.how, self.suffix)
         yield layout.empty
-        yield from join_batches(Feed(map(layout.left, left)), map(layout.right, right), layout, Room(context))
+        yield from join.hash_join(map(layout.left, left), map(layout.right, right), layout, MemoryBudget(context))

@@ -6,14 +6,7 @@ from typing import Any, Literal, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import (
-    NamePairs,
-    columns_of,
-    key_types,
-    name_pairs,
-    renamed,
-    widen,
-)
+from airflow_dataflow_provider.compute.relational import NamePairs, columns_of, key_types, name_pairs, renamed, widen
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
@@ -97,11 +90,8 @@ class Lookup(Stream):
         return self.output_port(_NO_MATCH)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
-        from airflow_dataflow_provider.compute.relational.keys.index import (  # NumPy would slow every DAG parse.
-            KeyIndex,
-            kept,
-            picked,
-        )
+        # Late, as NumPy would slow every DAG parse.
+        from airflow_dataflow_provider.compute.relational.index import KeyIndex, filter_rows, take_rows
 
         reference = self._read_reference(inputs[_REFERENCE], context)
         added = self._added_names(reference.columns)
@@ -125,11 +115,11 @@ class Lookup(Stream):
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = index.find(_keys(batch, list(self.on), types))
             if self.default is _NO_DEFAULT and (missed := rows < 0).any():
-                yield Routed(_NO_MATCH, kept(batch, missed))
-                batch, rows = kept(batch, ~missed), rows[~missed]
+                yield Routed(_NO_MATCH, filter_rows(batch, missed))
+                batch, rows = filter_rows(batch, ~missed), rows[~missed]
             elif values.height > default_row:
                 rows[rows < 0] = default_row
-            yield pl.concat([batch, picked(values, rows)], how="horizontal") if added else batch
+            yield pl.concat([batch, take_rows(values, rows)], how="horizontal") if added else batch
 
     def _added_names(self, reference: list[str]) -> dict[str, str]:
         if self.columns is None:

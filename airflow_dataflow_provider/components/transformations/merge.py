@@ -5,16 +5,8 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import (
-    LEFT,
-    RIGHT,
-    Cursor,
-    Flags,
-    Names,
-    SortOrder,
-    TwoInputs,
-    columns_of,
-)
+from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
+from airflow_dataflow_provider.compute.relational import Cursor, Flags, Names, SortOrder, columns_of
 from airflow_dataflow_provider.engine import ColumnError, Inputs, Options, RunContext, describe_difference
 
 

@@ -6,18 +6,8 @@ from typing import Literal, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import (
-    LEFT,
-    RIGHT,
-    Cursor,
-    Flags,
-    JoinLayout,
-    NamePairs,
-    SortOrder,
-    TwoInputs,
-    name_pairs,
-)
-from airflow_dataflow_provider.compute.relational.spilling import Room
+from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
+from airflow_dataflow_provider.compute.relational import Cursor, Flags, MemoryBudget, NamePairs, SortOrder, name_pairs
 from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
 
 
@@ -70,13 +60,13 @@ class MergeJoin(TwoInputs):
         self.suffix = suffix
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        from airflow_dataflow_provider.compute.relational.spilling.merge_joining import join_sorted  # It imports numpy.
+        from airflow_dataflow_provider.compute.relational import join  # Late, as NumPy would slow every DAG parse.
 
         first_left, first_right = next(inputs[LEFT]), next(inputs[RIGHT])
-        layout = JoinLayout(first_left, first_right, self.on, self.how, self.suffix)
+        layout = join.JoinLayout(first_left, first_right, self.on, self.how, self.suffix)
         lefts = map(layout.left, itertools.chain([first_left], inputs[LEFT]))
         rights = map(layout.right, itertools.chain([first_right], inputs[RIGHT]))
         left = Cursor(self.order.checked(lefts, "its left input"), self.order)
         right = Cursor(self.order.checked(rights, "its right input"), self.order)
-        yield from join_sorted(left, right, layout, self.order, Room(context))
+        yield from join.merge_join(left, right, layout, self.order, MemoryBudget(context))
         yield layout.empty

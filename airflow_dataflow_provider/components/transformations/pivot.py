@@ -6,11 +6,19 @@ from typing import Any, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import expression, named_expressions
-from airflow_dataflow_provider.compute.relational.aggregation import Plan, aggregate
-from airflow_dataflow_provider.compute.relational.aggregation.side_by_side import can_be_narrowed
-from airflow_dataflow_provider.compute.relational.aggregation.widening import Widener
-from airflow_dataflow_provider.compute.relational.keys import Names, columns_of, name_list
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Pages, Room, whole_groups
+from airflow_dataflow_provider.compute.relational import (
+    Aggregator,
+    BatchReader,
+    MemoryBudget,
+    Names,
+    Pivoter,
+    SpilledRows,
+    aggregate,
+    can_be_narrowed,
+    columns_of,
+    name_list,
+    whole_groups,
+)
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
@@ -79,21 +87,21 @@ class Pivot(Stream):
             raise InvalidFlow(f"{self}: on=, index= and values= must name different columns.")
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        feed, room = Feed(inputs[INPUT]), Room(context)
-        keys, schema = [*self.index, self.on], feed.empty.schema
+        reader, budget = BatchReader(inputs[INPUT]), MemoryBudget(context)
+        keys, schema = [*self.index, self.on], reader.empty.schema
         require_columns(schema, keys if self.aggregations else [*keys, *self.values])
-        widener = Widener(self.on, self.index, self.values, self.columns, schema[self.on])
-        rows = map(widener.note, feed)
+        pivoter = Pivoter(self.on, self.index, self.values, self.columns, schema[self.on])
+        rows = map(pivoter.note, reader)
         if self.aggregations:
-            plan, exprs = Plan(self.aggregations, keys, schema), self.aggregations.values()
-            narrowed = Feed(map(plan.narrow, rows))
+            aggregator, exprs = Aggregator(self.aggregations, keys, schema), self.aggregations.values()
+            narrowed = BatchReader(map(aggregator.narrow, rows))
             is_simple = all(can_be_narrowed(expr, schema) for expr in exprs)
-            if is_simple and narrowed.fits(room.chunk_bytes // 2) and widener.is_narrow:
-                yield widener.at_once(narrowed.peek(), exprs)
+            if is_simple and narrowed.fits(budget.chunk_bytes // 2) and pivoter.is_narrow:
+                yield pivoter.at_once(narrowed.peek(), exprs)
                 return
-            cells = aggregate(narrowed, plan, room)
+            cells = aggregate(narrowed, aggregator, budget)
         else:
             cells = (columns_of(batch, [*keys, *self.values]) for batch in rows)
         # No group comes out before every row has gone in, so by then all the columns are known.
-        for groups in whole_groups(cells, self.index, room):
-            yield from widener.widen(widener.load(groups) if isinstance(groups, Pages) else groups, room)
+        for groups in whole_groups(cells, self.index, budget):
+            yield from pivoter.widen(pivoter.load(groups) if isinstance(groups, SpilledRows) else groups, budget)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import name_pairs
+from airflow_dataflow_provider.compute.relational import name_pairs
 from airflow_dataflow_provider.engine import (
     ColumnError,
     InvalidFlow,

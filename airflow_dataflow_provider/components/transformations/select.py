@@ -5,7 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import columns_of, name_list
+from airflow_dataflow_provider.compute.relational import columns_of, name_list
 from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform, require_columns
 
 

@@ -5,9 +5,15 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import Flags, Names, SortOrder
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Room, sort_batches
-from airflow_dataflow_provider.compute.relational.spilling.changes import with_key_starts
+from airflow_dataflow_provider.compute.relational import (
+    BatchReader,
+    Flags,
+    MemoryBudget,
+    Names,
+    SortOrder,
+    sort_batches,
+    with_key_starts,
+)
 from airflow_dataflow_provider.engine import INPUT, Blocking, Inputs, Options, RunContext, Stream, require_columns
 
 
@@ -52,9 +58,9 @@ class Sort(Stream):
         self.unique = unique
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        feed = Feed(inputs[INPUT])
-        require_columns(feed.empty.schema, self.order.by)
-        batches = sort_batches(feed, self.order, Room(context))
+        reader = BatchReader(inputs[INPUT])
+        require_columns(reader.empty.schema, self.order.by)
+        batches = sort_batches(reader, self.order, MemoryBudget(context))
         if self.unique:
             batches = (batch.filter(starts) for batch, starts in with_key_starts(batches, self.order.by))
         yield from batches

@@ -5,8 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import Names, columns_of, name_list
-from airflow_dataflow_provider.compute.relational.keys.types import common_type
+from airflow_dataflow_provider.compute.relational import Names, columns_of, common_type, name_list
 from airflow_dataflow_provider.compute.types import convert
 from airflow_dataflow_provider.engine import (
     Blocking,

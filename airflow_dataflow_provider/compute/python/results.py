@@ -11,7 +11,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.python.builder import Failure, FrameBuilder
 from airflow_dataflow_provider.compute.python.dicts import Row, transpose
-from airflow_dataflow_provider.compute.relational.keys import columns_of
+from airflow_dataflow_provider.compute.relational import columns_of
 
 _HELD_VALUES = 500_000
 """About how many values are held as Python objects before they leave as a frame."""

@@ -23,7 +23,7 @@ from airflow_dataflow_provider.compute.python.dicts import Row, chunks, detached
 from airflow_dataflow_provider.compute.python.holding import once_typed
 from airflow_dataflow_provider.compute.python.results import Results
 from airflow_dataflow_provider.compute.python.unrolled import MOST_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
-from airflow_dataflow_provider.compute.relational.keys import Names, columns_of, name_list
+from airflow_dataflow_provider.compute.relational import Names, columns_of, name_list
 from airflow_dataflow_provider.engine import (
     INPUT,
     DataflowError,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import columns_of
+from airflow_dataflow_provider.compute.relational import columns_of
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import DataflowError, RunContext
 from airflow_dataflow_provider.orchestration.sequences import folders

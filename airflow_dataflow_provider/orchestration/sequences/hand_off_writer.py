@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.spilling import TextGuard
+from airflow_dataflow_provider.compute.relational import TextGuard
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, size_of
 from airflow_dataflow_provider.orchestration.sequences import folders

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import numbered
-from airflow_dataflow_provider.compute.relational.spilling import Feed, Partitioner, Room
+from airflow_dataflow_provider.compute.relational import BatchReader, MemoryBudget, Partitioner, numbered
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, require_columns
 from airflow_dataflow_provider.orchestration.sequences.hand_off import HandOff
 from airflow_dataflow_provider.orchestration.sequences.shares import Share
@@ -36,15 +35,15 @@ class Rejoin:
     def batches(self, share: Share | None, context: RunContext) -> Iterator[pl.DataFrame]:
         # Equal keys must meet to be checked, so a share by other columns is taken after the join.
         early = share if share and set(share.of.by) <= set(self._key) else None
-        room = Room(context)
+        budget = MemoryBudget(context)
         if len(self._known) < len(self._branches):  # Then no item is left, and there is no telling the columns.
             context.guess(pl.DataFrame(schema={n: t for branch in self._branches for n, t in branch.schema.items()}))
             if self._known:
-                deque(self._join_streams(self._streams(early, self._key), room), maxlen=0)
+                deque(self._join_streams(self._streams(early, self._key), budget), maxlen=0)
         else:
-            masks = self._masks(early, room)
+            masks = self._masks(early, budget)
             streams = self._streams(early)
-            for joined in self._join_streams(streams, room) if masks is None else self._join_in_step(streams, masks):
+            for joined in self._join_streams(streams, budget) if masks is None else self._join_in_step(streams, masks):
                 yield joined if share is None or early else share.rows(joined)
         if share and not early and share.number:
             self.dropped = 0  # Each partition has seen them all. The first reports them.
@@ -69,11 +68,11 @@ class Rejoin:
         streams = [nothing if each.columns_guessed else each.batches(share, columns) for each in self._branches]
         return [*streams, self._fork.batches(share, self._key) if self._fork else nothing]
 
-    def _masks(self, share: Share | None, room: Room) -> list[pl.Series] | None:
+    def _masks(self, share: Share | None, budget: MemoryBudget) -> list[pl.Series] | None:
         """Which rows of each branch are in all. None unless the keys fit in memory and come in one order."""
         streams, frames = self._streams(share, self._key), []
         for stream in streams:
-            if (rows := Feed(stream).take_all(room.chunk_bytes / len(streams))) is None:
+            if (rows := BatchReader(stream).take_all(budget.chunk_bytes / len(streams))) is None:
                 return None
             frames.append(rows)
         *branches, fork = frames
@@ -100,24 +99,24 @@ class Rejoin:
             except StopIteration:
                 return
 
-    def _join_streams(self, streams: Sequence[Iterable[pl.DataFrame]], room: Room) -> Iterator[pl.DataFrame]:
-        """Join in memory what fits there, and deal the rest into parts that do."""
-        feeds = [Feed(stream) for stream in streams]
-        taken = [feed.take_all(room.chunk_bytes / len(self._branches)) for feed in feeds]
+    def _join_streams(self, streams: Sequence[Iterable[pl.DataFrame]], budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+        """Join in memory what fits there, and split the rest into partitions that do."""
+        readers = [BatchReader(stream) for stream in streams]
+        taken = [reader.take_all(budget.chunk_bytes / len(self._branches)) for reader in readers]
         if all(rows is not None for rows in taken):
             yield self._join([rows for rows in taken if rows is not None])
             return
-        with Partitioner(room, streams[0]) as partitioner:
-            dealt = [
-                partitioner.deal(feed if rows is None else [rows], self._key)
-                for feed, rows in zip(feeds, taken, strict=True)
+        with Partitioner(budget, streams[0]) as partitioner:
+            partitioned = [
+                partitioner.partition(reader if rows is None else [rows], self._key)
+                for reader, rows in zip(readers, taken, strict=True)
             ]
             del taken
-            *parts, hot = zip(*dealt, strict=True)
+            *parts, hot = zip(*partitioned, strict=True)
             # These rows have one key, so two of them are enough to fail on.
-            yield self._join([Feed(pages).take(math.inf, rows=2) for pages in hot])
+            yield self._join([BatchReader(pages).take(math.inf, rows=2) for pages in hot])
             for part in parts:
-                yield from self._join_streams(part, room.deeper())
+                yield from self._join_streams(part, budget.deeper())
 
     def _join(self, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         *branches, fork = frames

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from airflow.sdk import TaskGroup, TriggerRule
 
-from airflow_dataflow_provider.compute.relational.keys import name_list
+from airflow_dataflow_provider.compute.relational import name_list
 from airflow_dataflow_provider.connectors.files.storage import PathLike, path_text
 from airflow_dataflow_provider.engine import Component, Dataflow, Duration, InvalidFlow, to_seconds
 from airflow_dataflow_provider.orchestration.sequences import settings

@@ -1,4 +1,4 @@
-"""Batches gathered into chunks whose real size is known."""
+"""Reads a stream of batches in chunks of a given size."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys import stacked
-from airflow_dataflow_provider.compute.relational.spilling.pages import Pages
-from airflow_dataflow_provider.compute.relational.spilling.text import TextGuard
+from airflow_dataflow_provider.compute.relational.frames import stacked
+from airflow_dataflow_provider.compute.relational.memory import TextGuard
+from airflow_dataflow_provider.compute.relational.order import SortOrder
 from airflow_dataflow_provider.engine import size_of
 
 _COLUMN_OVERHEAD_BYTES = 256
 
 
-class Feed:
+class BatchReader:
     """A stream of at least one batch, to be taken a chunk at a time."""
 
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
         self._batches = iter(batches)
-        self._is_compact: bool = batches._is_compact if isinstance(batches, Feed) else isinstance(batches, Pages)
+        self.is_compact: bool = getattr(batches, "is_compact", False)
         self._returned: pl.DataFrame | None = next(self._batches)
         self.empty = self._returned.clear()
         """The stream's columns, with no rows."""
@@ -34,7 +34,7 @@ class Feed:
         batch, self._returned = self._returned, None
         return next(self._batches) if batch is None else batch
 
-    def give_back(self, batch: pl.DataFrame) -> None:
+    def push_back(self, batch: pl.DataFrame) -> None:
         """Make the rows just taken the next batch."""
         self._returned, self.ended = batch, False
 
@@ -45,7 +45,7 @@ class Feed:
         for batch in self:
             if batch.height:
                 # The last one is about to be worked on, and a lone one is spared the check.
-                if taken and not self._is_compact:
+                if taken and not self.is_compact:
                     taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
                 size -= size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
@@ -61,13 +61,13 @@ class Feed:
         chunk = self.take(size, rows)
         if self.ended:
             return chunk
-        self.give_back(chunk)
+        self.push_back(chunk)
         return None
 
     def fits(self, size: float) -> bool:
         """Whether all that is left fits in `size` bytes. If so, `peek` has it all."""
         chunk, ended = self.take(size), self.ended
-        self.give_back(chunk)
+        self.push_back(chunk)
         return ended
 
     def peek(self) -> pl.DataFrame:
@@ -83,3 +83,25 @@ class Feed:
     def chunks(self, size: float, rows: float = math.inf) -> Iterator[pl.DataFrame]:
         while not self.ended:
             yield self.take(size, rows)
+
+
+def ascends(key: pl.Series) -> bool:
+    is_plain = key.dtype.is_integer() or key.dtype.is_temporal() or key.dtype == pl.String
+    return is_plain and not key.has_nulls() and key.is_sorted()
+
+
+def while_ascending(reader: BatchReader, key: str, after: pl.DataFrame | None = None) -> Iterator[pl.DataFrame]:
+    """The next batches, up to the first that breaks the order of `key`, which stays in the feed.
+
+    With `after`, they must go on from the last of those rows.
+    """
+    order = SortOrder(key)
+    highest = None if after is None else order.key_at(after, -1)
+    yield reader.empty
+    for batch in reader:
+        if batch.height:
+            if not ascends(batch[key]) or (highest is not None and order.key_at(batch, 0) < highest):
+                reader.push_back(batch)
+                return
+            highest = order.key_at(batch, -1)
+            yield batch

@@ -1,4 +1,4 @@
-"""Takes an aggregation apart into pieces that need no group to be in memory at once."""
+"""Splits an aggregation into partial results, so that no group has to be in memory at once."""
 
 from __future__ import annotations
 

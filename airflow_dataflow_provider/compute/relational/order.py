@@ -1,16 +1,17 @@
-"""The order of rows: the one meaning of it for sorting, merging and checking."""
+"""The order of rows, as sorting, merging and checking all understand it."""
 
 from __future__ import annotations
 
 import bisect
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.keys.frames import columns_of, numbered
-from airflow_dataflow_provider.compute.relational.keys.names import Names, name_list
+from airflow_dataflow_provider.compute.relational.frames import columns_of, numbered
+from airflow_dataflow_provider.compute.relational.keys import Names, name_list
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, require_columns
 
 Flags = bool | Sequence[bool]
@@ -30,7 +31,7 @@ class SortOrder:
 
     def sort(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Rows with equal keys keep their order."""
-        return batch.rechunk()[self.places(batch)]
+        return batch.rechunk()[self.indices(batch)]
 
     def sort_narrow(self, batch: pl.DataFrame) -> pl.DataFrame:
         """As `sort`, but the values move with their keys. For short rows, that beats picking them afterwards."""
@@ -38,7 +39,7 @@ class SortOrder:
         query = batch.lazy().sort(keys, descending=self.descending, nulls_last=self.nulls_last, maintain_order=True)
         return query.collect(engine="streaming")
 
-    def places(self, batch: pl.DataFrame) -> pl.Series:
+    def indices(self, batch: pl.DataFrame) -> pl.Series:
         """The numbers of the rows, as they are when sorted."""
         keys = numbered(batch, self.by)
         if pl.String not in keys.dtypes:
@@ -135,3 +136,60 @@ def _comparable(column: pl.Series) -> pl.Series:
     if dtype.is_temporal() or isinstance(dtype, pl.Enum):
         return column.to_physical()
     return column.cast(pl.UInt8) if isinstance(dtype, pl.Boolean | pl.Null) else column
+
+
+class Cursor:
+    """`rows` is what is left of the current batch. The next is pulled only when `fill` finds it empty."""
+
+    def __init__(self, batches: Iterator[pl.DataFrame], order: SortOrder) -> None:
+        self._batches = batches
+        self._order = order
+        self.rows = next(batches)
+
+    def fill(self) -> bool:
+        """Whether there are rows left."""
+        while not self.rows.height and (batch := next(self._batches, None)) is not None:
+            self.rows = batch
+        return self.rows.height > 0
+
+    @property
+    def last_key(self) -> Key:
+        return self._order.key_at(self.rows, -1)
+
+    def is_at(self, key: Key) -> bool:
+        """Whether there is a next row in this batch, with this key."""
+        return self.rows.height > 0 and self._order.key_at(self.rows, 0) == key
+
+    def take(self, count: int) -> pl.DataFrame:
+        taken, self.rows = self.rows.head(count), self.rows.slice(count)
+        return taken
+
+    def take_before(self, key: Key) -> pl.DataFrame:
+        """The rows of this batch that sort before the key."""
+        return self.take(self._order.count_before(self.rows, key))
+
+    def take_through(self, key: Key) -> pl.DataFrame:
+        """Likewise, with those that have it."""
+        return self.take(self._order.count_through(self.rows, key))
+
+    def take_group(self, key: Key) -> Iterator[pl.DataFrame]:
+        """The next rows, for as long as they have this key, through however many batches."""
+        while self.fill() and self.is_at(key):
+            yield self.take_through(key)
+
+    def take_rest(self) -> Iterator[pl.DataFrame]:
+        while self.fill():
+            yield self.take(self.rows.height)
+
+
+def with_key_starts(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    """Each batch, with a mask of the rows whose key is not that of the row before."""
+    last: pl.DataFrame | None = None
+    for batch in batches:
+        these = columns_of(batch, keys)
+        before = pl.concat([these.head(1) if last is None else last, these], rechunk=False).head(batch.height)
+        starts = functools.reduce(operator.or_, map(pl.Series.ne_missing, these, before))
+        if batch.height:
+            starts = starts.scatter(0, True) if last is None else starts
+            last = these.tail(1)
+        yield batch, starts

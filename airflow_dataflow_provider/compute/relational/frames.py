@@ -8,6 +8,8 @@ import polars as pl
 
 from airflow_dataflow_provider.engine import require_columns
 
+Batches = Iterable[pl.DataFrame]
+
 
 def columns_of(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns, without reading any name as a pattern."""
@@ -31,7 +33,7 @@ def stacked(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """These columns as "0", "1", ...: names that no query reads as a pattern, and that clash with none added."""
-    return renamed(batch, {name: str(place) for place, name in enumerate(names)})
+    return renamed(batch, {name: str(position) for position, name in enumerate(names)})
 
 
 def renamed(batch: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Aggregations bound to the columns of an input."""
+"""Aggregations bound to the columns of an input, to be run on frames in memory."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import Exact, explained
-from airflow_dataflow_provider.compute.relational.aggregation.splitting import Fold, Split, Splitter
-from airflow_dataflow_provider.compute.relational.keys import columns_of
+from airflow_dataflow_provider.compute.relational.frames import columns_of
+from airflow_dataflow_provider.compute.relational.partials import Fold, Split, Splitter
 from airflow_dataflow_provider.engine import ColumnError, require_columns
 
 # Polars' streaming engine groups faster than its in-memory one, but takes longer to start.
@@ -17,7 +17,7 @@ _STREAMING_ROWS = 50_000
 _ROWS = "__rows"
 
 
-class Plan:
+class Aggregator:
     def __init__(self, aggregations: Mapping[str, pl.Expr], by: Sequence[str], schema: pl.Schema) -> None:
         require_columns(schema, by)
         self.by = list(by)

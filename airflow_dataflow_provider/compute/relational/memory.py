@@ -1,12 +1,54 @@
-"""Text that was filtered or cut keeps all of its parent's buffers alive, which its size does not show."""
+"""How many bytes a component may hold, and how many its batches keep alive."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import polars as pl
 
-from airflow_dataflow_provider.engine import size_of
+from airflow_dataflow_provider.engine import RunContext, size_of
 
-_MOST_BLOAT = 1.5
+# Spilled rows are read back in chunks of at least this, or a tiny limit would cut them up without end.
+MIN_REREAD_BYTES = 2**20
+_MIN_PAGES = 4
+_MIN_PAGE_BYTES = 2**18
+_MIN_COLUMN_BYTES = 2**13
+_MAX_BLOAT = 1.5
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    """How much a component may hold, and how many times the rows at hand have been spilled."""
+
+    context: RunContext
+    depth: int = 0
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The rows to work on at once. The rest of the budget is for a copy, a kernel's tables and its result."""
+        return max(self.context.memory_budget // 4, MIN_REREAD_BYTES if self.depth else 1)
+
+    @property
+    def batch_bytes(self) -> int:
+        return max(self.context.batch_bytes, MIN_REREAD_BYTES)
+
+    def deeper(self) -> MemoryBudget:
+        return replace(self, depth=self.depth + 1)
+
+    def batch_rows(self, *frames: pl.DataFrame) -> int:
+        """How many rows like these make a batch."""
+        return min(self.context.batch_rows, rows_in(self.batch_bytes, *frames))
+
+    def pages_per_chunk(self, columns: int, most: int) -> int:
+        """Into how many pages a chunk can be cut before they get too small to be worth a write each."""
+        affordable = self.chunk_bytes // max(_MIN_PAGE_BYTES, columns * _MIN_COLUMN_BYTES)
+        return max(_MIN_PAGES, min(affordable, most))
+
+
+def rows_in(size: int, *frames: pl.DataFrame) -> int:
+    """How many rows fit in `size` bytes, where each is a row of every one of `frames`. At least one."""
+    row_bytes = sum(size_of(frame) // max(frame.height, 1) for frame in frames)
+    return max(1, size // max(row_bytes, 1))
 
 
 class TextGuard:
@@ -27,7 +69,7 @@ class TextGuard:
         except ValueError:  # It is nested with a type that Arrow lacks.
             return False
         sizes = {buffer.address: buffer.size for buffer in buffers if buffer is not None}
-        if sum(sizes.values()) <= _MOST_BLOAT * size_of(column.to_frame()):
+        if sum(sizes.values()) <= _MAX_BLOAT * size_of(column.to_frame()):
             return True
         added = sum(size for address, size in sizes.items() if address not in self._alive)
         if added > self._allowance:

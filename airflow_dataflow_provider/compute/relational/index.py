@@ -1,0 +1,164 @@
+"""Finds a key's row in a reference. A Polars join would build its hash table again for every batch."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+MISS = -1
+_DENSE_SLOTS_PER_CODE = 8
+_CACHED_SLOTS = 2**16
+"""A table this small is made sparser, so that fewer codes need the next."""
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_EMPTY = np.uint64(2**64 - 1)
+
+
+class KeyIndex:
+    """An index of key columns. Of rows with the same key, it keeps the first. A key with a null matches nothing.
+
+    Each key becomes a 64-bit code: itself if it is one integer, else a hash, whose matches are then compared.
+    """
+
+    def __init__(self, keys: pl.DataFrame) -> None:
+        physical = _physical(keys).dtype
+        self._is_hashed = keys.width > 1 or not physical.is_integer() or physical in (pl.Int128, pl.UInt128)
+        whole = _without_nulls(keys)
+        self._keys = keys.rechunk() if whole is None else take_rows(keys, whole)
+        self._rows = None if whole is None else np.append(whole, np.int32(MISS))
+        for seed in itertools.count():
+            self._seed = seed
+            self._table = table_of(self._encode(self._keys))
+            later = np.flatnonzero(self._table.firsts != np.arange(self._keys.height, dtype=np.int32))
+            firsts = self._table.firsts[later]
+            if not self._is_hashed or take_rows(self._keys, later).equals(take_rows(self._keys, firsts)):
+                break  # Else two keys share a hash, and another seed parts them.
+        self.repeated = later if whole is None else whole[later]
+        """The rows whose key an earlier row has."""
+        self.originals = firsts if whole is None else whole[firsts]
+        """For each of those, the first row with its key."""
+
+    def find(self, keys: pl.DataFrame) -> Rows:
+        """For each of these keys its row, or `MISS`."""
+        if (whole := _without_nulls(keys)) is not None:
+            rows = np.full(keys.height, MISS, np.int32)
+            rows[whole] = self.find(take_rows(keys, whole))
+            return rows
+        rows = self._table.find(self._encode(keys))
+        if self._is_hashed:
+            for ours, theirs in zip(take_rows(self._keys, rows), keys, strict=True):
+                if not (same := ours.eq_missing(theirs)).all():
+                    rows[~same.to_numpy()] = MISS
+        return rows if self._rows is None else self._rows[rows]
+
+    def find_runs(self, keys: pl.DataFrame) -> Rows:
+        """As `find`, but quicker where equal keys stand together."""
+        runs = (keys.to_struct() if keys.width > 1 else keys.to_series()).rle().struct.unnest()
+        distinct = runs["value"].struct.unnest() if keys.width > 1 else runs["value"].to_frame()
+        return self.find(distinct).repeat(runs["len"].to_numpy())
+
+    def _encode(self, keys: pl.DataFrame) -> Codes:
+        if self._is_hashed:
+            return (keys.hash_rows(self._seed) if keys.width > 1 else keys.to_series().hash(self._seed)).to_numpy()
+        return _physical(keys).to_numpy().astype(np.int64, copy=False).view(np.uint64)
+
+
+def take_rows(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
+    """These rows of it, with nulls for a `MISS`."""
+    rows = rows.astype(np.int32, copy=False)
+    indices = pl.Series(rows.view(np.uint32))
+    return frame[indices.set(pl.Series(rows == MISS), None) if rows.min(initial=0) == MISS else indices]
+
+
+def filter_rows(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
+    """As `filter`, which takes twice as long on many columns."""
+    return frame if mask.all() else take_rows(frame, np.flatnonzero(mask))
+
+
+def _physical(keys: pl.DataFrame) -> pl.Series:
+    key = keys.to_series()
+    return key if key.dtype.is_integer() else key.to_physical()  # It is a query, even where it changes nothing.
+
+
+def _without_nulls(keys: pl.DataFrame) -> Rows | None:
+    """The rows that have no null, unless that is all of them."""
+    masks = [key.is_not_null() for key in keys if key.has_nulls()]
+    return functools.reduce(operator.and_, masks).arg_true().to_numpy().view(np.int32) if masks else None
+
+
+Rows = NDArray[np.int32]
+Codes = NDArray[np.uint64]
+
+
+def table_of(codes: Codes) -> DirectTable | HashTable:
+    """Its `find` gives each code's first place, or `MISS`; its `firsts` is that for the codes that it was given."""
+    signed = codes.view(np.int64)
+    lowest, highest = (int(signed.min()), int(signed.max())) if len(codes) else (0, 0)
+    is_dense = highest - lowest <= _DENSE_SLOTS_PER_CODE * len(codes)
+    return DirectTable(codes, lowest, highest) if is_dense else HashTable(codes)
+
+
+class DirectTable:
+    """For codes that lie close together."""
+
+    def __init__(self, codes: Codes, lowest: int, highest: int) -> None:
+        self._before = np.uint64((lowest - 1) % 2**64)
+        self._places = np.full(highest - lowest + 3, MISS, np.int32)  # The two ends take all that is outside.
+        slots = (codes - self._before).view(np.int64)
+        self._places[slots[::-1]] = np.arange(len(codes), dtype=np.int32)[::-1]  # The last write to a slot wins.
+        self.firsts = self._places.take(slots)
+
+    def find(self, codes: Codes) -> Rows:
+        return self._places.take((codes - self._before).view(np.int64), mode="clip")
+
+
+class HashTable:
+    """A code times an odd number is as unique as the code. The top bits of that product are its slot, which holds
+    the other bits and then the place. So one read from memory both finds a code and proves it.
+
+    The codes that lose their slot to another go into a smaller table, with another odd number.
+    """
+
+    def __init__(self, codes: Codes, level: int = 1) -> None:
+        self._count = len(codes)
+        self._factor = np.uint64(pow(_GOLDEN_RATIO, level, 2**64))
+        self._bits = np.uint64(max(2 * len(codes), min(16 * len(codes), _CACHED_SLOTS)).bit_length())
+        self._entries = np.full(1 << int(self._bits), _EMPTY)
+        self._scratch = np.empty((3, 0), np.uint64)
+        slots, rest, entries = self._split(codes)
+        self._entries[slots[::-1]] = np.bitwise_or(rest, np.arange(len(codes), dtype=np.uint64), entries)[::-1]
+        self.firsts, losers = self._read(slots, rest, entries)
+        self._scratch = np.empty((3, 0), np.uint64)
+        self._next = HashTable(codes[losers], level + 1) if len(losers) else None
+        self._losers = np.append(losers, MISS).astype(np.int32)
+        if self._next is not None:
+            self.firsts[losers] = losers[self._next.firsts]
+
+    def find(self, codes: Codes) -> Rows:
+        indices, losers = self._read(*self._split(codes))
+        if self._next is not None and len(losers):
+            indices[losers] = self._losers[self._next.find(codes[losers])]
+        return indices
+
+    def _split(self, codes: Codes) -> tuple[NDArray[np.int64], Codes, Codes]:
+        """Their slots, their other bits, and room for their entries: reused, as fresh memory doubles the time."""
+        if self._scratch.shape[1] < len(codes):
+            self._scratch = np.empty((3, len(codes)), np.uint64)
+        slots, rest, entries = self._scratch[:, : len(codes)]
+        np.multiply(codes, self._factor, rest)
+        np.right_shift(rest, np.uint64(64) - self._bits, slots)
+        rest <<= self._bits
+        return slots.view(np.int64), rest, entries
+
+    def _read(self, slots: NDArray[np.int64], rest: Codes, entries: Codes) -> tuple[Rows, NDArray[np.intp]]:
+        """The places that this table has, and which of the codes found another in their slot."""
+        self._entries.take(slots, mode="clip", out=entries)
+        rest ^= entries
+        others = np.flatnonzero(rest >= self._count)
+        indices = rest.astype(np.int32)
+        indices[others] = MISS
+        return indices, others[entries[others] != _EMPTY]

@@ -1,0 +1,265 @@
+"""Joins of any size: a hash join, which partitions its inputs if it must, and a merge join of sorted inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterator, Mapping
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from airflow_dataflow_provider.compute.relational.frames import Batches, columns_of, renamed
+from airflow_dataflow_provider.compute.relational.index import MISS, KeyIndex, Rows, filter_rows, take_rows
+from airflow_dataflow_provider.compute.relational.keys import key_types, widen
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
+from airflow_dataflow_provider.compute.relational.order import Cursor, SortOrder, has_null
+from airflow_dataflow_provider.compute.relational.reader import BatchReader, ascends, while_ascending
+from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, spill
+from airflow_dataflow_provider.engine import ColumnError
+
+_INDEX_BYTES_PER_ROW = 48
+_PROBE_BYTES = 16 * 2**20
+
+
+class JoinLayout:
+    """A join gives the left columns, then the right ones but for its keys. A key is filled from either side.
+
+    It takes a batch of each side. Pass all their batches through `left` or `right`: both sides then have the keys
+    `self.keys`, in the same types.
+    """
+
+    def __init__(
+        self, left: pl.DataFrame, right: pl.DataFrame, on: Mapping[str, str], how: str, suffix: str | None
+    ) -> None:
+        self.keys = list(on)
+        self.how = how
+        self.keeps_left = how in ("left", "full", "anti")
+        """Whether left rows without a match are in the output."""
+        self.keeps_right = how in ("right", "full")
+        self._types = dict(zip(on, key_types(left, right, on), strict=True))
+        keys = {right_key: left_key for left_key, right_key in on.items()}
+        added = {} if how in ("semi", "anti") else _added_names(set(left.columns), right.columns, keys, suffix)
+        self.added = list(added.values())
+        self._right_names = keys | added
+        self.empty = self.left(left.clear()).hstack(renamed(right.clear(), added))
+        """The output's columns."""
+
+    def left(self, batch: pl.DataFrame) -> pl.DataFrame:
+        changed = [widen(batch[key], dtype) for key, dtype in self._types.items() if batch[key].dtype != dtype]
+        return batch.with_columns(changed) if changed else batch
+
+    def right(self, batch: pl.DataFrame) -> pl.DataFrame:
+        return self.left(renamed(batch, self._right_names))
+
+    def padded(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows of one side, with nulls for the other's columns."""
+        own, names = set(rows.columns), self.empty.columns
+        if not (missing := [name for name in names if name not in own]):
+            return columns_of(rows, names)
+        nulls = columns_of(self.empty, missing)[pl.Series(dtype=pl.UInt32).clear(rows.height)]
+        return columns_of(rows.hstack(nulls), names)
+
+
+def _added_names(left: set[str], right: list[str], keys: Container[str], suffix: str | None) -> dict[str, str]:
+    added = {name: name + suffix if suffix and name in left else name for name in right if name not in keys}
+    for name, new_name in added.items():
+        if new_name in left or (new_name != name and new_name in right):
+            raise ColumnError(
+                f"both inputs have a column {new_name!r}. Rename one, leave it out with Select, or set suffix=."
+            )
+    return added
+
+
+class BuildSide:
+    """Indexed once, and joined with any number of left batches."""
+
+    def __init__(self, rows: pl.DataFrame, layout: JoinLayout, budget: MemoryBudget) -> None:
+        self._rows = rows = rows.rechunk()
+        self._layout = layout
+        self._room = budget
+        self._values = columns_of(rows, layout.added)
+        self._step = budget.batch_rows(self._values)
+        self._index = index = KeyIndex(self._keys(rows))
+        self._used = np.zeros(rows.height + 1, np.bool_)  # By each key's first row. The last slot takes the misses.
+        if len(index.repeated) and layout.how not in ("semi", "anti"):
+            firsts = np.arange(rows.height + 1, dtype=np.int32)
+            firsts[index.repeated] = index.originals
+            self._by_key = pl.Series(firsts).arg_sort().to_numpy().astype(np.int32)
+            self._by_key[-1] = MISS
+            self._counts = np.bincount(firsts)
+            self._starts = self._counts.cumsum() - self._counts
+
+    def probe(self, left: pl.DataFrame, *, in_runs: bool = False) -> Iterator[pl.DataFrame]:
+        """The output for these left rows, in their order. However many pairs they make, they come in batches.
+
+        The right rows that they match count as used from the moment of the call.
+        """
+        layout, keys = self._layout, self._keys(left)
+        found = self._index.find_runs(keys) if in_runs else self._index.find(keys)
+        if layout.how in ("semi", "anti"):
+            return iter([filter_rows(left, found == MISS if layout.how == "anti" else found != MISS)])
+        if layout.keeps_right:
+            self._used[found] = True
+        if not layout.keeps_left and not (hit := found != MISS).all():
+            left, found = filter_rows(left, hit), found[hit]
+        if len(self._index.repeated) and left.height:
+            return self._repeated_pairs(left.rechunk(), found)
+        cuts = (slice(start, start + self._step) for start in range(0, len(found), self._step))
+        return (self._beside(left[cut], found[cut]) for cut in cuts)
+
+    def unmatched(self) -> pl.DataFrame:
+        """The rows that were in no pair, if the join keeps such rows."""
+        if not self._layout.keeps_right:
+            return self._layout.empty
+        self._used[self._index.repeated] = self._used[self._index.originals]
+        return self._layout.padded(filter_rows(self._rows, ~self._used[:-1]))
+
+    def _repeated_pairs(self, left: pl.DataFrame, found: Rows) -> Iterator[pl.DataFrame]:
+        """Number all the pairs, and make them a batch at a time."""
+        step = self._room.batch_rows(left, self._values)
+        ends = self._counts[found].cumsum()
+        starts = ends - self._counts[found]
+        for start in range(0, int(ends[-1]), step):
+            end = min(start + step, int(ends[-1]))
+            first, last = np.searchsorted(ends, [start, end - 1], "right")
+            rows = np.arange(first, last + 1)
+            rows = rows.repeat(np.minimum(ends[rows], end) - np.maximum(starts[rows], start))
+            nth_match = np.arange(start, end) - starts[rows]
+            yield self._beside(take_rows(left, rows), self._by_key[self._starts[found[rows]] + nth_match])
+
+    def _beside(self, left: pl.DataFrame, right_rows: NDArray[np.integer]) -> pl.DataFrame:
+        return pl.concat([left, take_rows(self._values, right_rows)], how="horizontal") if self._values.width else left
+
+    def _keys(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """In a cross join, every row has the same key."""
+        keys = self._layout.keys
+        return columns_of(rows, keys) if keys else pl.DataFrame({"key": np.zeros(rows.height, np.int8)})
+
+
+def hash_join(left: Batches, right: Batches, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+    """Both sides have come through `layout`. They are feeds at first, and pages once they have been dealt."""
+    reader = BatchReader(right)
+    if (rows := reader.take_all(budget.chunk_bytes, _max_rows(budget))) is not None:
+        rows = rows.rechunk()
+        yield from _in_memory(left, rows, layout, budget)
+    elif not layout.keys:
+        with spill(reader, budget) as right_pages, spill(left, budget) as left_pages:
+            yield from _of_one_key(left_pages, right_pages, layout, budget.deeper())
+    elif not budget.depth and _may_merge(left := BatchReader(left), reader, layout):
+        yield from _merged(BatchReader(left), reader, layout, budget)
+    else:
+        with Partitioner(budget, right) as partitioner:
+            yield from _part_by_part(left, reader, partitioner, layout, budget)
+
+
+def _part_by_part(
+    left: Batches, right: Batches, partitioner: Partitioner, layout: JoinLayout, budget: MemoryBudget
+) -> Iterator[pl.DataFrame]:
+    *right_parts, right_hot = partitioner.partition(right, layout.keys)
+    *left_parts, left_hot = partitioner.partition(left, layout.keys)
+    for left_part, right_part in zip(left_parts, right_parts, strict=True):
+        yield from hash_join(left_part, right_part, layout, budget.deeper())
+    yield from _of_one_key(left_hot, right_hot, layout, budget.deeper())
+
+
+def _may_merge(left: BatchReader, right: BatchReader, layout: JoinLayout) -> bool:
+    key, *others = layout.keys
+    return layout.how in ("inner", "left") and not others and all(ascends(side.peek()[key]) for side in (left, right))
+
+
+def _merged(left: BatchReader, right: BatchReader, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+    """If all the right side ascends, the left rows need not be spilled for as long as they do too."""
+    (key,), order = layout.keys, SortOrder(layout.keys)
+    with spill(while_ascending(right, key), budget) as pages:
+        if not right.has_rows():
+            sides = Cursor(while_ascending(left, key), order), Cursor(iter(pages), order)
+            yield from merge_join(*sides, layout, order, budget)
+            if not left.has_rows():
+                return
+        with Partitioner(budget) as partitioner:
+            yield from _part_by_part(left, itertools.chain(pages, right), partitioner, layout, budget)
+
+
+def _in_memory(left: Batches, right: pl.DataFrame, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+    held = BuildSide(right, layout, budget)
+    if isinstance(left, SpilledRows):  # They are small, and each step has its overhead.
+        left = BatchReader(left).chunks(min(budget.chunk_bytes, _PROBE_BYTES))
+    for batch in left:
+        yield from held.probe(batch)
+    yield held.unmatched()
+
+
+def _of_one_key(
+    left: SpilledRows, right: SpilledRows, layout: JoinLayout, budget: MemoryBudget
+) -> Iterator[pl.DataFrame]:
+    """Either every row matches every other, or none does."""
+    if not (left.pages and right.pages) or any(map(pl.Series.has_nulls, columns_of(next(iter(right)), layout.keys))):
+        yield from map(layout.padded, left if layout.keeps_left else ())
+        yield from map(layout.padded, right if layout.keeps_right else ())
+    elif layout.how == "semi":
+        yield from left
+    elif layout.how != "anti":
+        for block in BatchReader(right).chunks(budget.chunk_bytes, _max_rows(budget)):
+            if block.height:
+                yield from _in_memory(left, block, layout, budget)
+
+
+def _max_rows(budget: MemoryBudget) -> int:
+    return max(1, budget.chunk_bytes // _INDEX_BYTES_PER_ROW)
+
+
+def merge_join(
+    left: Cursor, right: Cursor, layout: JoinLayout, order: SortOrder, budget: MemoryBudget
+) -> Iterator[pl.DataFrame]:
+    while left.fill() and right.fill():
+        key = min(left.last_key, right_end := right.last_key)
+        if key < right_end and not layout.keeps_right:
+            # All that the left batch can match is here. The rows of its last key stay, for the next one.
+            held = BuildSide(right.rows.head(order.count_through(right.rows, key)), layout, budget)
+            yield from held.probe(left.take(left.rows.height), in_runs=True)
+            right.take_before(key)
+            continue
+        left_rows, right_rows = left.take_before(key), right.take_before(key)
+        if left_rows.height and right_rows.height:
+            held = BuildSide(right_rows, layout, budget)
+            yield from _interleaved(held.probe(left_rows, in_runs=True), held.unmatched(), order)
+        else:
+            yield from _unmatched([left_rows], [right_rows], layout)
+        # The key at the cut may go on through any number of batches, on both sides.
+        if not has_null(key) and left.is_at(key) and right.is_at(key):
+            yield from _every_pair(left.take_group(key), right.take_group(key), layout, budget)
+        else:
+            yield from _unmatched(left.take_group(key), right.take_group(key), layout)
+    yield from _unmatched(left.take_rest(), right.take_rest(), layout)
+
+
+def _interleaved(joined: Batches, unused: pl.DataFrame, order: SortOrder) -> Iterator[pl.DataFrame]:
+    """The right rows without a match belong among the others."""
+    waiting = Cursor(iter([unused]), order)
+    for rows in joined:
+        if waiting.fill() and (earlier := waiting.take_before(order.key_at(rows, -1))).height:
+            rows = order.sort(rows.vstack(earlier))
+        yield rows
+    yield from waiting.take_rest()
+
+
+def _unmatched(lefts: Batches, rights: Batches, layout: JoinLayout) -> Iterator[pl.DataFrame]:
+    """Rows that are not kept are read too, for their order to be checked."""
+    yield from (layout.padded(rows) for rows in lefts if layout.keeps_left and rows.height)
+    yield from (layout.padded(rows) for rows in rights if layout.keeps_right and rows.height)
+
+
+def _every_pair(lefts: Batches, rights: Batches, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+    """Pair all the rows of one key, in the left's order. Only the right's are held: past a batch's size, on disk."""
+    reader = BatchReader(rights)
+    if (few := reader.take_all(budget.batch_bytes)) is not None:
+        held = BuildSide(few, layout, budget)
+        for rows in lefts:
+            yield from held.probe(rows)
+        return
+    with spill(reader, budget) as pages:
+        for rows in lefts:
+            for row in rows.iter_slices(1):
+                for page in pages:
+                    yield from BuildSide(page, layout, budget).probe(row)
