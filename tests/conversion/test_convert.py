@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.compute.types import Conversion, Spelling, as_dtype, convert, convert_columns
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, as_dtype, convert, convert_columns
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow
 
 NO = object()
@@ -20,9 +20,9 @@ def results(conversion, values):
     return [NO if misfit else value for value, misfit in zip(converted.to_list(), bad, strict=True)]
 
 
-def check(dtype, pairs, source=None, **spelling):
+def check(dtype, pairs, source=None, **options):
     """Each value gives its result, among the others and alone."""
-    conversion = Conversion(as_dtype(dtype), Spelling.of(**spelling))
+    conversion = Conversion(as_dtype(dtype), ParseOptions.of(**options))
     pairs = [*(pairs.items() if isinstance(pairs, dict) else pairs), (None, None)]
     values = pl.Series([given for given, _ in pairs], dtype=source).alias("^a*$")
     expected = [result for _, result in pairs]
@@ -109,6 +109,8 @@ def test_options_say_how_text_is_spelled():
         (pl.Date, pl.Datetime("us", "Europe/Berlin"), {FEB_13: datetime(2026, 2, 13, tzinfo=BERLIN)}),
         (pl.Datetime("us", "UTC"), datetime, {datetime(2026, 1, 1, tzinfo=UTC): NO}),
         (pl.Duration, pl.Duration("ms"), {timedelta(1): timedelta(1), timedelta(microseconds=1): NO}),
+        (str, pl.Duration("ms"), {"P1DT2.5S": timedelta(1, 2.5), "-PT90M": -timedelta(minutes=90), "P0D": timedelta()}),
+        (str, pl.Duration("ms"), {"P2W": timedelta(14), "PT0.0001S": NO, "P1M": NO, "P": NO, f"P{10**15}D": NO}),
         (pl.Time, str, {time(1, 2, 3, 4): "01:02:03.000004"}),
         (pl.Binary, str, {b"a": "a", b"\xff": NO}),
         (pl.Categorical, int, {"10": 10, "x": NO}),
@@ -133,11 +135,11 @@ def test_types_with_no_conversion_are_a_column_error(values):
 
 def test_a_row_is_set_aside_once_for_its_first_misfit():
     frame = pl.DataFrame({"a": ["1", "2", "x"], "kept": [1, 2, 3], "b": ["1", "y", "z"]})
-    converted = convert_columns(frame, dict.fromkeys("ab", Conversion(pl.Int64())))
-    assert converted.frame.rows() == [(1, 1, 1)]
-    assert converted.misfits.to_list() == [False, True, True]
-    assert converted.column.to_list() == ["b", "a"]
-    assert converted.message[0].startswith("'y' does not fit Int64")
+    rows, rejected = convert_columns(frame, dict.fromkeys("ab", Conversion(pl.Int64())))
+    assert rows.rows() == [(1, 1, 1)]
+    assert rejected.rows.equals(frame[1:])
+    assert rejected.column.to_list() == ["b", "a"]
+    assert rejected.message[0].startswith("'y' does not fit Int64")
 
 
 @pytest.mark.parametrize("given", ["int", pl.Decimal, D, None, object, pl.List])
@@ -157,7 +159,7 @@ def test_what_is_no_full_type_is_refused(given):
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InvalidFlow, match=next(iter(options))):
-        Spelling.of(**options)
+        ParseOptions.of(**options)
 
 
 def test_negative_numbers_with_one_reading_convert():
@@ -176,6 +178,6 @@ def test_a_long_column_of_dates_converts_as_a_short_one(odd):
 
 def test_columns_that_convert_alike_keep_their_own_misfits_and_names():
     frame = pl.DataFrame({"*": ["1.5", "x"], "^b$": ["2.5", "3"]})
-    converted = convert_columns(frame, dict.fromkeys(frame.columns, Conversion(pl.Float64())))
-    assert (converted.frame.columns, converted.frame.rows()) == (["*", "^b$"], [(1.5, 2.5)])
-    assert converted.column.to_list() == ["*"]
+    rows, rejected = convert_columns(frame, dict.fromkeys(frame.columns, Conversion(pl.Float64())))
+    assert (rows.columns, rows.rows()) == (["*", "^b$"], [(1.5, 2.5)])
+    assert rejected.column.to_list() == ["*"]

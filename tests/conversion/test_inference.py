@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider.compute.types import (
-    Spelling,
+    ParseOptions,
     column_names,
     find_header,
     match_names,
@@ -14,14 +14,14 @@ from airflow_dataflow_provider.compute.types import (
 )
 from airflow_dataflow_provider.engine import ColumnError, DataflowError
 
-SEMICOLONS = Spelling(comma_is_likely=True)
+SEMICOLONS = ParseOptions(comma_is_likely=True)
 
 
-def read(texts, dtype=None, spelling=None):
+def read(texts, dtype=None, options=None):
     text = pl.Series("^c*$", texts, dtype=pl.String)
-    conversion = plan_conversion(text, dtype, spelling)
+    conversion = plan_conversion(text, dtype, options)
     values = conversion.apply(text).values
-    together = plan_conversions(text.to_frame(), {text.name: dtype}, spelling or Spelling())[text.name]
+    together = plan_conversions(text.to_frame(), {text.name: dtype}, options or ParseOptions())[text.name]
     assert together.apply(text).values.alias("").equals(values.alias(""), check_dtypes=True)
     return values
 
@@ -91,7 +91,7 @@ def test_a_later_value_must_be_of_the_inferred_kind(sample, late):
     ],
 )
 def test_between_semicolons_the_sample_settles_the_decimal_mark(texts, values):
-    assert read(texts, spelling=SEMICOLONS).to_list() == values
+    assert read(texts, options=SEMICOLONS).to_list() == values
 
 
 def test_declared_numbers_with_two_readings_are_an_error():
@@ -116,10 +116,10 @@ def test_declared_dates_with_two_readings_are_an_error(texts):
 
 
 def test_date_format_finds_the_columns_that_it_fits():
-    spelling = Spelling.of(date_format=["%d/%m/%Y", "%d/%m/%Y %H:%M"])
-    assert read(["01/02/2026"], spelling=spelling).to_list() == [date(2026, 2, 1)]
-    assert read(["01/02/2026 00:00"], spelling=spelling).dtype == pl.Datetime("us")
-    assert read(["12"], spelling=spelling).dtype == pl.Int64
+    options = ParseOptions.of(date_format=["%d/%m/%Y", "%d/%m/%Y %H:%M"])
+    assert read(["01/02/2026"], options=options).to_list() == [date(2026, 2, 1)]
+    assert read(["01/02/2026 00:00"], options=options).dtype == pl.Datetime("us")
+    assert read(["12"], options=options).dtype == pl.Int64
 
 
 @pytest.mark.parametrize(

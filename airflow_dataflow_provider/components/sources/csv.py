@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.types import Spelling, as_dtype, match_names
+from airflow_dataflow_provider.compute.types import ParseOptions, as_dtype, match_names
 from airflow_dataflow_provider.connectors.files.csv.dialect import checked_encoding
 from airflow_dataflow_provider.connectors.files.csv.layout import LayoutOptions
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
@@ -96,7 +96,7 @@ class CsvSource(FileSource):
         from airflow_dataflow_provider.connectors.files.csv.blocks import Cutter
         from airflow_dataflow_provider.connectors.files.csv.reader import CsvReader
 
-        spelling = Spelling.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
+        options = ParseOptions.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
         new_cutter = functools.partial(Cutter, self._layout_options(), allow_empty=bool(self.schema))
         cutter, reads_all = new_cutter(), self._share == (0, 1)
         with contextlib.closing(cutter.blocks(own)) as blocks:
@@ -113,9 +113,9 @@ class CsvSource(FileSource):
             reader = CsvReader(self._chooser(first, list(declared)), keep_blanks=self.keep_blank_rows)
             sample = reader.sample(itertools.chain([first], sampled))
             text = pl.concat([fields.frame for _, fields in sample])
-            spelling = dataclasses.replace(spelling, comma_is_likely=first.layout.dialect.delimiter == ";")
+            options = dataclasses.replace(options, comma_is_likely=first.layout.dialect.delimiter == ";")
             last = [] if self.columns else list(declared)[len(declared) - first.layout.unnamed :]
-            columns = reader.settle(text, declared, spelling, [name for name in last if declared[name] is None])
+            columns = reader.settle(text, declared, options, [name for name in last if declared[name] is None])
             if text.is_empty() and None in declared.values():
                 context.guess(columns)
             else:

@@ -6,7 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.types import Spelling
+from airflow_dataflow_provider.compute.types import ParseOptions
 from airflow_dataflow_provider.connectors.files.excel.sheet import Sheet
 from airflow_dataflow_provider.connectors.files.excel.table import Table
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
@@ -70,7 +70,7 @@ class ExcelSource(FileSource):
         self.sheet = sheet
         self.header = header
         self.skip_rows = skip_rows
-        self.spelling = Spelling.of(null_values, date_format, decimal_comma, thousands)
+        self.parsing = ParseOptions.of(null_values, date_format, decimal_comma, thousands)
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
         def load(file: Location) -> Table:
@@ -90,7 +90,7 @@ class ExcelSource(FileSource):
             )
             return
         first, columns = model.file, self.choose_columns(model.names, model.file)
-        conversions = {found: model.plan(found, declared, self.spelling) for found, declared in columns.values()}
+        conversions = {found: model.plan(found, declared, self.parsing) for found, declared in columns.values()}
         no_rows = pl.DataFrame(schema={name: conversions[found].dtype for name, (found, _) in columns.items()})
         if not len(model) and not all(declared for _, declared in columns.values()):
             context.guess(no_rows)

@@ -7,7 +7,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.types import Conversion, Spelling, match_names, plan_conversion
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, match_names, plan_conversion
 from airflow_dataflow_provider.connectors.files.csv.dialect import checked_encoding
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext
@@ -60,7 +60,7 @@ class JsonSource(FileSource):
     ) -> None:
         super().__init__(path, **options)
         self.encoding = encoding
-        self.spelling = Spelling.of(null_values, date_format, decimal_comma, thousands)
+        self.parsing = ParseOptions.of(null_values, date_format, decimal_comma, thousands)
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
         # These import numpy and pyarrow, which building a flow should not wait for.
@@ -71,16 +71,16 @@ class JsonSource(FileSource):
         sample = read_sample(files, checked_encoding(self.encoding), context)
         if not sample and not self.schema:
             raise DataflowError(f"{files[0]} is empty. To read that as no rows, declare its columns with schema=.")
-        shape = infer(sample, self.spelling.null_values)
+        shape = infer(sample, self.parsing.null_values)
         keys = list(shape.fields)
         columns = self.choose_columns(keys + self._unseen(keys), files[0])
         conversions = {}
         for key, declared in columns.values():
             seen = shape.fields.get(key) or Shape()
             if declared is None:
-                conversions[key] = Conversion(seen.dtype(), Spelling(self.spelling.null_values), inferred=True)
+                conversions[key] = Conversion(seen.dtype(), ParseOptions(self.parsing.null_values), inferred=True)
             else:
-                conversions[key] = plan_conversion(pl.Series(key, seen.texts, pl.String), declared, self.spelling)
+                conversions[key] = plan_conversion(pl.Series(key, seen.texts, pl.String), declared, self.parsing)
         no_rows = pl.DataFrame(schema={name: conversions[key].dtype for name, (key, _) in columns.items()})
         if keys or all(declared for _, declared in columns.values()):
             yield no_rows

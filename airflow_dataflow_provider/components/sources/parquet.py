@@ -20,7 +20,7 @@ from airflow_dataflow_provider.connectors.files.parquet.reader import (
     short_scans,
 )
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
-from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, Rejected, RunContext
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext
 
 _TINY_FILES_ROWS = 5_000
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -152,14 +152,12 @@ class _Reading:
         self, batch: pl.DataFrame, conversions: dict[str, Conversion], file: Location, before: int
     ) -> Iterator[Output]:
         try:
-            rows, misfits, column, message = convert_columns(batch, conversions)
+            rows, rejected = convert_columns(batch, conversions)
         except ColumnError as error:
             raise DataflowError(f"in {file}, {error} Or declare a type that fits all files with schema=.") from None
         yield self._chosen(rows.lazy()).collect()
-        if misfits is not None:
-            raw = pl.Series([repr(row) for row in batch.filter(misfits).iter_rows(named=True)])
-            record = misfits.arg_true().cast(pl.Int64) + before + 1
-            yield Rejected(message, column=column, file=str(file), record=record, raw=raw)
+        if rejected is not None:
+            yield rejected.from_source(before, str(file))
 
     def _renamed(self, rows: pl.LazyFrame, stored: pl.Schema) -> pl.LazyFrame:
         places = {name: place for place, name in enumerate(stored)}

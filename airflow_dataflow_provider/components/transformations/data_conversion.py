@@ -5,13 +5,12 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.types import Conversion, Spelling, as_dtype, convert_columns
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, as_dtype, convert_columns
 from airflow_dataflow_provider.engine import (
     InvalidFlow,
     Map,
     Options,
     Output,
-    Rejected,
     RunContext,
     Transform,
     require_columns,
@@ -70,11 +69,11 @@ class DataConversion(Map):
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         require_columns(schema, self.types)
-        spelling = Spelling.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
-        conversions = {name: Conversion(dtype, spelling) for name, dtype in self.types.items()}
+        options = ParseOptions.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
+        conversions = {name: Conversion(dtype, options) for name, dtype in self.types.items()}
 
         def transform(batch: pl.DataFrame) -> pl.DataFrame | list[Output]:
-            converted, misfits, column, message = convert_columns(batch, conversions)
-            return converted if misfits is None else [Rejected.where(batch, misfits, message, column), converted]
+            converted, rejected = convert_columns(batch, conversions)
+            return converted if rejected is None else [rejected, converted]
 
         return transform

@@ -1,16 +1,15 @@
 """Type inference and conversion that never truncate or round: a value fits exactly, or is reported."""
 
 from airflow_dataflow_provider.compute.types.columns import Conversion, Converted, as_dtype, convert
-from airflow_dataflow_provider.compute.types.frames import ConvertedRows, convert_columns
+from airflow_dataflow_provider.compute.types.frames import convert_columns
 from airflow_dataflow_provider.compute.types.headers import column_names, find_header, match_names
 from airflow_dataflow_provider.compute.types.inference import plan_conversion, plan_conversions
-from airflow_dataflow_provider.compute.types.spelling import Spelling, check_date_format
+from airflow_dataflow_provider.compute.types.options import ParseOptions, check_date_format
 
 __all__ = [
     "Conversion",
     "Converted",
-    "ConvertedRows",
-    "Spelling",
+    "ParseOptions",
     "as_dtype",
     "check_date_format",
     "column_names",

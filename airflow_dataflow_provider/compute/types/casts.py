@@ -52,7 +52,7 @@ def _cast_number(values: pl.Series, dtype: pl.DataType) -> pl.Series:
             return parse_number(values.cast(pl.String), dtype, inferred=False)
         return _float_to_decimal(values, dtype)
     if source.is_float() and dtype.is_float():
-        return retry(_round_trip(values, dtype), values, lambda rest: _keeping_spelling(rest, dtype))
+        return retry(_round_trip(values, dtype), values, lambda rest: _same_when_printed(rest, dtype))
     return _round_trip(values, dtype)
 
 
@@ -62,7 +62,7 @@ def _float_to_decimal(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     return only(cast, (cast.cast(pl.Float64) - values).abs() <= values.abs() * _FLOAT_NOISE)
 
 
-def _keeping_spelling(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+def _same_when_printed(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     """0.1 is another number in a narrower float, but still reads 0.1."""
     cast = values.cast(dtype, strict=False)
     read_back = cast.cast(pl.String).cast(values.dtype)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from airflow_dataflow_provider.compute.types.casts import NoConversion, cast_exactly
-from airflow_dataflow_provider.compute.types.dates import parse_moment, parse_time
+from airflow_dataflow_provider.compute.types.dates import parse_duration, parse_moment, parse_time
 from airflow_dataflow_provider.compute.types.masks import only, retry
 from airflow_dataflow_provider.compute.types.numbers import parse_number, plain_sign, standard_form
-from airflow_dataflow_provider.compute.types.spelling import Spelling
+from airflow_dataflow_provider.compute.types.options import ParseOptions
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow
 
 _WORDS = {"true": True, "false": False}
@@ -31,19 +31,19 @@ class Conversion:
     """How one column gets its type. The result for a value never depends on the other values."""
 
     dtype: pl.DataType
-    spelling: Spelling = Spelling()  # noqa: RUF009
+    options: ParseOptions = ParseOptions()  # noqa: RUF009
     inferred: bool = False
     """An inferred type takes only text that would have been inferred as it: 007 is no integer."""
 
     def apply(self, values: pl.Series) -> Converted:
         """Raises ColumnError if no value of this type could convert, as from a date to a number."""
-        if values.dtype == self.dtype and not self.spelling.null_values:
+        if values.dtype == self.dtype and not self.options.null_values:
             return Converted(values, None)
         name, values = values.name, values.alias("")  # Series methods take a name such as ^a$ for a pattern.
         if isinstance(values.dtype, pl.Categorical | pl.Enum):
             values = values.cast(pl.String)
-        if values.dtype == pl.String and self.spelling.null_values:
-            values = only(values, ~values.is_in(self.spelling.null_values))
+        if values.dtype == pl.String and self.options.null_values:
+            values = only(values, ~values.is_in(self.options.null_values))
         try:
             converted = self._convert(values)
         except NoConversion:
@@ -53,7 +53,7 @@ class Conversion:
             ) from None
         if values.dtype == pl.String and converted.null_count() > values.null_count():
             # Only what did not parse is trimmed, as that is seldom needed.
-            values = retry(only(values, converted.is_not_null()), values, lambda rest: trimmed(rest, self.spelling))
+            values = retry(only(values, converted.is_not_null()), values, lambda rest: trimmed(rest, self.options))
             converted = retry(converted, values, self._parse)
         all_fit = converted.null_count() == values.null_count()
         return Converted(converted.alias(name), None if all_fit else converted.is_null() & values.is_not_null())
@@ -92,9 +92,11 @@ class Conversion:
             numbers = self._parse_number(text)
             return numbers if self.inferred else retry(numbers, text, lambda rest: self._parse_number(plain_sign(rest)))
         if isinstance(dtype, pl.Date | pl.Datetime):
-            return parse_moment(text, dtype, self.spelling, inferred=self.inferred)
+            return parse_moment(text, dtype, self.options, inferred=self.inferred)
         if dtype == pl.Time:
             return parse_time(text)
+        if isinstance(dtype, pl.Duration):
+            return parse_duration(text, dtype)
         if dtype == pl.Boolean:
             words = _WORDS if self.inferred else _FLAGS
             return text.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
@@ -106,7 +108,7 @@ class Conversion:
 
     def _parse_number(self, text: pl.Series) -> pl.Series:
         wide = pl.Float64() if self.dtype.is_float() else self.dtype
-        text = standard_form(text, self.spelling)
+        text = standard_form(text, self.options)
         numbers = parse_number(text, wide, inferred=self.inferred)
         return cast_exactly(numbers, self.dtype)
 
@@ -145,7 +147,7 @@ class Conversion:
         )
 
     def _inner(self, dtype: Any) -> Conversion:
-        return Conversion(as_dtype(dtype), self.spelling, self.inferred)
+        return Conversion(as_dtype(dtype), self.options, self.inferred)
 
 
 def convert(values: pl.Series, dtype: Any) -> Converted:
@@ -153,10 +155,10 @@ def convert(values: pl.Series, dtype: Any) -> Converted:
     return Conversion(as_dtype(dtype)).apply(values)
 
 
-def trimmed(text: pl.Series, spelling: Spelling) -> pl.Series:
+def trimmed(text: pl.Series, options: ParseOptions) -> pl.Series:
     """The text without outer spaces, and null where that leaves nothing or one of `null_values`."""
     text = text.str.strip_chars()
-    return only(text, ~text.is_in(["", *(each.strip() for each in spelling.null_values)]))
+    return only(text, ~text.is_in(["", *(each.strip() for each in options.null_values)]))
 
 
 def as_dtype(given: Any) -> pl.DataType:

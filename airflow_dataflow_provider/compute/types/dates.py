@@ -10,7 +10,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.types.casts import cast_exactly
 from airflow_dataflow_provider.compute.types.masks import only, retry
-from airflow_dataflow_provider.compute.types.spelling import Spelling
+from airflow_dataflow_provider.compute.types.options import ParseOptions
 
 ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
 ISO_DATETIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}(?::[0-5][0-9](?:\.[0-9]+)?)?"
@@ -30,7 +30,7 @@ _NAME_THEN_DAY = r"^([a-z]+)[-/. ]*([0-9]{1,2})(?:st|nd|rd|th)?[-/., ]+([0-9]{4}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: str(number) for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
 _MONTH_NAME = f"(?i:{'|'.join(_MONTH_NUMBERS)})"
-SPELLED_DATE = (
+OTHER_DATE = (
     r"^(?:[0-9]{4}/[0-9]{1,2}/[0-9]{1,2}"
     rf"|[0-9]{{1,2}}[- ]{_MONTH_NAME}[- ][0-9]{{4}}|{_MONTH_NAME} [0-9]{{1,2}},? [0-9]{{4}})$"
 )
@@ -38,15 +38,20 @@ SPELLED_DATE = (
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
 _MANY = 10_000
 _DAY_SECONDS = 86_400
+_UNIT_SECONDS = {"weeks": 7 * _DAY_SECONDS, "days": _DAY_SECONDS, "hours": 3600, "minutes": 60, "seconds": 1}
+_DURATION = (
+    r"^(?<sign>[+-])?P(?:(?<weeks>[0-9]{1,19})W)?(?:(?<days>[0-9]{1,19})D)?(?:T(?:(?<hours>[0-9]{1,19})H)?"
+    r"(?:(?<minutes>[0-9]{1,19})M)?(?:(?<seconds>[0-9]{1,19})(?:[.,](?<fraction>[0-9]{1,9})0*)?S)?)?$"
+)
 
 
-def parse_moment(text: pl.Series, dtype: pl.DataType, spelling: Spelling, *, inferred: bool) -> pl.Series:
+def parse_moment(text: pl.Series, dtype: pl.DataType, options: ParseOptions, *, inferred: bool) -> pl.Series:
     """Parse a Date or Datetime: by the given formats, else as ISO 8601, else in any spelling with one reading."""
-    parsers = [partial(_by_format, dtype=dtype, date_format=each) for each in spelling.date_formats]
-    if not any(re.search("%Y.*%d.*%m", each) for each in spelling.date_formats):  # Or ISO 8601 would be misread.
-        allowed = _inferred_pattern(dtype) if inferred else "^[0-9]{4}-" if spelling.date_formats else ""
+    parsers = [partial(_by_format, dtype=dtype, date_format=each) for each in options.date_formats]
+    if not any(re.search("%Y.*%d.*%m", each) for each in options.date_formats):  # Or ISO 8601 would be misread.
+        allowed = _inferred_pattern(dtype) if inferred else "^[0-9]{4}-" if options.date_formats else ""
         parsers.append(partial(_usual_iso, dtype=dtype))
-        parsers.append(partial(_any_spelling, dtype=dtype, allowed=allowed, day_first=spelling.day_first))
+        parsers.append(partial(_any_format, dtype=dtype, allowed=allowed, day_first=options.day_first))
     values = parsers[0](text)
     for parser in parsers[1:]:
         values = retry(values, text, parser)
@@ -58,10 +63,22 @@ def parse_time(text: pl.Series) -> pl.Series:
     return parts.select((_clock_seconds() * 10**9 + _nanoseconds()).cast(pl.Time, strict=False)).to_series()
 
 
+def parse_duration(text: pl.Series, dtype: pl.Duration) -> pl.Series:
+    """ISO 8601, such as -P1DT2.5S. Months and years have no fixed length, so they do not fit."""
+    parts = text.str.to_uppercase().str.extract_groups(_DURATION).struct.unnest()
+    counts = (pl.col(unit).cast(pl.Int128).fill_null(0) * seconds for unit, seconds in _UNIT_SECONDS.items())
+    nanoseconds = (pl.sum_horizontal(counts) * 10**9 + _nanoseconds()) * pl.when(sign="-").then(-1).otherwise(1)
+    per_tick = 10 ** (9 - _DIGITS[dtype.time_unit])
+    fits = pl.any_horizontal(pl.col(list(_UNIT_SECONDS)).is_not_null()) & (nanoseconds % per_tick == 0)
+    return (
+        parts.select(pl.when(fits).then(nanoseconds // per_tick)).to_series().cast(pl.Int64, strict=False).cast(dtype)
+    )
+
+
 def _inferred_pattern(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Datetime):
         return ISO_DATETIME + UTC if dtype.time_zone else f"{ISO_DATETIME}$|{ISO_DATE}"
-    return f"{ISO_DATE}|{SPELLED_DATE}"
+    return f"{ISO_DATE}|{OTHER_DATE}"
 
 
 def _by_format(text: pl.Series, dtype: pl.DataType, date_format: str) -> pl.Series:
@@ -96,7 +113,7 @@ def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     return values.to_physical().cast(dtype)
 
 
-def _any_spelling(text: pl.Series, dtype: pl.DataType, allowed: str, day_first: bool | None) -> pl.Series:
+def _any_format(text: pl.Series, dtype: pl.DataType, allowed: str, day_first: bool | None) -> pl.Series:
     """The slow way, once for each distinct text."""
     distinct = text.unique()
     distinct = distinct.filter(distinct.str.contains(allowed))

@@ -3,52 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.types.columns import Conversion, Converted
+from airflow_dataflow_provider.engine import Rejected
 
 
-class ConvertedRows(NamedTuple):
-    frame: pl.DataFrame
-    """The rows in which every value fits."""
-    misfits: pl.Series | None = None
-    """True for each other row of the input; None if there is none."""
-    column: pl.Series | None = None
-    """For each of those rows, the first column that does not fit."""
-    message: pl.Series | None = None
-
-
-def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> ConvertedRows:
-    """Convert the named columns in place, and set aside the rows that have a misfit."""
+def convert_columns(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> tuple[pl.DataFrame, Rejected | None]:
+    """The rows in which every value converts; and the others as they arrived, each with its first bad column."""
     results = apply_all(frame, conversions)
     if not results:
-        return ConvertedRows(frame)
+        return frame, None
     converted = frame.clone()
     for index, name in enumerate(frame.columns):
         if name in results:
             converted.replace_column(index, results[name].values)
     failed = {name: mask for name in conversions if name in results and (mask := results[name].misfits) is not None}
     if not failed:
-        return ConvertedRows(converted)
-    misfits = pl.repeat(False, frame.height, eager=True)
+        return converted, None
+    bad = pl.repeat(False, frame.height, eager=True)
     reasons = []
     for name, mask in failed.items():
-        first = mask & ~misfits
+        first = mask & ~bad
         message = conversions[name].explain(frame[name].filter(first))
         reasons.append(pl.DataFrame({"row": first.arg_true(), "message": message}).with_columns(column=pl.lit(name)))
-        misfits |= mask
+        bad |= mask
     ordered = pl.concat(reasons).sort("row")
-    return ConvertedRows(converted.filter(~misfits), misfits, ordered["column"], ordered["message"])
+    return converted.filter(~bad), Rejected.where(frame, bad, ordered["message"], ordered["column"])
 
 
 def apply_all(frame: pl.DataFrame, conversions: Mapping[str, Conversion]) -> dict[str, Converted]:
-    """Columns that convert alike go end to end through one call, or a wide table would spend its time in Python."""
+    """Columns with the same conversion are joined into one, so that a wide table takes few Python calls."""
     alike: dict[tuple[Conversion, pl.DataType], list[pl.Series]] = {}
     for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
         conversion = conversions.get(name)
-        if conversion and (dtype != conversion.dtype or conversion.spelling.null_values):
+        if conversion and (dtype != conversion.dtype or conversion.options.null_values):
             alike.setdefault((conversion, dtype), []).append(frame.get_column(name))
     results, height = {}, frame.height
     for (conversion, _), columns in alike.items():

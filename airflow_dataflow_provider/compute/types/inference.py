@@ -10,43 +10,43 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.compute.types.columns import Conversion, as_dtype, trimmed
-from airflow_dataflow_provider.compute.types.dates import ISO_DATE, ISO_DATETIME, SPELLED_DATE, UTC
+from airflow_dataflow_provider.compute.types.dates import ISO_DATE, ISO_DATETIME, OTHER_DATE, UTC
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.compute.types.frames import apply_all
 from airflow_dataflow_provider.compute.types.numbers import PLAIN, WHOLE, standard_form
-from airflow_dataflow_provider.compute.types.spelling import Spelling
+from airflow_dataflow_provider.compute.types.options import ParseOptions
 from airflow_dataflow_provider.engine import DataflowError
 
 _NUMBER_LIKE = re.compile(r"-?(?:[0-9.,][^a-df-zA-DF-Z:/]*|inf|Infinity)|NaN")
 _TWO_DIGIT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}(?:$|[ T])"
 
 
-def plan_conversion(sample: pl.Series, dtype: Any = None, spelling: Spelling | None = None) -> Conversion:
+def plan_conversion(sample: pl.Series, dtype: Any = None, options: ParseOptions | None = None) -> Conversion:
     """The conversion for a column of text, to the declared `dtype` or else to the type that loses nothing.
 
     Raises DataflowError, naming the option to set, if the sample has two readings as the declared type.
     """
-    spelling = spelling or Spelling()
-    text = trimmed(sample.alias("").cast(pl.String), spelling).drop_nulls()
+    options = options or ParseOptions()
+    text = trimmed(sample.alias("").cast(pl.String), options).drop_nulls()
     if dtype is None:
-        return _infer(text, spelling)
+        return _infer(text, options)
     dtype = as_dtype(dtype)
     if dtype.is_numeric():
-        return _settle_number(sample.name, text, dtype, spelling)
-    if isinstance(dtype, pl.Date | pl.Datetime) and not spelling.date_formats:
-        return _settle_date(sample.name, text, dtype, spelling)
-    return Conversion(dtype, spelling)
+        return _settle_number(sample.name, text, dtype, options)
+    if isinstance(dtype, pl.Date | pl.Datetime) and not options.date_formats:
+        return _settle_date(sample.name, text, dtype, options)
+    return Conversion(dtype, options)
 
 
-def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: Spelling) -> dict[str, Conversion]:
+def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], options: ParseOptions) -> dict[str, Conversion]:
     """`plan_conversion` for each column, with its type in `dtypes` or else inferred, and quick for a wide table."""
     plans: dict[str, Conversion] = {}
     hunches: dict[pl.DataType, list[pl.Series]] = {}
     for column in sample:
-        if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), spelling)):
+        if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), options)):
             hunches.setdefault(dtype, []).append(column)
     for dtype, columns in hunches.items():
-        hunch = Conversion(dtype, spelling, inferred=True)
+        hunch = Conversion(dtype, options, inferred=True)
         results = apply_all(pl.DataFrame(columns), {column.name: hunch for column in columns})
         fitting = [column for column in columns if column.name not in results or results[column.name].misfits is None]
         if dtype == pl.Float64:
@@ -54,55 +54,55 @@ def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], spelling: 
             fitting = [column for column in fitting if plain[column.name][0]]
         plans |= {column.name: hunch for column in fitting}
     return {
-        column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), spelling)
+        column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), options)
         for column in sample
     }
 
 
-def _hunch(text: pl.Series, spelling: Spelling) -> pl.DataType | None:
+def _hunch(text: pl.Series, options: ParseOptions) -> pl.DataType | None:
     """The type that the first value suggests, if that is sure to be the answer when all the values fit it."""
     first = text[0] if len(text) else None
     first = next(iter(text.drop_nulls().head(1)), None) if first is None else first
     if first is None:
         return pl.String()
-    if spelling.date_formats or first in spelling.null_values or first != first.strip() or not first:
+    if options.date_formats or first in options.null_values or first != first.strip() or not first:
         return None
-    if re.match(f"{ISO_DATE}|{SPELLED_DATE}", first):
+    if re.match(f"{ISO_DATE}|{OTHER_DATE}", first):
         return pl.Date()
     if not (_NUMBER_LIKE.fullmatch(first) or re.match(f"{ISO_DATETIME}|(?i:true$|false$)", first)):
         return pl.String()
-    if spelling.comma_is_likely or spelling.decimal_comma or spelling.thousands:
+    if options.comma_is_likely or options.decimal_comma or options.thousands:
         return None
     return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
 
 
-def _infer(text: pl.Series, spelling: Spelling) -> Conversion:
-    for dtype, reading in _candidates(text, spelling) if len(text) else ():
+def _infer(text: pl.Series, options: ParseOptions) -> Conversion:
+    for dtype, reading in _candidates(text, options) if len(text) else ():
         conversion = Conversion(dtype, reading, inferred=True)
         if conversion.apply(text).misfits is None:
             return conversion
-    return Conversion(pl.String(), spelling, inferred=True)
+    return Conversion(pl.String(), options, inferred=True)
 
 
-def _candidates(text: pl.Series, spelling: Spelling) -> Iterator[tuple[pl.DataType, Spelling]]:
+def _candidates(text: pl.Series, options: ParseOptions) -> Iterator[tuple[pl.DataType, ParseOptions]]:
     """The types worth trying, narrowest first. The first value rules out most."""
     first = text[0]
     if first.lower() in ("true", "false"):
-        yield pl.Boolean(), spelling
-    if any(pl.Series([first]).str.to_datetime(each, strict=False).count() for each in spelling.date_formats):
-        yield from ((dtype, spelling) for dtype in _formatted_types(first, spelling))
+        yield pl.Boolean(), options
+    if any(pl.Series([first]).str.to_datetime(each, strict=False).count() for each in options.date_formats):
+        yield from ((dtype, options) for dtype in _formatted_types(first, options))
     elif re.match(ISO_DATETIME + UTC, first):
-        yield from ((pl.Datetime(unit, "UTC"), spelling) for unit in ("us", "ns"))
+        yield from ((pl.Datetime(unit, "UTC"), options) for unit in ("us", "ns"))
     elif re.match(f"{ISO_DATE}|{ISO_DATETIME}$", first):
-        yield from ((dtype, spelling) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
-    elif re.match(SPELLED_DATE, first):
-        yield pl.Date(), spelling
-    if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, spelling)):
+        yield from ((dtype, options) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
+    elif re.match(OTHER_DATE, first):
+        yield pl.Date(), options
+    if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, options)):
         yield from ((dtype, reading) for dtype in _number_types(standard_form(text, reading)))
 
 
-def _formatted_types(first: str, spelling: Spelling) -> Iterator[pl.DataType]:
-    for date_format in spelling.date_formats:
+def _formatted_types(first: str, options: ParseOptions) -> Iterator[pl.DataType]:
+    for date_format in options.date_formats:
         value = pl.Series([first]).str.to_datetime(date_format, time_unit="us", strict=False)
         if value.count():
             if not re.search("%-?[HIklTRXcs+]", date_format):
@@ -120,25 +120,25 @@ def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
             yield pl.Decimal(MAX_DECIMAL_DIGITS, scale)
 
 
-def _readings(spelling: Spelling) -> list[Spelling]:
+def _readings(options: ParseOptions) -> list[ParseOptions]:
     """The ways to read a number that the options leave open, the likeliest first."""
-    commas = [spelling.comma_is_likely, not spelling.comma_is_likely]
-    if spelling.decimal_comma is not None:
-        commas = [spelling.decimal_comma]
-    plain = [replace(spelling, decimal_comma=comma) for comma in commas]
-    if spelling.thousands:
+    commas = [options.comma_is_likely, not options.comma_is_likely]
+    if options.decimal_comma is not None:
+        commas = [options.decimal_comma]
+    plain = [replace(options, decimal_comma=comma) for comma in commas]
+    if options.thousands:
         return plain
     return plain + [
         replace(each, thousands=mark) for each in plain for mark in (",."[bool(each.decimal_comma)], " ", "'")
     ]
 
 
-def _best_readings(text: pl.Series, spelling: Spelling, pattern: str) -> list[Spelling]:
+def _best_readings(text: pl.Series, options: ParseOptions, pattern: str) -> list[ParseOptions]:
     """Of the readings that make numbers of the most values, the likeliest, and any that gives other numbers."""
-    readings = _readings(spelling)
+    readings = _readings(options)
     if not text.str.contains("[., '\u00a0\u202f]").any():
         return readings[:1]
-    if not spelling.comma_is_likely and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
+    if not options.comma_is_likely and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
         return readings[:1]
     forms = [standard_form(text, reading) for reading in readings]
     counts = [int(form.str.contains(pattern).sum()) for form in forms]
@@ -149,24 +149,24 @@ def _best_readings(text: pl.Series, spelling: Spelling, pattern: str) -> list[Sp
         for reading, form, count in zip(readings, forms, counts, strict=True)
         if count == counts[best] and not form.filter(numbers).equals(forms[best].filter(numbers))
     ]
-    if best == 0 and not spelling.comma_is_likely and not readings[0].decimal_comma:
+    if best == 0 and not options.comma_is_likely and not readings[0].decimal_comma:
         rivals = []
     return [readings[best], *rivals]
 
 
-def _only_reading(text: pl.Series, spelling: Spelling) -> Spelling | None:
+def _only_reading(text: pl.Series, options: ParseOptions) -> ParseOptions | None:
     """Marks that no option gave need strong signs, for "1,2" may be a list and 10.100.200.250 an address."""
-    reading, *rivals = _best_readings(text, spelling, PLAIN)
+    reading, *rivals = _best_readings(text, options, PLAIN)
     if rivals:
         return None
-    if reading.thousands != spelling.thousands:
+    if reading.thousands != options.thousands:
         mark = "," if reading.decimal_comma else "."
         return reading if text.str.contains(mark, literal=True).any() else None
-    return reading if spelling.comma_is_likely or bool(reading.decimal_comma) == bool(spelling.decimal_comma) else None
+    return reading if options.comma_is_likely or bool(reading.decimal_comma) == bool(options.decimal_comma) else None
 
 
-def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
-    reading, *rivals = _best_readings(text, spelling, r"^[+-]?[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?$")
+def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
+    reading, *rivals = _best_readings(text, options, r"^[+-]?[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?$")
     if rivals:
         raise DataflowError(
             f"the numbers in column {name!r} can be read in two ways. "
@@ -176,13 +176,13 @@ def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spe
     return Conversion(dtype, reading)
 
 
-def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, spelling: Spelling) -> Conversion:
+def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
     """Day or month first is settled by a value such as 13/02/2026, unless another shows the opposite."""
-    unsettled = Conversion(dtype, spelling)
+    unsettled = Conversion(dtype, options)
     doubtful = text.filter(~text.str.contains("^[0-9]{4}")).unique(maintain_order=True)
     if doubtful.is_empty():
         return unsettled
-    orders = [Conversion(dtype, replace(spelling, day_first=first)) for first in (True, False)]
+    orders = [Conversion(dtype, replace(options, day_first=first)) for first in (True, False)]
     dmy, mdy = (order.apply(doubtful).values for order in orders)
     only_dmy, only_mdy = (dmy.is_not_null() & mdy.is_null()).any(), (mdy.is_not_null() & dmy.is_null()).any()
     if only_dmy != only_mdy:

@@ -8,7 +8,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.types.digits import FLOAT_DIGITS, MAX_DECIMAL_DIGITS, WHOLE_FLOATS
 from airflow_dataflow_provider.compute.types.masks import only, or_else, retry
-from airflow_dataflow_provider.compute.types.spelling import Spelling
+from airflow_dataflow_provider.compute.types.options import ParseOptions
 
 WHOLE = r"^-?(?:0|[1-9][0-9]*)$"
 # An exponent needs a point or a sign, since 1E5 is more often a code than a number.
@@ -20,16 +20,16 @@ _WIDE_FORMS = {"\u2212": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0
 _SPACES = " \u00a0\u202f"
 
 
-def standard_form(text: pl.Series, spelling: Spelling) -> pl.Series:
+def standard_form(text: pl.Series, options: ParseOptions) -> pl.Series:
     """The text with a decimal point and no thousands marks, or null where a mark is out of place."""
-    if spelling.thousands:
-        group = f"[{_SPACES}]" if spelling.thousands in _SPACES else re.escape(spelling.thousands)
-        mark = "," if spelling.decimal_comma else r"\."
+    if options.thousands:
+        group = f"[{_SPACES}]" if options.thousands in _SPACES else re.escape(options.thousands)
+        mark = "," if options.decimal_comma else r"\."
         grouped = text.str.contains(
             rf"^[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}(?:{mark}[0-9]*)?$"
         )
         text = text.str.replace_all(group, "").zip_with(grouped.fill_null(False), text)
-    if spelling.decimal_comma:
+    if options.decimal_comma:
         text = only(text, ~text.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
     return text
 

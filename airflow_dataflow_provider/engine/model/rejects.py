@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -53,6 +53,12 @@ class Rejected:
         positions = pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)  # Quicker than `arg_true`.
         return cls(message, batch.filter(mask), column, positions=positions)
 
+    def from_source(self, records_before: int, file: str | None = None) -> Rejected:
+        """The result of `where` in the form that a source gives: numbered records, with their values as JSON."""
+        assert self.rows is not None and self.positions is not None
+        record = self.positions.cast(pl.Int64) + (records_before + 1)
+        return replace(self, rows=None, positions=None, file=file, record=record, raw=_as_json(self.rows))
+
     def __len__(self) -> int:
         return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
 
@@ -69,6 +75,13 @@ class Rejected:
         return rows.with_columns(facts)
 
 
+def _as_json(rows: pl.DataFrame) -> pl.Series:
+    # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
+    rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
+    texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
+    return pl.Series(texts, dtype=pl.String)
+
+
 class Narrowing:
     """Passes on error rows in the form that a source's have: `ERROR_COLUMNS`, with the rest as JSON in `_error_raw`."""
 
@@ -82,10 +95,7 @@ class Narrowing:
     def put(self, batch: pl.DataFrame) -> None:
         rows = batch.drop(ERROR_COLUMNS)
         if rows.width:
-            # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
-            rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
-            texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
-            batch = batch.with_columns(pl.Series("_error_raw", texts, pl.String))
+            batch = batch.with_columns(_as_json(rows).alias("_error_raw"))
         self._receiver.put(batch.select(ERROR_COLUMNS))
 
     def end(self, guess: pl.DataFrame | None) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from airflow_dataflow_provider.compute.types import Conversion, Spelling, convert_columns, plan_conversions
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, convert_columns, plan_conversions
 from airflow_dataflow_provider.connectors.files.ahead import map_ahead
 from airflow_dataflow_provider.connectors.files.csv.blocks import Block
 from airflow_dataflow_provider.connectors.files.csv.fields import Fields, split_fields, split_with_integers
@@ -54,16 +54,16 @@ class CsvReader:
         return taken
 
     def settle(
-        self, sample: pl.DataFrame, dtypes: Mapping[str, object], spelling: Spelling, unnamed: Iterable[str]
+        self, sample: pl.DataFrame, dtypes: Mapping[str, object], options: ParseOptions, unnamed: Iterable[str]
     ) -> pl.DataFrame:
         """Choose each column's conversion, and return an empty batch of the result.
 
         An `unnamed` column with no value in the sample is left out, and a later value in it is a misfit.
         """
-        self._conversions = plan_conversions(sample, dtypes, spelling)
+        self._conversions = plan_conversions(sample, dtypes, options)
         self._void = [name for name in unnamed if sample[name].str.strip_chars().fill_null("").eq("").all()]
         self._conversions |= dict.fromkeys(self._void, Conversion(pl.Null(), inferred=True))
-        if not spelling.null_values:
+        if not options.null_values:
             self._integers = [name for name, each in self._conversions.items() if each.dtype == pl.Int64]
         return pl.Schema({name: each.dtype for name, each in self._conversions.items()}).to_frame().drop(self._void)
 
@@ -95,11 +95,11 @@ class CsvReader:
 
     def _parse(self, block: Block, fields: Fields | None) -> _Parsed:
         fields = fields or self._split(block)
-        frame, misfits, column, message = convert_columns(fields.frame, self._conversions)
+        frame, bad = convert_columns(fields.frame, self._conversions)
         rejects = [] if fields.faults is None or fields.faults.is_empty() else [fields.faults]
-        if misfits is not None:
-            indexes = misfits.arg_true() if fields.indexes is None else fields.indexes.filter(misfits)
-            rejects.append(pl.DataFrame({"index": indexes, "message": message, "column": column}))
+        if bad is not None:
+            indexes = bad.positions if fields.indexes is None else fields.indexes.gather(bad.positions)
+            rejects.append(pl.DataFrame({"index": indexes, "message": bad.message, "column": bad.column}))
         rejected = _rejected(block, pl.concat(rejects, how="diagonal").sort("index")) if rejects else None
         frame = frame.drop(self._void) if self._void else frame
         return _Parsed(block.files, frame, rejected, fields.record_count, fields.blanks)

@@ -9,7 +9,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.types import (
     Conversion,
-    Spelling,
+    ParseOptions,
     column_names,
     convert_columns,
     find_header,
@@ -63,35 +63,34 @@ class Table:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def plan(self, name: str, declared: pl.DataType | None, spelling: Spelling) -> Conversion:
+    def plan(self, name: str, declared: pl.DataType | None, options: ParseOptions) -> Conversion:
         """How a column gets its type, judged by all its cells but errors."""
         cells = self._cells[name]
         cells = cells.gather((~cells.errors & cells.text.is_not_null()).arg_true())
         if declared is None and len(cells.text):
             if not cells.numbers.has_nulls():
-                return Conversion(
-                    pl.Int64() if is_whole(cells.numbers).all() else pl.Float64(), spelling, inferred=True
-                )
+                return Conversion(pl.Int64() if is_whole(cells.numbers).all() else pl.Float64(), options, inferred=True)
             if (durations := self._durations(name)) is not None:
-                return Conversion(durations.dtype, spelling, inferred=True)
+                return Conversion(durations.dtype, options, inferred=True)
             if cells.text.str.contains(_TIME).all() and cells.text.str.contains(_DAY_ZERO).any():
-                return Conversion(pl.Time(), spelling, inferred=True)
+                return Conversion(pl.Time(), options, inferred=True)
         # How numbers are spelled shows only in the cells that were typed as text.
-        typed = plan_conversion(_dates(cells.text.filter(cells.numbers.is_null())).alias(name), declared, spelling)
+        typed = plan_conversion(_dates(cells.text.filter(cells.numbers.is_null())).alias(name), declared, options)
         if declared is not None or cells.numbers.count() == 0:
             return typed
-        settled = dataclasses.replace(typed.spelling, decimal_comma=bool(typed.spelling.decimal_comma))
+        settled = dataclasses.replace(typed.options, decimal_comma=bool(typed.options.decimal_comma))
         return plan_conversion(_spelled(cells, Conversion(pl.Float64(), settled)), None, settled)
 
     def rows(self, conversions: Mapping[str, Conversion]) -> Iterator[Output]:
         """The named columns, converted; then the records that do not fit, or hold an error."""
         values = {name: self._values(name, each) for name, each in conversions.items()}
         faults = [self._errors(name, each) for name, each in conversions.items() if self._cells[name].errors.any()]
-        rows, misfits, column, message = convert_columns(pl.DataFrame(values), conversions)
+        rows, bad = convert_columns(pl.DataFrame(values), conversions)
         records = pl.int_range(1, len(self) + 1, eager=True).alias("record")
-        if misfits is not None:
-            faults.append(pl.DataFrame({"record": records.filter(misfits), "column": column, "message": message}))
-            records = records.filter(~misfits)
+        if bad is not None:
+            found = records.gather(bad.positions)
+            faults.append(pl.DataFrame({"record": found, "column": bad.column, "message": bad.message}))
+            records = records.filter(~records.is_in(found.implode()))
         if not faults:
             yield rows
             return
@@ -109,7 +108,7 @@ class Table:
         if conversion.dtype == pl.Duration and (durations := self._durations(name)) is not None:
             return durations
         cells = self._cells[name]
-        only_numbers = cells.numbers.count() == cells.text.count() and not conversion.spelling.null_values
+        only_numbers = cells.numbers.count() == cells.text.count() and not conversion.options.null_values
         is_exact = conversion.dtype == pl.Float64 or (conversion.dtype == pl.Int64 and is_whole(cells.numbers).all())
         if only_numbers and is_exact:
             return cells.numbers.cast(conversion.dtype)
@@ -119,7 +118,7 @@ class Table:
     def _errors(self, name: str, conversion: Conversion) -> pl.DataFrame:
         cells = self._cells[name]
         kept = conversion.dtype == pl.String and not conversion.inferred
-        faulty = cells.errors & ~cells.text.is_in(list(conversion.spelling.null_values)) & (not kept)
+        faulty = cells.errors & ~cells.text.is_in(list(conversion.options.null_values)) & (not kept)
         fix = ". List it in null_values=, or declare the column as pl.String with schema=."
         message = "The cell holds the error " + cells.text.filter(faulty) + fix
         record = faulty.arg_true().cast(pl.Int64) + 1
@@ -148,7 +147,7 @@ def _spelled(cells: Cells, conversion: Conversion) -> pl.Series:
             is_whole(cells.numbers).fill_null(True), cells.numbers.round_sig_figs(_SHOWN_DIGITS)
         )
         text = number_text(shown).fill_null(text)
-    if conversion.spelling.decimal_comma:
+    if conversion.options.decimal_comma:
         text = text.str.replace(".", ",", literal=True).zip_with(cells.numbers.is_not_null(), text)
     return text
 

@@ -54,14 +54,12 @@ class JsonParser:
         targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
         fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
         self._fast_conversions = {
-            key: each
-            for key, each in conversions.items()
-            if each.dtype != fast_schema[key] or each.spelling.null_values
+            key: each for key, each in conversions.items() if each.dtype != fast_schema[key] or each.options.null_values
         }
         self._fast = FastParser(fast_schema, _float_test(conversions.values()))
         self.width = self._fast.width
         self._makers = {
-            key: text_maker(each.dtype, decimal_comma=bool(each.spelling.decimal_comma))
+            key: text_maker(each.dtype, decimal_comma=bool(each.options.decimal_comma))
             for key, each in conversions.items()
         }
 
@@ -88,8 +86,8 @@ class JsonParser:
             rows = rows[:, : len(self._conversions)]
         if not self._fast_conversions:
             return rows
-        converted = convert_columns(rows, self._fast_conversions)
-        return converted.frame if converted.misfits is None else None
+        rows, rejected = convert_columns(rows, self._fast_conversions)
+        return rows if rejected is None else None
 
     def _parse_slowly(self, block: bytes) -> Parsed:
         """Rewrite each record with text for every value, which Polars cannot change, and convert that."""
@@ -105,9 +103,9 @@ class JsonParser:
             text = pl.read_ndjson("\n".join(rewritten).encode(), schema=self._text_schema)
         else:
             text = pl.DataFrame(schema=self._text_schema, height=len(rewritten))
-        rows, misfits, columns, messages = convert_columns(text, self._conversions)
-        if misfits is not None and columns is not None and messages is not None:
-            faults += zip(pl.Series(places).filter(misfits), columns, messages, strict=True)
+        rows, bad = convert_columns(text, self._conversions)
+        if bad is not None:
+            faults += zip(pl.Series(places).gather(bad.positions), bad.column, bad.message, strict=True)
         faults.sort(key=lambda fault: fault[0])
         return Parsed(rows, [Fault(at + 1, key, why, lines[at].decode(errors="replace")) for at, key, why in faults])
 

@@ -9,7 +9,7 @@ from airflow_dataflow_provider.engine import InvalidFlow
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ParseOptions:
     """What the user, or a sample of the values, says about the text. Build it from options with `of`."""
 
     null_values: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class Spelling:
         date_format: str | Sequence[str] | None = None,
         decimal_comma: bool | None = None,
         thousands: str | None = None,
-    ) -> Spelling:
+    ) -> ParseOptions:
         if thousands is not None:
             if not isinstance(thousands, str) or len(thousands) != 1 or thousands.isalnum() or thousands in "+-":
                 raise InvalidFlow(f'thousands is one character, such as "," or ".", not {thousands!r}.')
