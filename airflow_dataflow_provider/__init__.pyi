@@ -62,6 +62,9 @@ from .operators.signal_inbox import SignalInbox as SignalInbox
 from .orchestration.sequences.sequence import TransformationSequence as TransformationSequence
 from .orchestration.sequences.stage_input import StageInput as StageInput
 from .orchestration.sequences.stage_output import StageOutput as StageOutput
+from .orchestration.signals.approval import ApprovalSignal as ApprovalSignal
+from .orchestration.signals.asset import AssetSignal as AssetSignal
+from .orchestration.signals.base import ANY as ANY
 from .orchestration.signals.external import ExternalSignal as ExternalSignal
 from .orchestration.signals.sending import send_signal as send_signal
 from .orchestration.signals.sensor import SensorSignal as SensorSignal

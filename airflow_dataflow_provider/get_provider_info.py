@@ -35,6 +35,7 @@ def get_provider_info() -> dict[str, Any]:
         "operators": [_modules("operators.dataflow", "operators.signal_inbox")],
         "sensors": [_modules("sensors.wait_for_signal")],
         "triggers": [_modules("triggers.signal")],
+        "cli": [f"{_PACKAGE}.cli.definition.get_cli_commands"],
         "task-decorators": [{"name": "dataflow", "class-name": f"{_PACKAGE}.decorators.dataflow.dataflow_task"}],
         "asset-uris": [
             {

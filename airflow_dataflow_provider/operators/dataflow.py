@@ -11,7 +11,6 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.bases.decorator import determine_kwargs
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowRescheduleException,
@@ -27,13 +26,15 @@ from airflow_dataflow_provider.engine import (
     FlowResult,
     InvalidFlow,
     Run,
+    WaitTimeout,
     refuse_other_flows,
 )
 from airflow_dataflow_provider.orchestration import lineage, load_id, reports
+from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs
 from airflow_dataflow_provider.orchestration.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
-from airflow_dataflow_provider.orchestration.signals.plans import signals_of_flow
+from airflow_dataflow_provider.orchestration.signals.wait_graph import signals_of_flow
 from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 from airflow_dataflow_provider.orchestration.templating import TemplatedFlow, render_built_flow
 from airflow_dataflow_provider.ui.masking import mask_error
@@ -142,6 +143,8 @@ class DataflowOperator(BaseOperator):
             if self._killed or not isinstance(error, Exception):
                 last_calls = _LAST_CALLS_AFTER_KILL_SECONDS
             mask_error(error)
+            if isinstance(error, WaitTimeout):  # Final, as a sensor's is: each retry would wait as long again.
+                raise AirflowSensorTimeout(str(error)) from error
             raise
         finally:
             self._news = None
@@ -186,7 +189,7 @@ class DataflowOperator(BaseOperator):
         if waits:
             waiter.watch(waits, signals_of_flow(graph, emitters))
             if not self.deferrable:
-                waiter.make_way()
+                waiter.yield_slot()
             elif not waiter.all_fired():
                 waiter.defer()
         return flow, emitters

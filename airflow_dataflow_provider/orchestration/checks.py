@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_dataflow_provider.engine import Component, Destination, Graph, InvalidFlow
-from airflow_dataflow_provider.orchestration.signals.plans import PLAN_KEY, signals_ahead
+from airflow_dataflow_provider.orchestration.signals.wait_graph import WAITS_KEY, upstream_signals
 
 
 def name_emitters(graph: Graph, emits: Mapping[str, Component | str]) -> dict[str, str]:
@@ -16,7 +16,7 @@ def name_emitters(graph: Graph, emits: Mapping[str, Component | str]) -> dict[st
         if step is None:
             known = ", ".join(step.name for step in graph)
             raise InvalidFlow(f"emits names {named}, which is not in the flow. It has: {known}.")
-        if key in ("return_value", PLAN_KEY):
+        if key in ("return_value", WAITS_KEY):
             raise InvalidFlow(f"The task pushes the XCom {key!r} itself. Give emits another key.")
         if isinstance(step.component, Destination) and step.component.holds_back:
             raise InvalidFlow(
@@ -29,7 +29,7 @@ def name_emitters(graph: Graph, emits: Mapping[str, Component | str]) -> dict[st
 
 def check_deferrable(graph: Graph, emitters: Mapping[str, str]) -> None:
     """Deferring holds the whole flow back, so all that others can see must have had to wait anyway."""
-    ahead = signals_ahead(graph)
+    ahead = upstream_signals(graph)
     signals = list(dict.fromkeys(signal for each in ahead.values() for signal in each))
     for step in graph:
         passed_by = [signal for signal in signals if signal not in ahead[step]]

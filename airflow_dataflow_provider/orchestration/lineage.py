@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from airflow.sdk import Asset
-from airflow.sdk.definitions.asset import AssetRef
+
+from airflow_dataflow_provider.orchestration.airflow_internals import AssetRef
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import jinja2
 from airflow.sdk import ObjectStoragePath
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
-from airflow.sdk.definitions.context import render_template_to_string
 
 from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step, awaited_list
+from airflow_dataflow_provider.orchestration.airflow_internals import ResolveMixin, render_template_to_string
 from airflow_dataflow_provider.orchestration.stored_form import stored_form
 from airflow_dataflow_provider.ui.masking import masked
 

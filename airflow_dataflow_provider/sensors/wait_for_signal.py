@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, A
 
 from airflow_dataflow_provider.engine import DataflowError, Duration, InvalidFlow, WaitTimeout, to_seconds
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
-from airflow_dataflow_provider.orchestration.signals.probe import pause_after
+from airflow_dataflow_provider.orchestration.signals.probe import poll_interval
 from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 from airflow_dataflow_provider.orchestration.templating import TemplatedSignals
 
@@ -24,10 +24,10 @@ class WaitForSignalSensor(BaseSensorOperator):
     """Waits for Airflow's signals as a task of its own. Its XCom holds their values, by name.
 
     Args:
-        wait_for: An `XComSignal`, `TaskSignal`, `SensorSignal` or `ExternalSignal`, or a list of them.
+        wait_for: One of Airflow's signals, such as a `TaskSignal` or an `ApprovalSignal`, or a list of them.
         deferrable: Wait in the triggerer. Otherwise `mode` is "poke" or "reschedule", as for any sensor.
         timeout: A duration, counted from the try's first start; by default Airflow's `[sensors] default_timeout`.
-        poke_interval: The time between looks. By default it starts under a second and backs off, or is a minute
+        poke_interval: The time between polls. By default it starts under a second and backs off, or is a minute
             between reschedules.
         kwargs: Any sensor's. `soft_fail` skips the task where a signal times out, is refused or can no longer fire.
 
@@ -56,7 +56,7 @@ class WaitForSignalSensor(BaseSensorOperator):
         self._interval = None if poke_interval is None else self.poke_interval
         if not self.wait_for or not all(isinstance(signal, AirflowSignal) for signal in self.wait_for):
             raise InvalidFlow(
-                f"{self.task_id} waits for one or more of XComSignal, TaskSignal, SensorSignal and ExternalSignal. "
+                f"{self.task_id} waits for one or more of Airflow's signals, such as TaskSignal or XComSignal. "
                 "For a component, have its task emit it (emits=) and wait for that XComSignal."
             )
 
@@ -89,16 +89,16 @@ class WaitForSignalSensor(BaseSensorOperator):
     def _wait(self, waiter: Waiter) -> None:
         reminded = time.monotonic()
         if not self.deferrable and not self.reschedule:
-            waiter.make_way()
+            waiter.yield_slot()
         while not self._all_fired(waiter):
             if self.deferrable:
                 waiter.defer(self._interval)
             if self.reschedule:
-                waiter.reschedule(self._pause(waiter, _RESCHEDULE_SECONDS))
+                waiter.reschedule(self._delay(waiter, _RESCHEDULE_SECONDS))
             if time.monotonic() - reminded >= _REMINDER_SECONDS:
-                self.log.info("Still waiting for %s", waiter.lacking())
+                self.log.info("Still waiting for %s", waiter.pending_names())
                 reminded = time.monotonic()
-            time.sleep(min(self._pause(waiter, pause_after(waiter.seconds_waited)), waiter.seconds_left()))
+            time.sleep(min(self._delay(waiter, poll_interval(waiter.seconds_waited)), waiter.seconds_left()))
 
     def _all_fired(self, waiter: Waiter) -> bool:
         try:
@@ -108,11 +108,11 @@ class WaitForSignalSensor(BaseSensorOperator):
         except Exception:
             if not self.silent_fail or not waiter.seconds_left():
                 raise
-            self.log.exception("A look at the signals failed")
+            self.log.exception("Polling the signals failed")
             return False
 
-    def _pause(self, waiter: Waiter, default: float) -> float:
-        pause = self._interval or default
+    def _delay(self, waiter: Waiter, default: float) -> float:
+        delay = self._interval or default
         if self.exponential_backoff:
-            pause = max(pause, waiter.seconds_waited)
-        return min(pause, self.max_wait.total_seconds()) if self.max_wait else pause
+            delay = max(delay, waiter.seconds_waited)
+        return min(delay, self.max_wait.total_seconds()) if self.max_wait else delay

@@ -9,11 +9,10 @@ from typing import Any
 
 import pendulum
 from airflow.sdk import DAG, XComArg, macros
-from airflow.sdk.definitions.mappedoperator import MappedOperator
-from airflow.sdk.definitions.param import process_params
 
 from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
+from airflow_dataflow_provider.orchestration.airflow_internals import MappedOperator, process_params
 from airflow_dataflow_provider.orchestration.sequences.stage_operator import StageOperator
 from airflow_dataflow_provider.orchestration.templating import changed
 

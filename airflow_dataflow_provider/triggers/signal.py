@@ -8,15 +8,16 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, pause_after
+from airflow_dataflow_provider.orchestration.signals.probe import Probe, poll_interval
 
 _REMINDER_SECONDS = 60
 
 
 class SignalTrigger(BaseTrigger):
-    """Wakes its task when all signals have fired, when one no longer can, or at `until`.
+    """Wakes its task when one of the signals fires or no longer can, or else at `until`.
 
-    The task then looks for itself, so that values, `expect=` and users' sensors stay in the worker.
+    The task then polls for itself, and defers again if need be. So `expect=` and users' sensors run only in the
+    worker, and a refusal is noticed while other signals are still to come.
 
     Args:
         probes: The arguments of a `Probe` for each signal.
@@ -34,15 +35,14 @@ class SignalTrigger(BaseTrigger):
         return f"{__name__}.SignalTrigger", {"probes": self.probes, "since": self.since, "until": self.until}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        lacking = [Probe(**arguments) for arguments in self.probes]
+        probes = [Probe(**arguments) for arguments in self.probes]
         reminded = time.time()
         while (now := time.time()) < self.until:
-            statuses = [(await sync_to_async(probe.look)()).status for probe in lacking]
-            lacking = [probe for probe, status in zip(lacking, statuses, strict=True) if status is not Status.FIRED]
-            if (self.probes and not lacking) or any(each.settled and each is not Status.FIRED for each in statuses):
+            results = [await sync_to_async(probe.poll)() for probe in probes]
+            if any(result.status.is_final for result in results):
                 break
-            if lacking and now - reminded >= _REMINDER_SECONDS:
-                self.log.info("Still waiting for %s", ", ".join(probe.task_id for probe in lacking))
+            if probes and now - reminded >= _REMINDER_SECONDS:
+                self.log.info("Still waiting for %s", ", ".join(probe.task_id for probe in probes))
                 reminded = now
-            await asyncio.sleep(min(pause_after(now - self.since), self.until - now))
+            await asyncio.sleep(min(poll_interval(now - self.since), self.until - now))
         yield TriggerEvent({"woken_at": now})

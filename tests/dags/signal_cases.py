@@ -8,6 +8,7 @@ from airflow.sdk import DAG, PokeReturnValue, TaskGroup, get_current_context, ta
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_dataflow_provider import (
+    ANY,
     Dataflow,
     DataflowOperator,
     ExternalSignal,
@@ -151,7 +152,7 @@ with DAG("signals_outside", default_args={"on_success_callback": lambda _: None,
     def fail_once(context, _result):
         assert context["ti"].try_number > 1
 
-    waiter("waits", ExternalSignal(SignalInbox(task_id="inbox")), post_execute=fail_once)
+    waiter("waits", ExternalSignal(SignalInbox(task_id="inbox"), expect=ANY), post_execute=fail_once)
 
 with DAG("signals_refusal", default_args={"retries": 1, "retry_delay": 0}):
     waiter("waits", ExternalSignal(SignalInbox(task_id="inbox")))

@@ -197,7 +197,7 @@ def test_a_timeout_names_the_signal_and_counts_from_the_first_start(airflow, fol
 
     assert run.states() == {"inbox": "success", "runs": "failed", "defers": "failed", "reschedules": "skipped"}
     for name in ("runs", "defers"):
-        assert re.search(r"WaitTimeout: .*ExternalSignal\(inbox", run.log(name))
+        assert re.search(r"AirflowSensorTimeout: .*ExternalSignal\(inbox", run.log(name))
 
 
 @side_by_side

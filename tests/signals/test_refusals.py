@@ -15,6 +15,7 @@ from airflow.sdk import DAG, Asset, PokeReturnValue, TaskGroup
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_dataflow_provider import (
+    ANY,
     Dataflow,
     DataflowError,
     DataflowOperator,
@@ -34,8 +35,8 @@ from airflow_dataflow_provider import (
     send_signal,
 )
 from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
-from airflow_dataflow_provider.orchestration.signals.plans import signals_of_flow
-from airflow_dataflow_provider.orchestration.signals.probe import Probe, Sighting, Status, pause_after
+from airflow_dataflow_provider.orchestration.signals.probe import PollResult, Probe, Status, poll_interval
+from airflow_dataflow_provider.orchestration.signals.wait_graph import signals_of_flow
 from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 
 
@@ -111,7 +112,7 @@ def test_a_name_is_also_found_from_within_the_group():
         with TaskGroup("inner"):
             load = waiter("load", signal := TaskSignal("close"))
 
-    assert signal.lookout(context_of(load)).task_id == "outer.close"
+    assert signal.poller(context_of(load)).task_id == "outer.close"
 
 
 def test_an_outside_signal_needs_an_inbox():
@@ -134,9 +135,9 @@ def test_an_inbox_does_not_run_for_a_callback_that_a_policy_adds(dag):
     assert [each.task_id for each in stored.tasks if TaskInstance.is_task_schedulable(each)] == ["plain"]
 
 
-def test_another_dag_needs_a_run():
-    with pytest.raises(InvalidFlow, match="needs run_id="):
-        XComSignal("close", dag_id="other")
+def test_a_run_is_named_in_one_way():
+    with pytest.raises(InvalidFlow, match="both run_id= and logical_date="):
+        XComSignal("close", dag_id="other", run_id="run", logical_date="{{ ds }}")
 
 
 def test_sensors_that_cannot_serve():
@@ -153,12 +154,12 @@ def test_sensors_that_cannot_serve():
 def test_a_sensor_that_needs_a_dag_is_poked_without_joining_it(dag):
     load = waiter("load", signal := SensorSignal(TimeSensor, target_time=time(0)))
 
-    assert signal.lookout(context_of(load)).look().value is True
+    assert signal.poller(context_of(load)).poll().value is True
     assert dag.task_ids == ["load"]
 
 
 def test_two_waits_share_a_sensor_that_succeeds_only_once(mocker):
-    mocker.patch("airflow_dataflow_provider.orchestration.signals.waiter._runs_one_task_at_a_time", return_value=False)
+    mocker.patch("airflow_dataflow_provider.orchestration.airflow_internals.is_dag_test", return_value=False)
     messages = ["hello"]
 
     def take(queue):
@@ -193,8 +194,8 @@ def test_a_sensors_name_holds_no_credentials():
 
 
 def test_soft_fail_does_not_hide_an_unknown_task(mocker):
-    mocker.patch.object(Probe, "look", return_value=Sighting(Status.UNKNOWN, reason="no such task"))
-    mocker.patch.object(Probe, "dag_exists")
+    mocker.patch.object(Probe, "poll", return_value=PollResult(Status.UNKNOWN, reason="no such task"))
+    mocker.patch("airflow_dataflow_provider.orchestration.airflow_internals.dag_exists")
     sensor = WaitForSignalSensor(task_id="s", wait_for=TaskSignal("typo", dag_id="far", run_id="r"), soft_fail=True)
     with pytest.raises(InvalidFlow, match="can never fire"):
         sensor.execute(context_of(sensor))
@@ -260,7 +261,7 @@ def test_expect(expect, allowed, refused):
         (ExternalSignal("inbox", expect=expect), AirflowFailException),
     ]:
         signal.check(allowed)
-        with pytest.raises(error, match="expect= does not allow"):
+        with pytest.raises(error, match="expect="):
             signal.check(refused)
 
 
@@ -268,16 +269,15 @@ def test_false_from_outside_may_be_expected():
     ExternalSignal("inbox", expect=False).check(False)
 
 
-@pytest.mark.parametrize("expect", [None, True])
-@pytest.mark.parametrize("value", [False, "False", "no", " Rejected.", {"approved": False}, {"denied": True}])
-def test_a_refusal_from_outside_releases_nothing(expect, value):
-    with pytest.raises(AirflowFailException, match="was refused"):
-        ExternalSignal("inbox", expect=expect).check(value)
-
-
-@pytest.mark.parametrize("value", [True, 0, "november.csv", {"status": "done", "dry_run": False, "rejected": 1}])
-def test_any_other_value_from_outside_releases(value):
-    ExternalSignal("inbox").check(value)
+@pytest.mark.parametrize(
+    "value", [False, "Rejected: totals do not match", "pending", "nein", "", 0, 1, "true", [True], {"approved": None}]
+)
+def test_only_true_releases_from_outside_unless_any_value_is_expected(value):
+    for signal in (ExternalSignal("inbox"), ExternalSignal("inbox", expect=None)):
+        signal.check(True)
+        with pytest.raises(AirflowFailException, match="was refused: only true releases it"):
+            signal.check(value)
+    ExternalSignal("inbox", expect=ANY).check(value)
 
 
 @pytest.mark.parametrize("kind", [XComSignal, ExternalSignal])
@@ -294,4 +294,4 @@ def test_none_is_not_sent():
 
 
 def test_looks_are_under_a_second_apart_at_first_and_then_back_off():
-    assert pause_after(0) <= pause_after(60) < 1 < pause_after(600) < pause_after(86_400) <= 30
+    assert poll_interval(0) <= poll_interval(60) < 1 < poll_interval(600) < poll_interval(86_400) <= 30

@@ -58,6 +58,10 @@ def children(folder: Location) -> list[Location]:
     return [folder.at(path.rstrip("/")) for path in sorted(folder.fs.ls(folder.path, detail=False))]
 
 
+def is_link(target: Location) -> bool:
+    return target.is_local and os.path.islink(target.path)
+
+
 def remove(target: Location) -> None:
     """Remove a file or a whole folder, if it is there."""
     with contextlib.suppress(FileNotFoundError):

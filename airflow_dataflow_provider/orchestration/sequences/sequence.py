@@ -11,6 +11,7 @@ from airflow.sdk import TaskGroup, TriggerRule
 from airflow_dataflow_provider.compute.relational import name_list
 from airflow_dataflow_provider.connectors.files.storage import PathLike, path_text
 from airflow_dataflow_provider.engine import Component, Dataflow, Duration, InvalidFlow, to_seconds
+from airflow_dataflow_provider.orchestration.airflow_internals import remove_task
 from airflow_dataflow_provider.orchestration.sequences import settings
 from airflow_dataflow_provider.orchestration.sequences.partitions import PartitionedFlow
 from airflow_dataflow_provider.orchestration.sequences.plan import Plan
@@ -205,7 +206,7 @@ class TransformationSequence(TaskGroup):
             if needed or self._end.downstream_task_ids:
                 last >> self._end
             else:
-                self.dag._remove_task(self._end.task_id)
+                remove_task(self._end)
                 self._end = None
 
 

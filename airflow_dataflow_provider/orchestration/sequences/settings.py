@@ -9,6 +9,7 @@ from typing import Any
 from airflow.sdk import conf
 
 from airflow_dataflow_provider.engine import InvalidFlow
+from airflow_dataflow_provider.orchestration import airflow_internals
 from airflow_dataflow_provider.orchestration.sequences.staging import LONG_AGO
 
 
@@ -40,12 +41,14 @@ def check_default_staging(stage: str, executor: str | None) -> None:
         )
 
 
-def finished_at(ti: Any, run_id: str) -> datetime | None:
-    from airflow.sdk.execution_time import task_runner
-    from airflow.sdk.execution_time.comms import GetDagRun
+def finished_at(dag_id: str, run_id: str) -> datetime | None:
+    """For use in a task."""
+    exists = airflow_internals.run_exists(dag_id, run_ids=[run_id])
+    return end_of(airflow_internals.dag_run(dag_id, run_id) if exists else None)
 
-    if not ti.get_dr_count(dag_id=ti.dag_id, run_ids=[run_id]):
+
+def end_of(run: Any) -> datetime | None:
+    """None while the run is unfinished, and `LONG_AGO` if it has been deleted."""
+    if run is None:
         return LONG_AGO
-    # The task instance can tell a run's state, but not when it ended.
-    run: Any = task_runner.SUPERVISOR_COMMS.send(GetDagRun(dag_id=ti.dag_id, run_id=run_id))
     return run.end_date if run.state in ("success", "failed") else None

@@ -10,11 +10,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.bases.decorator import determine_kwargs
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
 
 from airflow_dataflow_provider.engine import Component, Dataflow, DataflowError, FlowResult, Step, to_seconds
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
+from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs
 from airflow_dataflow_provider.orchestration.sequences import settings
 from airflow_dataflow_provider.orchestration.sequences.addresses import PASSED_ON, XCOM_KEY, Addresses, Stored
 from airflow_dataflow_provider.orchestration.sequences.partitions import PartitionedFlow
@@ -167,7 +167,7 @@ class StageOperator(DataflowOperator):
             clean_up = functools.partial(
                 staging.remove_expired,
                 timedelta(seconds=to_seconds(retention)),
-                functools.partial(settings.finished_at, ti),
+                functools.partial(settings.finished_at, ti.dag_id),
             )
         return Target(staging, address, self.plan.partitioning_after(self.stage), clean_up)
 

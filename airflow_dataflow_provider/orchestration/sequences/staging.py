@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -9,15 +10,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_dataflow_provider.connectors.files.storage import Location, locate
 from airflow_dataflow_provider.engine import RunContext
 from airflow_dataflow_provider.orchestration.sequences import folders
 
+HAND_OFFS = "hand-offs"
 _MARKER = "run.json"
 _STAMP = "%Y%m%dT%H%M%S"
-_RUN_FOLDER = re.compile(r"(\d{8}T\d{6})-[0-9a-f]{20}")
+_RUN_FOLDER = re.compile(r"(\d{8}T\d{6})-([0-9a-f]{20})")
 
 FinishedAt = Callable[[str], datetime | None]
 """When the run with this id finished. None while it has not; `LONG_AGO` if Airflow has no such run."""
@@ -26,7 +28,7 @@ LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Staging:
-    """One run's place under `staging`. An address is a folder's path from there."""
+    """One run's folder under `staging`. An address is a folder's path from there."""
 
     path: Any
     conn_id: str | None
@@ -42,47 +44,66 @@ class Staging:
 
     def new_address(self, task: str) -> str:
         """A folder that no other attempt has, not even one with the same try number that should be dead."""
-        run = self._run_folder(self.run_id, self.run_after.astimezone(UTC).strftime(_STAMP))
+        digest = _digest(self.installation, self.dag_id, self.sequence, self.run_id)
+        run = f"{self.run_after.astimezone(UTC).strftime(_STAMP)}-{digest}"
         return f"{self._runs}/{run}/{_safe(task)}-{os.urandom(8).hex()}"
 
     def mark(self, address: str, root: Location) -> None:
-        """Say whose the run's folder is, before anything else is put there."""
-        marker = {"run_id": self.run_id, "written": datetime.now(UTC).isoformat()}
-        folders.write_json(root / os.path.dirname(address) / _MARKER, marker)
+        """Record which run owns the folder, before anything else is put there."""
+        owner = {"dag_id": self.dag_id, "sequence": self.sequence, "run_id": self.run_id}
+        written = datetime.now(UTC).isoformat()
+        folders.write_json(root / os.path.dirname(address) / _MARKER, owner | {"written": written})
 
     def remove_expired(self, retention: timedelta, finished_at: FinishedAt, context: RunContext) -> None:
         """Remove this sequence's hand-offs in the runs that finished over `retention` ago."""
         limit = datetime.now(UTC) - retention
         for folder in folders.children(self.root(context) / self._runs):
             try:
-                if self._has_expired(folder, limit, finished_at, context):
-                    # The marker goes last, so that the next run can finish what an interrupted one began.
-                    for child in sorted(folders.children(folder), key=lambda child: child.name == _MARKER):
-                        context.check()
-                        folders.remove(child)
-                    folders.remove(folder)
+                owner = old_owner(folder, self.installation, limit, self.dag_id, self.sequence)
+                if owner is None or (owner.dag_id, owner.sequence) != (self.dag_id, self.sequence):
+                    continue
+                finished = context.call(functools.partial(finished_at, owner.run_id))
+                if finished is not None and finished <= limit:
+                    remove_run_folder(folder, context.check)
                     context.log.info("Removed the expired hand-offs in %s", folder)
-            except Exception as error:  # Housekeeping is no reason to fail a load.
+            except Exception as error:  # A failed clean-up is no reason to fail a load.
                 context.log.warning("Could not clean up %s: %s", folder, error)
-
-    def _has_expired(self, folder: Location, limit: datetime, finished_at: FinishedAt, context: RunContext) -> bool:
-        named = _RUN_FOLDER.fullmatch(folder.name)
-        if not named or named[1] > limit.strftime(_STAMP) or (folder.is_local and os.path.islink(folder.path)):
-            return False
-        marker = json.loads(folders.read(folder / _MARKER))
-        run_id = marker["run_id"]
-        if folder.name != self._run_folder(run_id, named[1]) or datetime.fromisoformat(marker["written"]) > limit:
-            return False
-        finished = context.call(lambda: finished_at(run_id))
-        return finished is not None and finished <= limit
 
     @property
     def _runs(self) -> str:
-        return f"hand-offs/{_safe(self.dag_id)}/{_safe(self.sequence)}"
+        return f"{HAND_OFFS}/{_safe(self.dag_id)}/{_safe(self.sequence)}"
 
-    def _run_folder(self, run_id: str, stamp: str) -> str:
-        owner = json.dumps([self.installation, self.dag_id, self.sequence, run_id])
-        return f"{stamp}-{hashlib.sha256(owner.encode()).hexdigest()[:20]}"
+
+class Owner(NamedTuple):
+    dag_id: str
+    sequence: str
+    run_id: str
+
+
+def old_owner(folder: Location, installation: str, limit: datetime, dag_id: str, sequence: str) -> Owner | None:
+    """The run that owns a run folder, if this Airflow made the folder and has not written to it since `limit`.
+
+    A marker may hold no `dag_id` or `sequence`. The given ones are then tried against the digest in the folder's name.
+    """
+    named = _RUN_FOLDER.fullmatch(folder.name)
+    if not named or named[1] > limit.strftime(_STAMP) or folders.is_link(folder):
+        return None
+    marker = json.loads(folders.read(folder / _MARKER))
+    owner = Owner(marker.get("dag_id", dag_id), marker.get("sequence", sequence), marker["run_id"])
+    is_ours = named[2] == _digest(installation, *owner)
+    return owner if is_ours and datetime.fromisoformat(marker["written"]) <= limit else None
+
+
+def remove_run_folder(folder: Location, check_cancelled: Callable[[], None] = lambda: None) -> None:
+    # The marker goes last, so that the next clean-up can finish what an interrupted one began.
+    for child in sorted(folders.children(folder), key=lambda child: child.name == _MARKER):
+        check_cancelled()
+        folders.remove(child)
+    folders.remove(folder)
+
+
+def _digest(installation: str, dag_id: str, sequence: str, run_id: str) -> str:
+    return hashlib.sha256(json.dumps([installation, dag_id, sequence, run_id]).encode()).hexdigest()[:20]
 
 
 def _safe(name: str) -> str:

@@ -32,7 +32,7 @@ def send_signal(
         run_id: The run to release.
         inbox: The task id of its `SignalInbox`.
         key: The key that the `ExternalSignal` names.
-        value: Any JSON but null. `False`, "no" and the like are refusals, unless the signal has `expect=`.
+        value: Any JSON but null. Anything but `True` is a refusal, unless the signal has `expect=`.
         map_index: The inbox's, if it is in a mapped task group.
         timeout: Seconds to wait for Airflow's answer.
     """

@@ -9,7 +9,7 @@ from airflow.sdk import DAG, BaseSensorOperator
 
 from airflow_dataflow_provider.engine import InvalidFlow, to_seconds
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
-from airflow_dataflow_provider.orchestration.signals.probe import Sighting, Status
+from airflow_dataflow_provider.orchestration.signals.probe import PollResult, Status
 from airflow_dataflow_provider.ui.masking import masked
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class SensorSignal(AirflowSignal):
     """
 
     template_fields: Sequence[str] = ("arguments",)
+    runs_user_code = True
 
     def __init__(self, sensor: type[BaseSensorOperator], /, *, expect: Any = None, **arguments: Any) -> None:
         super().__init__(expect)
@@ -58,27 +59,30 @@ class SensorSignal(AirflowSignal):
         shown = [f"{name}={masked(text, name):.80}" for name, text in texts.items() if isinstance(text, str)]
         self._name = f"{sensor.__name__}({', '.join(shown)})"
 
-    def lookout(self, context: Context) -> _Poker:
+    def poller(self, context: Context) -> _SensorPoller:
         # Some sensors read their DAG's time zone, and none may join the real one.
         real = context["dag"]
         dag = DAG(real.dag_id, start_date=datetime(2000, 1, 1, tzinfo=real.timezone), default_args=real.default_args)
         try:
-            return _Poker(self.sensor(**{"task_id": "signal", **self.arguments}, dag=dag), context)
+            return _SensorPoller(self.sensor(**{"task_id": "signal", **self.arguments}, dag=dag), context)
         except TypeError as error:
             raise InvalidFlow(f"{self} has the wrong arguments.", str(error)) from error
+
+    def how_to_release(self) -> str:
+        return f"Meet the condition that {self} checks."
 
     def __str__(self) -> str:
         return self._name
 
 
-class _Poker:
+class _SensorPoller:
     def __init__(self, sensor: BaseSensorOperator, context: Context) -> None:
         self._sensor = sensor
         self._context = copy.copy(context)  # Sensors add their arguments to it.
 
-    def look(self) -> Sighting:
+    def poll(self) -> PollResult:
         answer = self._sensor.poke(self._context)
         if not answer:
-            return Sighting(Status.PENDING)
+            return PollResult(Status.PENDING)
         value = getattr(answer, "xcom_value", None)
-        return Sighting(Status.FIRED, True if value is None else value)
+        return PollResult(Status.FIRED, True if value is None else value)

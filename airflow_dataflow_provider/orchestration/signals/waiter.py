@@ -7,54 +7,78 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout, told_apart
-from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal, Lookout
-from airflow_dataflow_provider.orchestration.signals.plans import Plans, Signals
-from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, pause_after
+from airflow_dataflow_provider.orchestration import airflow_internals
+from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal, Poller
+from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, poll_interval
+from airflow_dataflow_provider.orchestration.signals.wait_graph import Signals, WaitGraph
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-_MEMORY_KEY = "dataflow_signals"
+_STATE_KEY = "dataflow_signals"
 _QUEUED_GRACE_SECONDS = 3.0
-_SHORTEST_ABSENCE_SECONDS = 2.0
+_SHORTEST_RESCHEDULE_SECONDS = 2.0
+
+State = Literal["waiting", "fired", "refused", "skipped", "failed", "timed out"]
+_STATES: dict[Status, State] = {
+    Status.FIRED: "fired",
+    Status.REJECTED: "refused",
+    Status.REFUSED: "refused",
+    Status.SKIPPED: "skipped",
+    Status.FAILED: "failed",
+    Status.UNKNOWN: "failed",
+}
+
+
+class SignalState(NamedTuple):
+    """Where one signal stands. It holds no signal's value."""
+
+    name: str
+    status: State
+    deadline: float
+    """When its wait times out, in seconds from the epoch."""
+    how_to_release: str
+    reason: str
+    """Why it will not fire, if that is known."""
 
 
 @dataclass
-class _Watch:
+class _Wait:
     key: str
     signal: AirflowSignal
-    lookout: Lookout
+    poller: Poller
     timeout: float
     status: Status = Status.PENDING
     value: Any = None
-    due: float = 0
-    looking: threading.Lock = field(default_factory=threading.Lock)
-    """Two waits may share a sensor, and a later poke must not undo the one that succeeded."""
+    reason: str = ""
+    next_poll: float = 0
+    polling: threading.Lock = field(default_factory=threading.Lock)
+    """Two components may share a sensor, and a later poke must not undo the one that succeeded."""
 
 
 class Waiter:
     """Keeps the time of the try's first start, and what has fired, across reschedules and deferrals.
 
-    Its methods call Airflow, so a flow's task uses them on the thread for that.
+    Most of its methods call Airflow, so a flow's task uses them on the thread for that.
     """
 
     def __init__(self, context: Context, *, resumed: bool) -> None:
         self._context = context
         self._ti: Any = context["ti"]
         self._log = self._ti.task.log
-        self._watches: dict[AirflowSignal, _Watch] = {}
+        self._waits: dict[AirflowSignal, _Wait] = {}
         self.is_first_start = not resumed and not context.get("task_reschedule_count")
-        memory: Any = None if self.is_first_start else context["task_state_store"].get(_MEMORY_KEY)
-        if not memory or memory["try"] != str(self._ti.id):
-            memory = {"since": time.time(), "fired": {}}
-        self._since: float = memory["since"]
-        self._fired_before: dict[str, Any] = memory["fired"]
+        saved: Any = None if self.is_first_start else context["task_state_store"].get(_STATE_KEY)
+        if not saved or saved["try"] != str(self._ti.id):
+            saved = {"since": time.time(), "fired": {}}
+        self._since: float = saved["since"]
+        self._fired_before: dict[str, Any] = saved["fired"]
         self.default_timeout = conf.getfloat("sensors", "default_timeout")
 
     @property
@@ -63,155 +87,165 @@ class Waiter:
 
     @property
     def values(self) -> dict[str, Any]:
-        names = told_apart(map(str, self._watches))
-        return {name: watch.value for name, watch in zip(names, self._watches.values(), strict=True)}
+        return {name: wait.value for name, wait in self._by_name().items()}
+
+    def states(self) -> list[SignalState]:
+        """Each signal as of its last poll. This does not call Airflow, so any thread may ask."""
+        return [
+            SignalState(
+                name,
+                _STATES.get(wait.status, "waiting" if self.seconds_waited < wait.timeout else "timed out"),
+                self._since + wait.timeout,
+                wait.signal.how_to_release(),
+                wait.reason,
+            )
+            for name, wait in self._by_name().items()
+        ]
 
     def watch(self, waits: Iterable[tuple[AirflowSignal, float | None]], signals: Signals) -> None:
         """Take on these signals, each with its timeout, and refuse any that could never fire."""
         from airflow.sdk.serde import deserialize
 
-        for place, (signal, timeout) in enumerate(waits):
+        for index, (signal, timeout) in enumerate(waits):
             seconds = self.default_timeout if timeout is None else timeout
-            watch = self._watches.setdefault(
-                signal, _Watch(f"{place} {signal}", signal, signal.lookout(self._context), seconds)
-            )
-            watch.timeout = min(watch.timeout, seconds)
-            if watch.key in self._fired_before:
-                watch.status, watch.value = Status.FIRED, deserialize(self._fired_before[watch.key])
-        self._plans = Plans(self._context, signals)
-        self._plans.refuse_cycles()
-        for probe in self._probes():
-            if probe.dag_id != self._ti.dag_id and not probe.dag_exists():
-                raise InvalidFlow(f"A signal names the DAG {probe.dag_id!r}, which Airflow does not have.")
+            if signal not in self._waits:
+                self._waits[signal] = _Wait(f"{index} {signal}", signal, signal.poller(self._context), seconds)
+            wait = self._waits[signal]
+            wait.timeout = min(wait.timeout, seconds)
+            if wait.key in self._fired_before:
+                wait.status, wait.value = Status.FIRED, deserialize(self._fired_before[wait.key])
+        self._graph = WaitGraph(self._context, signals)
+        self._graph.refuse_cycles()
 
     def all_fired(self) -> bool:
-        """Look at each signal once."""
-        fired = [self._look(watch) for watch in self._watches.values()]
+        """Poll each signal once."""
+        fired = [self._poll(wait) for wait in self._waits.values()]
         return all(fired)
 
-    def make_way(self) -> None:
+    def yield_slot(self) -> None:
         """Reschedule if a signaller has not started, since this task may hold the slot that it needs."""
-        patience = time.monotonic() + _QUEUED_GRACE_SECONDS
+        give_up = time.monotonic() + _QUEUED_GRACE_SECONDS
         while True:
             unstarted = [
-                watch
-                for watch in self._lacking()
-                if isinstance(watch.lookout, Probe)
-                and not self._look(watch)
-                and watch.status is not Status.PENDING
-                and not self._must_run_together(watch.lookout)
+                wait
+                for wait in self._pending()
+                if not wait.signal.runs_user_code
+                and not self._poll(wait)
+                and wait.status is not Status.PENDING
+                and not self._must_run_together(wait.poller)
             ]
             if not unstarted:
                 return
-            if any(watch.status is Status.UNSTARTED for watch in unstarted) or time.monotonic() > patience:
-                self._log.info("Giving up the slot until these have started: %s", _names(unstarted))
-                self.reschedule(self._absence())
-            time.sleep(pause_after(0))
+            if any(wait.status is Status.UNSTARTED for wait in unstarted) or time.monotonic() > give_up:
+                self._log.info("Giving up the slot while waiting for %s", _names(unstarted))
+                self.reschedule(min(wait.signal.poke_interval or self._reschedule_delay() for wait in unstarted))
+            time.sleep(poll_interval(0))
 
     def reschedule(self, seconds: float) -> NoReturn:
         if not self.seconds_left():
-            self.all_fired()  # A last look, which raises the timeout.
-        self._remember()
+            self.all_fired()  # A last poll, which raises the timeout.
+        self._save()
         raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=min(seconds, self.seconds_left())))
 
     def defer(self, poke_interval: float | None = None) -> NoReturn:
-        """Leave until something happens, or a sensor is due: those are users' code, and stay out of the triggerer."""
+        """Leave until a task signals, or a sensor or an asset is due: the triggerer cannot poll those two."""
         from airflow_dataflow_provider.triggers.signal import SignalTrigger
 
-        if _runs_one_task_at_a_time():
-            self.make_way()
-        pauses = [
-            watch.signal.poke_interval or poke_interval or self._absence()
-            for watch in self._lacking()
-            if not isinstance(watch.lookout, Probe)
+        if airflow_internals.is_dag_test():
+            self.yield_slot()
+        pending = self._pending()
+        probes = [wait.poller.arguments() for wait in pending if isinstance(wait.poller, Probe)]
+        delays = [
+            wait.signal.poke_interval or poke_interval or self._reschedule_delay()
+            for wait in pending
+            if not isinstance(wait.poller, Probe)
         ]
-        self._log.info("Waiting without a worker for %s", self.lacking())
-        self._remember()
-        probes = [probe.arguments() for probe in self._probes()]
-        trigger = SignalTrigger(probes, since=self._since, until=time.time() + min([self.seconds_left(), *pauses]))
+        self._log.info("Waiting without a worker for %s", self.pending_names())
+        self._save()
+        trigger = SignalTrigger(probes, since=self._since, until=time.time() + min([self.seconds_left(), *delays]))
         raise TaskDeferred(trigger=trigger, method_name="resume")
 
     def wait_in_flow(self, signal: AirflowSignal, context: RunContext) -> Any:
         """Called on a thread of the run."""
-        watch, started = self._watches[signal], time.monotonic()
+        wait, started = self._waits[signal], time.monotonic()
 
-        def look() -> bool:
-            with watch.looking:
-                return self._look(watch)
+        def poll() -> bool:
+            with wait.polling:
+                return self._poll(wait)
 
         # A slow poke must not hold up every other call to Airflow.
-        apart = not isinstance(watch.lookout, Probe) and not _runs_one_task_at_a_time()
-        while not (look() if apart else context.call(look)):
-            pause = signal.poke_interval or pause_after(time.monotonic() - started)
-            context.sleep(min(pause, watch.timeout - self.seconds_waited))
-        return watch.value
+        on_this_thread = signal.runs_user_code and not airflow_internals.is_dag_test()
+        while not (poll() if on_this_thread else context.call(poll)):
+            delay = signal.poke_interval or poll_interval(time.monotonic() - started)
+            context.sleep(min(delay, wait.timeout - self.seconds_waited))
+        return wait.value
 
     def seconds_left(self) -> float:
-        return max(0, min((watch.timeout for watch in self._lacking()), default=0) - self.seconds_waited)
+        return max(0, min((wait.timeout for wait in self._pending()), default=0) - self.seconds_waited)
 
-    def lacking(self) -> str:
-        return _names(self._lacking())
+    def pending_names(self) -> str:
+        return _names(self._pending())
 
-    def _look(self, watch: _Watch) -> bool:
-        if watch.status is Status.FIRED:
+    def _poll(self, wait: _Wait) -> bool:
+        signal = wait.signal
+        if wait.status is Status.FIRED:
             return True
-        if time.monotonic() < watch.due and self.seconds_waited < watch.timeout:
+        if time.monotonic() < wait.next_poll and self.seconds_waited < wait.timeout:
             return False
-        watch.due = time.monotonic() + (watch.signal.poke_interval or 0)
-        status, value, reason = watch.lookout.look()
+        wait.next_poll = time.monotonic() + (signal.poke_interval or 0)
+        status, value, reason = wait.poller.poll()
+        if status is Status.FIRED:
+            try:
+                signal.check(value)
+            except Exception:
+                wait.status, wait.reason = Status.REFUSED, "its value is not one that releases the wait"
+                raise
+        wait.status, wait.value, wait.reason = status, value, reason
         match status:
             case Status.FIRED:
-                watch.signal.check(value)
-                self._log.info("%s has fired", watch.signal)
-            case Status.SKIPPED:
-                raise AirflowSkipException(f"{watch.signal} will not fire: {reason}.")
-            case Status.LOST:
-                raise DataflowError(f"{watch.signal} can no longer fire: {reason}. Fix that task and clear both.")
+                self._log.info("%s has fired", signal)
+            case Status.SKIPPED | Status.REJECTED:
+                raise AirflowSkipException(f"{signal} will not fire: {reason}.")
+            case Status.FAILED:
+                raise DataflowError(f"{signal} can no longer fire: {reason}. Fix that task and clear both.")
             case Status.UNKNOWN:
-                raise InvalidFlow(f"{watch.signal} can never fire: {reason}.")
-            case _ if self.seconds_waited >= watch.timeout:
+                raise InvalidFlow(f"{signal} can never fire: {reason}.")
+            case _ if self.seconds_waited >= wait.timeout:
                 raise WaitTimeout(
-                    f"The wait for {watch.signal} timed out after {watch.timeout:g} s. "
+                    f"The wait for {signal} timed out after {wait.timeout:g} s. "
                     "Check that it fires, or raise the timeout."
                 )
-        watch.status, watch.value = status, value
         return status is Status.FIRED
 
-    def _lacking(self) -> list[_Watch]:
-        return [watch for watch in self._watches.values() if watch.status is not Status.FIRED]
+    def _by_name(self) -> dict[str, _Wait]:
+        waits = list(self._waits.values())
+        return dict(zip(told_apart(str(wait.signal) for wait in waits), waits, strict=True))
 
-    def _probes(self) -> list[Probe]:
-        return [watch.lookout for watch in self._lacking() if isinstance(watch.lookout, Probe)]
+    def _pending(self) -> list[_Wait]:
+        return [wait for wait in self._waits.values() if wait.status is not Status.FIRED]
 
-    def _absence(self) -> float:
-        """Each return costs a process, so it comes less often than a look from a running flow."""
-        return min(max(self.seconds_waited / 10, _SHORTEST_ABSENCE_SECONDS), 60)
+    def _reschedule_delay(self) -> float:
+        """Longer than the poll interval, since each return starts a process."""
+        return min(max(self.seconds_waited / 10, _SHORTEST_RESCHEDULE_SECONDS), 60)
 
-    def _must_run_together(self, probe: Probe) -> bool:
-        if (probe.dag_id, probe.run_id) != (self._ti.dag_id, self._ti.run_id):
+    def _must_run_together(self, poller: Poller) -> bool:
+        if not isinstance(poller, Probe) or (poller.dag_id, poller.run_id) != (self._ti.dag_id, self._ti.run_id):
             return False
-        together = self._plans.waits_for_me(probe.task_id)
-        if together and _runs_one_task_at_a_time():
+        together = self._graph.waits_for_me(poller.task_id)
+        if together and airflow_internals.is_dag_test():
             raise InvalidFlow(
-                f"{self._ti.task_id} and {probe.task_id} signal each other, so they must run side by side, "
+                f"{self._ti.task_id} and {poller.task_id} signal each other, so they must run side by side, "
                 "and dag.test() runs one task at a time. Run the DAG on a scheduler."
             )
         return together
 
-    def _remember(self) -> None:
+    def _save(self) -> None:
         from airflow.sdk.serde import serialize
 
-        fired = {each.key: serialize(each.value) for each in self._watches.values() if each.status is Status.FIRED}
-        memory: Any = {"try": str(self._ti.id), "since": self._since, "fired": fired}
-        self._context["task_state_store"].set(_MEMORY_KEY, memory)
+        fired = {each.key: serialize(each.value) for each in self._waits.values() if each.status is Status.FIRED}
+        state: Any = {"try": str(self._ti.id), "since": self._since, "fired": fired}
+        self._context["task_state_store"].set(_STATE_KEY, state)
 
 
-def _runs_one_task_at_a_time() -> bool:
-    """Whether this is `dag.test()`, where no other task runs meanwhile and calls to Airflow are not thread-safe."""
-    from airflow.sdk.execution_time import comms, task_runner
-
-    return not isinstance(getattr(task_runner, "SUPERVISOR_COMMS", None), comms.CommsDecoder)
-
-
-def _names(watches: list[_Watch]) -> str:
-    return ", ".join(str(watch.signal) for watch in watches)
+def _names(waits: list[_Wait]) -> str:
+    return ", ".join(str(wait.signal) for wait in waits)

@@ -1,4 +1,4 @@
-"""Which tasks wait for which, to refuse those that would wait for ever."""
+"""The graph of which tasks wait for which, to refuse a deadlock before it happens."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_dataflow_provider.engine import Component, Dataflow, Graph, InvalidFlow, Step, awaited_list
-from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal, SignalFromTask
+from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.external import ExternalSignal
+from airflow_dataflow_provider.orchestration.signals.from_task import SignalFromTask, tasks_in
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-PLAN_KEY = "dataflow_waits"
+WAITS_KEY = "dataflow_waits"
 _RESULT = "return_value"
 
 Signals = dict[str, list[AirflowSignal]]
@@ -23,13 +24,13 @@ Signals = dict[str, list[AirflowSignal]]
 
 
 class _Event(NamedTuple):
-    """A task's start (no key), or its pushing an XCom. Its return value stands for its end."""
+    """A task starts (key is None), pushes an XCom, or ends (key is "return_value")."""
 
     task_id: str
     key: str | None
 
 
-def signals_ahead(graph: Graph) -> dict[Step, list[AirflowSignal]]:
+def upstream_signals(graph: Graph) -> dict[Step, list[AirflowSignal]]:
     """For each step, Airflow's signals that must fire before it can complete."""
 
     def before(step: Step) -> list[Step]:
@@ -44,12 +45,12 @@ def signals_ahead(graph: Graph) -> dict[Step, list[AirflowSignal]]:
 
 
 def signals_of_flow(graph: Graph, emits: Mapping[str, Component | str]) -> Signals:
-    ahead = signals_ahead(graph)
+    ahead = upstream_signals(graph)
     signals = {key: ahead[step] for key, named in emits.items() for step in graph if named in (step.origin, step.name)}
     return signals | {_RESULT: list(dict.fromkeys(itertools.chain(*ahead.values())))}
 
 
-class Plans:
+class WaitGraph:
     """What must happen before what in this DAG run, as far as one waiting task can tell."""
 
     def __init__(self, context: Context, signals: Signals) -> None:
@@ -57,9 +58,9 @@ class Plans:
         self._ti: Any = context["ti"]
         self._me = self._ti.task_id
         self._mine = self._events(context["task"], signals)
-        self._plan_of = functools.cache(self._read_plan)
+        self._waits_of = functools.cache(self._read_waits)
         if _is_built_at_run_time(context["task"]) and self._mine[_RESULT]:  # Other tasks cannot see it in the DAG.
-            self._ti.xcom_push(PLAN_KEY, {key: list(map(list, events)) for key, events in self._mine.items()})
+            self._ti.xcom_push(WAITS_KEY, {key: list(map(list, events)) for key, events in self._mine.items()})
 
     def refuse_cycles(self) -> None:
         try:
@@ -77,7 +78,7 @@ class Plans:
             raise InvalidFlow(f"These tasks can only wait for each other: {path}. Remove one of the waits.") from None
 
     def waits_for_me(self, task_id: str) -> bool:
-        """Whether that task or group needs this task to run: if each waited for the other to start, neither would."""
+        """Whether that task or group cannot end until this one starts. If so, this one must not yield its slot."""
         group = self._dag.task_group.get_task_group_dict().get(task_id)
         ids = [task.task_id for task in group.iter_tasks()] if group else [task_id]
         return any(_Event(self._me, None) in self._all_before(_Event(each, _RESULT)) for each in ids)
@@ -95,20 +96,20 @@ class Plans:
         task = self._dag.get_task(event.task_id)
         if event.key is not None:
             yield _Event(event.task_id, None)
-            yield from self._plan_of(event.task_id).get(event.key, ())
+            yield from self._waits_of(event.task_id).get(event.key, ())
         elif task.trigger_rule != "always" and not (
             task.trigger_rule.startswith("one_") and len(task.upstream_task_ids) > 1
         ):
             yield from (_Event(upstream, _RESULT) for upstream in sorted(task.upstream_task_ids))
 
-    def _read_plan(self, task_id: str) -> dict[str, list[_Event]]:
+    def _read_waits(self, task_id: str) -> dict[str, list[_Event]]:
         task = self._dag.get_task(task_id)
         arguments = getattr(task, "partial_kwargs", vars(task))
         if task_id == self._me:
             return self._mine
         if _is_built_at_run_time(task):
-            plan = self._ti.xcom_pull(task_id, key=PLAN_KEY, map_indexes=-1) or {}
-            return {key: [_Event(*event) for event in events] for key, events in plan.items()}
+            pushed = self._ti.xcom_pull(task_id, key=WAITS_KEY, map_indexes=-1) or {}
+            return {key: [_Event(*event) for event in events] for key, events in pushed.items()}
         if isinstance(flow := arguments.get("flow"), Dataflow):
             return self._events(task, signals_of_flow(flow.graph(), arguments.get("emits") or {}))
         return self._events(task, {_RESULT: awaited_list(arguments.get("wait_for", ()))})
@@ -117,15 +118,16 @@ class Plans:
         return {key: [e for signal in each for e in self._events_of(signal, task)] for key, each in signals.items()}
 
     def _events_of(self, signal: object, waiter: Any) -> list[_Event]:
-        if not isinstance(signal, SignalFromTask) or isinstance(signal, ExternalSignal):
-            return []
-        if signal.run_id not in (None, self._ti.run_id) or signal.dag_id not in (None, self._ti.dag_id):
+        if (
+            not isinstance(signal, SignalFromTask)
+            or isinstance(signal, ExternalSignal)
+            or not signal.is_in_run(self._ti)
+        ):
             return []
         node = signal.node_in(self._dag, waiter)
         if node is None or (signal.map_index is not None and node.node_id == waiter.task_id):
             return []
-        tasks = [node] if node.node_id in self._dag.task_dict else node.iter_tasks()
-        return [_Event(task.task_id, signal.key or _RESULT) for task in tasks]
+        return [_Event(task.task_id, signal.key or _RESULT) for task in tasks_in(node, self._dag)]
 
 
 def _is_built_at_run_time(task: Any) -> bool:

@@ -1,0 +1,43 @@
+"""The commands and their arguments. Every `airflow` command loads this, so their code is imported only when run."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from datetime import UTC, datetime, timedelta
+
+from airflow.cli.cli_config import ActionCommand, Arg, GroupCommand, lazy_load_command
+
+
+def _time_ago(text: str) -> datetime:
+    from airflow_dataflow_provider.engine import InvalidFlow, to_seconds
+
+    try:
+        if re.search("[a-zA-Z]", text):  # A bare "30" would be seconds, where days are likely meant.
+            return datetime.now(UTC) - timedelta(seconds=to_seconds(text))
+    except (InvalidFlow, OverflowError):
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not an age. Give a number and a unit (w d h m s), as in 30d.")
+
+
+_CLEAN = ActionCommand(
+    name="clean",
+    help="Remove what old, finished runs have left behind",
+    description="Removes the hand-offs of runs that finished, or were deleted, longer ago than --older-than.",
+    func=lazy_load_command("airflow_dataflow_provider.cli.clean.clean"),
+    args=[
+        Arg(("--older-than",), dest="limit", metavar="AGE", type=_time_ago, required=True, help="Such as 30d or 12h"),
+        Arg(("--dry-run",), action="store_true", help="List what would be removed, and remove nothing"),
+        Arg(
+            ("--staging",),
+            action="append",
+            metavar="PATH",
+            help="Clean this staging, such as s3://conn_id@bucket/prefix, in place of those that the configuration "
+            "and the DAGs name. It may be repeated.",
+        ),
+    ],
+)
+
+
+def get_cli_commands() -> list[GroupCommand]:
+    return [GroupCommand(name="dataflow", help="Maintain what dataflows have stored", subcommands=[_CLEAN])]
