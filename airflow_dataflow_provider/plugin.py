@@ -27,7 +27,8 @@ class DataflowPlugin(AirflowPlugin):
             "destination": "task_instance",
             "url_route": "dataflow",
             # Relative, to follow an Airflow that is served under a path.
-            "href": f".{URL_PREFIX}/dags/{{DAG_ID}}/runs/{{RUN_ID}}/tasks/{{TASK_ID}}/{{MAP_INDEX}}",
+            # It names no run or task, since each change of a frame's address costs one more press of Back.
+            "href": f".{URL_PREFIX}/dags/{{DAG_ID}}/",
             "applies_to": {"task.template_fields": ["flow"]},
         }
     ]

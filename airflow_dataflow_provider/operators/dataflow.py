@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -195,7 +196,7 @@ class DataflowOperator(BaseOperator):
         return flow, emitters
 
     def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
-        record = Recorder(run, environment.context).record
+        record = functools.partial(Recorder(environment.context).record_run, run)
         try:
             threading.Thread(target=lambda: self._wake(run.wait()), name="dataflow end", daemon=True).start()
             recording, progress, logged_at = environment.submit(record), "", monotonic()

@@ -9,11 +9,11 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-_SCRIPTS = ("dagre/dagre.min.js", "text.js", "graph.js", "viewport.js", "page.js")
+_SCRIPTS = ("dagre/dagre.min.js", "text.js", "facts.js", "tables.js", "graph.js", "viewport.js", "page.js", "follow.js")
 
 
 def render_page(data: dict[str, Any]) -> str:
-    """`data` holds a `snapshot` to draw, or the `urls` from which to fetch one."""
+    """`data` holds a `snapshot` to draw, or the `store` from which to fetch one."""
     script, style = "\n".join(map(_read, _SCRIPTS)), _read("page.css")
     return Template(_read("page.html")).substitute(
         policy=f"default-src 'none'; connect-src 'self'; script-src {_digest(script)}; style-src {_digest(style)}",

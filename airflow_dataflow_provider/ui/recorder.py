@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
+
+from airflow_dataflow_provider.engine import FlowCancelled
 from airflow_dataflow_provider.ui import STORE_KEY
 from airflow_dataflow_provider.ui.masking import masked
 from airflow_dataflow_provider.ui.snapshot import Snapshot, describe_run
@@ -15,26 +19,43 @@ if TYPE_CHECKING:
 
 
 class Recorder:
-    """Writes snapshots of a run to the task instance's state store."""
+    """Writes snapshots to the task instance's state store."""
 
-    def __init__(self, run: Run, context: Context) -> None:
-        self._run = run
+    def __init__(self, context: Context) -> None:
         self._context = context
         self._stored: Snapshot | None = None
         self._warned = False
 
-    def record(self) -> None:
-        """Store the run as it is now, if it has changed. A fault here costs the picture, never the task."""
+    def record_run(self, run: Run) -> None:
+        self._record(lambda: describe_run(run, _ending))
+
+    def _record(self, describe: Callable[[], Snapshot]) -> None:
+        """Store it if it has changed. A fault here costs the picture, never the task."""
+        ti = self._context["ti"]
         try:
             # The store outlives a try, so the page has to know which one it is shown.
-            snapshot = _masked(describe_run(self._run)) | {"try": self._context["ti"].try_number}
+            snapshot: Snapshot = _masked(describe()) | {"try": ti.try_number, "id": str(ti.id)}
             if snapshot != self._stored:
                 self._context["task_state_store"].set(STORE_KEY, snapshot)
                 self._stored = snapshot
         except Exception as error:
             if not self._warned:
-                self._run.environment.log.warning("The Dataflow tab could not be updated: %r", error)
+                self._context["task"].log.warning("The Dataflow tab could not be updated: %r", error)
             self._warned = True
+
+
+def _ending(error: BaseException) -> Snapshot:
+    """The state in which this error leaves a flow, and what may be shown of it."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, AirflowSkipException):
+            return {"state": "skipped"}
+        if isinstance(cause, AirflowRescheduleException):
+            return {"state": "rescheduled"}
+        cause = cause.__cause__
+    # Only a summary is free of row values.
+    summary = getattr(error, "summary", type(error).__name__).rstrip(":")
+    return {"state": "cancelled" if isinstance(error, FlowCancelled) else "failed", "error": summary}
 
 
 def _masked(snapshot: Snapshot) -> Snapshot:
@@ -43,6 +64,8 @@ def _masked(snapshot: Snapshot) -> Snapshot:
         component["name"] = masked(component["name"])
         if "lacks" in component:
             component["lacks"] = [masked(name) for name in component["lacks"]]
+        if "rejected_by" in component:
+            component["rejected_by"] = [[masked(reason), rows] for reason, rows in component["rejected_by"]]
     for link in snapshot["links"]:
         link["output"] = masked(link["output"])
     if "error" in snapshot:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from urllib.parse import quote
-
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, Request
@@ -16,14 +14,8 @@ from airflow_dataflow_provider.ui.page import render_page
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))])
 
 
-@app.get("/dags/{dag_id}/runs/{run_id:path}/tasks/{task_id}/{map_index}")
-def tab(request: Request, dag_id: str, run_id: str, task_id: str, map_index: str) -> HTMLResponse:
+@app.get("/dags/{dag_id}/{instance:path}")
+def tab(request: Request) -> HTMLResponse:
+    """The page takes its task instance from the browser's address: Airflow's, or this one if it is opened alone."""
     root = request.scope["root_path"].removesuffix(URL_PREFIX)
-    dag, run, task = (quote(part, safe="") for part in (dag_id, run_id, task_id))
-    instances = f"{root}/api/v2/dags/{dag}/dagRuns/{run}/taskInstances/{task}"
-    mapped = map_index.isdecimal()  # For any other task, Airflow leaves the placeholder in the URL.
-    urls = {
-        "task": f"{instances}/{map_index}" if mapped else instances,
-        "snapshot": f"{instances}/state-store/{STORE_KEY}?map_index={map_index if mapped else -1}",
-    }
-    return HTMLResponse(render_page({"urls": urls}))
+    return HTMLResponse(render_page({"store": {"api": f"{root}/api/v2", "key": STORE_KEY}}))

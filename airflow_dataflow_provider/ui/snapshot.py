@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from airflow_dataflow_provider.engine import Destination, FlowCancelled, Graph, Run, Source, Step
+from airflow_dataflow_provider.components.destinations.void import VoidDestination
+from airflow_dataflow_provider.engine import Destination, Graph, Run, Source, Step
 
 Snapshot = dict[str, Any]
 
@@ -30,7 +32,8 @@ def describe_graph(graph: Graph) -> Snapshot:
     }
 
 
-def describe_run(run: Run) -> Snapshot:
+def describe_run(run: Run, ending: Callable[[BaseException], Snapshot]) -> Snapshot:
+    """`ending` gives the `state` in which an error leaves the run, and the `error` to show if it is a fault."""
     # Read first, so that the counts of a run which is said to have ended are final.
     ended = run.wait(0)
     snapshot = describe_graph(run.graph)
@@ -45,9 +48,11 @@ def describe_run(run: Run) -> Snapshot:
     try:
         run.result()
     except Exception as error:
-        state = "cancelled" if isinstance(error, FlowCancelled) else "failed"
-        # Only a summary is free of row values.
-        return snapshot | {"state": state, "error": getattr(error, "summary", type(error).__name__).rstrip(":")}
+        snapshot |= ending(error)
+        for component in snapshot["components"]:
+            if component["state"] == "failed" and "error" not in snapshot:
+                component["state"] = snapshot["state"]
+        return snapshot
     return snapshot | {"state": "done"}
 
 
@@ -69,6 +74,12 @@ def _progress(run: Run, step: Step) -> Snapshot:
     }
     if counts.waiting_for:
         progress["lacks"] = list(counts.waiting_for)
-    if isinstance(step.component, Destination) and step.component.transactional:
+    if counts.rejected_by:
+        progress["rejected_by"] = counts.rejected_by.most_common()
+    if counts.publishes:
         progress["published"] = counts.published
+    if counts.already_published:
+        progress["already_published"] = True
+    if isinstance(step.component, VoidDestination):
+        progress["discards"] = True
     return progress

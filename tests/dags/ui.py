@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, task
+from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.log import mask_secret
 
 from airflow_dataflow_provider import (
@@ -19,12 +20,15 @@ from airflow_dataflow_provider import (
     DataflowOperator,
     DbDestination,
     DerivedColumn,
+    ExternalSignal,
     Filter,
     Lookup,
     Map,
     MemorySource,
     ParquetDestination,
+    RowTransformation,
     Signal,
+    SignalInbox,
     Sort,
     UnionAll,
     Validate,
@@ -33,6 +37,7 @@ from airflow_dataflow_provider import (
 )
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
+LONG_NAME = "long_name_" * 17 + "xx"
 
 
 class Approval(Signal):
@@ -60,8 +65,18 @@ class Refuse(Map):
 
 class Die(Map):
     def transform(self, batch):
-        time.sleep(1)
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Pause(Map):
+    def transform(self, batch):
+        time.sleep(batch.height / 10)
+        return batch
+
+
+class Skip(Map):
+    def transform(self, batch):
+        raise AirflowSkipException("nothing to do for private-value")
 
 
 def orders(count, name="orders"):
@@ -107,8 +122,49 @@ def forty():
     return Dataflow(union)
 
 
-def killed():
-    return Dataflow(orders(3) >> Die() >> VoidDestination())
+def killed(params):
+    folder = Path(params["folder"])
+    held = orders(700, "first") >> ParquetDestination(folder / "killed.parquet", name="held")
+    return Dataflow(
+        held, orders(3) >> WaitTransformation(Approval(folder / "kill")) >> Die() >> VoidDestination(name="void")
+    )
+
+
+def timed_out(params):
+    folder = Path(params["folder"])
+    held = orders(700, "first") >> ParquetDestination(folder / "timed_out.parquet", name="held")
+    gate = orders(3) >> WaitTransformation(Approval(folder / "never"), timeout=3)
+    return Dataflow(held, gate >> VoidDestination())
+
+
+def skipped(params):
+    return Dataflow(orders(3) >> Skip() >> ParquetDestination(Path(params["folder"], "skipped.parquet"), name="out"))
+
+
+def share(row):
+    return {"share": 1 / row["customer"], "name": {}["private-value"] if row["id"] == 7 else "known"}
+
+
+def rejecting():
+    rules = {"sold": pl.col("quantity") > 0, MARKUP: pl.col("id") >= 3}
+    valid = orders(30, LONG_NAME) >> Validate(rules, name="valid")
+    shares = valid >> RowTransformation(share, name="shares")
+    for port in (valid.errors, shares.errors, shares):
+        port >> VoidDestination()
+    return Dataflow(valid)
+
+
+@task.dataflow
+def paused(tenths):
+    return Dataflow(
+        [orders(count, f"in_{count}") >> Pause(name=f"pause_{count}") >> VoidDestination() for count in tenths]
+    )
+
+
+def pay(params, run_id):
+    signals = [ExternalSignal("inbox", key=key) for key in ("finance", "audit")]
+    gate = orders(2) >> WaitTransformation(signals, timeout="2h", name="approval")
+    return Dataflow(gate >> ParquetDestination(Path(params["folder"], f"{run_id}.parquet"), name="payments"))
 
 
 @task.dataflow
@@ -118,10 +174,15 @@ def mapped(count):
 
 with DAG("ui_tab", params={"folder": ""}):
     DataflowOperator(task_id="waiting", flow=waiting, outlets=[Asset("ui_sales")])
-    for build in (failing, forty, killed):
+    for build in (failing, forty, killed, timed_out, skipped, rejecting):
         DataflowOperator(task_id=build.__name__, flow=build)
     mapped.expand(count=[1111, 2222])
+    paused.expand(tenths=[[11, 12], [1, 40]])
     EmptyOperator(task_id="plain")
+
+with DAG("ui_pay", params={"folder": ""}):
+    SignalInbox(task_id="inbox")
+    DataflowOperator(task_id="pay", flow=pay, deferrable=True)
 
 with DAG("ui_lineage", params={"folder": ""}):
     source = CsvSource("{{ params.folder }}/in*.csv")

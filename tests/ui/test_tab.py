@@ -1,10 +1,13 @@
 """The Dataflow tab, in Chromium, against a real API server."""
 
 import json
+import re
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
+
+from tests.support._dag_run import until
 
 pytestmark = pytest.mark.xdist_group("airflow")
 expect.set_options(timeout=30_000)
@@ -20,7 +23,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(airflow, folder):
     yield airflow.trigger("ui_tab", {"folder": str(folder)}, run_id="tab__2024-05-01T00:00:00+00:00")
-    (folder / "approved").touch()
+    for name in ("approved", "kill"):
+        (folder / name).touch()
 
 
 @pytest.fixture(scope="module")
@@ -46,20 +50,39 @@ def await_end(run, name, state):
     assert run.wait_for_task(name)["state"] == state, run.log(name.partition("[")[0])
 
 
-def tab_path(run, task_id):
-    return f"/dataflow/dags/{run.dag_id}/runs/{quote(run.run_id, safe='')}/tasks/{task_id}/-1"
+def instance_path(run, task_path):
+    return f"/dags/{run.dag_id}/runs/{quote(run.run_id, safe='')}/tasks/{task_path}"
 
 
-def open_alone(page, run, task_id):
+def open_alone(page, run, task_path):
     """The tab's page without Airflow's around it, which is slow to load."""
-    page.goto(run.airflow.url + tab_path(run, task_id))
+    page.goto(f"{run.airflow.url}/dataflow{instance_path(run, task_path)}")
     return page
 
 
 def open_in_airflow(page, run, task_path):
-    page.goto(f"{run.airflow.url}/dags/{run.dag_id}/runs/{quote(run.run_id, safe='')}/tasks/{task_path}/details")
-    page.locator("a[href*='/plugin/dataflow']").click(timeout=60_000)
+    page.goto(f"{run.airflow.url}{instance_path(run, task_path)}/plugin/dataflow")
     return page.frame_locator("iframe[title='Dataflow']")
+
+
+def stored(run, task_id):
+    response = run.airflow.request("GET", f"/api/v2{run.path}/taskInstances/{task_id}/state-store/dataflow")
+    return response.json().get("value", {"components": []})
+
+
+def answer(run, **values):
+    for key, value in values.items():
+        run.airflow.api("POST", f"{run.path}/taskInstances/inbox/xcomEntries", json={"key": key, "value": value})
+
+
+def figures(tab):
+    """The headline's row counts."""
+    return tab.locator("#summary > span").filter(has_text=re.compile(r"^[\d,]+ (?!ms|s |min|.?B )\w\w"))
+
+
+def cell(tab, name, title):
+    place = tab.locator("#table th").all_text_contents().index(title)
+    return tab.locator("#table tr").filter(has=tab.get_by_text(name, exact=True)).locator("td").nth(place)
 
 
 def card(tab, name):
@@ -77,16 +100,15 @@ def test_it_follows_a_task_from_its_wait_to_its_end(page, run, folder):
     expect(tab.locator(".label", has_text="no_match")).to_have_text("no_match20,000")
     expect(tab.locator("#summary")).to_contain_text("running")
     expect(tab.locator(".label", has_text="178,000")).to_have_count(1)
-    # That is the throttle, unless the machine is so busy that another took longer.
-    stored = run.airflow.api("GET", f"{run.path}/taskInstances/waiting/state-store/dataflow")["value"]
-    slowest = max(stored["components"], key=lambda component: component["seconds"])
-    assert slowest["seconds"] >= 1.98
-    expect(card(tab, slowest["name"])).to_contain_text("Bottleneck")
+    expect(card(tab, "rejects")).to_contain_text(re.compile("ready.*Not yet published"))
+    side = ["20,000 discarded", "2,000 rejected"]
+    expect(figures(tab)).to_have_text(["200,000 read", "9 in lookups", "0 written", *side])
 
     (folder / "approved").touch()
     expect(tab.locator("#summary")).to_contain_text("done")
     expect(tab.locator(".label", has_text="178,000")).to_have_count(2)
     expect(tab.locator(".lacks")).to_have_count(0)
+    expect(figures(tab)).to_have_text(["200,000 read", "9 in lookups", "178,000 written", *side])
 
 
 def test_an_outlets_event_carries_the_row_counts(airflow, run, folder):
@@ -102,7 +124,13 @@ def test_an_outlets_event_carries_the_row_counts(airflow, run, folder):
 
 def test_a_mapped_task_has_its_own_run_in_airflows_theme(page, run):
     await_end(run, "mapped[1]", "success")
-    tab = open_in_airflow(page, run, "mapped/mapped/1")
+    page.goto(f"{run.airflow.url}{instance_path(run, 'mapped/mapped/1')}/details")
+    # A mapped task has one more tab, which comes late and pushes the last ones under "More".
+    expect(page.get_by_role("link", name="Task Instances [2]")).to_be_visible(timeout=60_000)
+    page.get_by_role("button", name="More", exact=True).click()
+    page.get_by_role("menuitem", name="Dataflow").click()
+    tab = page.frame_locator("iframe[title='Dataflow']")
+    expect(tab.locator("#identity > span")).to_have_text(["Task mapped [1]", f"Run {run.run_id}", "Try 1"])
     expect(tab.locator(".label")).to_have_text("2,222")
     expect(tab.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     page.evaluate("dispatchEvent(new StorageEvent('storage', {key: 'theme', newValue: 'dark'}))")
@@ -118,21 +146,101 @@ def test_a_failure_is_marked_where_it_happened_and_stays_text(page, run):
     expect(card(tab, "never").locator(".note.plain")).to_have_text("Not published")
     expect(tab.locator(".line.wait")).to_have_count(1)
     expect(tab.locator("img")).to_have_count(0)
+    tab.get_by_role("button", name="Table").click()
+    expect(cell(tab, "early", "Published")).to_have_text("Published")
+    expect(cell(tab, "never", "Published")).to_have_text("Not published")
 
 
-def test_no_row_value_or_secret_is_stored(airflow, run):
-    await_end(run, "failing", "failed")
-    stored = json.dumps(airflow.api("GET", f"{run.path}/taskInstances/failing/state-store"))
-    assert "the service refused" in stored
-    assert "private-value" not in stored
-    assert "hunter2" not in stored
+@pytest.mark.parametrize(
+    ("task_id", "state", "shown"),
+    [
+        ("failing", "failed", "the service refused"),
+        ("rejecting", "success", "KeyError"),
+        ("skipped", "skipped", "skip"),
+    ],
+)
+def test_no_row_value_or_secret_is_stored(run, task_id, state, shown):
+    await_end(run, task_id, state)
+    text = json.dumps(stored(run, task_id))
+    assert shown in text
+    assert "private-value" not in text
+    assert "hunter2" not in text
 
 
-def test_a_killed_task_is_not_shown_as_running(page, run):
+def test_a_killed_task_is_shown_as_neither_running_nor_published(page, run, folder):
+    def held_is_done():
+        return any((each["name"], each["state"]) == ("held", "done") for each in stored(run, "killed")["components"])
+
+    until(held_is_done, "the destination to have its rows")
+    (folder / "kill").touch()
     await_end(run, "killed", "failed")
+    assert not (folder / "killed.parquet").exists()
     tab = open_alone(page, run, "killed")
     expect(tab.locator("#notices")).to_contain_text("The task ended before its flow did")
     expect(card(tab, "die")).to_contain_text("stopped")
+    expect(card(tab, "held")).to_contain_text(re.compile("stopped.*Not published when last seen"))
+    expect(figures(tab)).to_have_text(["703 read", "0 written", "700 not published when last seen"])
+
+
+def test_nothing_is_written_after_a_timeout(page, run, folder):
+    await_end(run, "timed_out", "failed")
+    assert not (folder / "timed_out.parquet").exists()
+    tab = open_alone(page, run, "timed_out")
+    expect(figures(tab)).to_have_text(["703 read", "0 written", "700 not published"])
+    expect(card(tab, "held")).to_contain_text(re.compile("stopped.*Not published"))
+
+
+def test_a_skipped_task_is_not_shown_as_failed(page, run):
+    await_end(run, "skipped", "skipped")
+    tab = open_alone(page, run, "skipped")
+    expect(tab.locator("#summary .state")).to_contain_text("skipped")
+    expect(card(tab, "skip")).to_contain_text("skipped")
+    expect(tab.locator(".failed, .error")).to_have_count(0)
+
+
+def test_rejects_show_their_rule_or_exception_and_a_long_name_leaves_room_for_the_figures(page, run):
+    await_end(run, "rejecting", "success")
+    page.set_viewport_size({"width": 860, "height": 700})
+    tab = open_alone(page, run, "rejecting")
+    expect(card(tab, "valid").locator(".reason")).to_have_text([f"{MARKUP}: 3", "sold: 1"])
+    expect(card(tab, "shares").locator(".reason")).to_have_text(["ZeroDivisionError: 2", "KeyError: 1"])
+    tab.get_by_role("button", name="Table").click()
+    expect(cell(tab, "shares", "Rejected")).to_contain_text("KeyError: 1")
+    assert len(tab.locator("#table td").first.text_content()) >= 172
+    assert tab.locator("#table").evaluate("table => table.scrollWidth <= table.clientWidth")
+
+
+@pytest.mark.parametrize(("index", "named"), [(0, []), (1, ["pause_40"])])
+def test_a_bottleneck_is_named_only_where_one_stands_out(page, run, index, named):
+    await_end(run, f"paused[{index}]", "success")
+    tab = open_alone(page, run, f"paused/mapped/{index}")
+    expect(tab.locator(".card")).to_have_count(6)
+    expect(tab.locator(".card.slowest .name")).to_have_text(named)
+    expect(tab.locator("#notices .bottleneck")).to_have_count(len(named))
+
+
+def test_it_shows_the_instance_that_airflows_page_names_also_after_back(page, airflow, folder):
+    paid, refused = (airflow.trigger("ui_pay", {"folder": str(folder)}, run_id=name) for name in ("paid", "refused"))
+    for run, value in [(paid, True), (refused, False)]:
+        answer(run, finance=value, audit=value)
+    await_end(paid, "pay", "success")
+    await_end(refused, "pay", "failed")
+
+    def expect_run(name, state):
+        expect(page).to_have_url(re.compile(f"/runs/{name}/tasks/pay/plugin/dataflow"))
+        expect(tab.locator("#identity > span")).to_have_text(["Task pay", f"Run {name}", "Try 1"])
+        expect(tab.locator("body")).to_contain_text(state)
+
+    tab = open_in_airflow(page, refused, "pay")
+    expect_run("refused", "No flow")
+    # A click in the grid replaces the history's last entry, so Back needs one before that.
+    page.evaluate("history.pushState(history.state, '')")
+    page.locator("a[href*='/runs/paid/tasks/pay']").click()
+    expect_run("paid", "2 written")
+    page.evaluate("history.back()")
+    expect_run("refused", "No flow")
+    page.evaluate("history.forward()")
+    expect_run("paid", "2 written")
 
 
 def test_forty_components_are_legible_and_nothing_comes_from_outside(page, run):
@@ -169,7 +277,10 @@ def test_a_task_without_a_flow_has_no_tab_and_its_page_says_so(page, run):
 @pytest.mark.parametrize(("user", "status"), [(None, 401), ("outsider", 403), ("viewer", 200)])
 def test_the_page_and_its_data_need_permission(airflow, run, user, status):
     await_end(run, "forty", "success")
-    for path in (tab_path(run, "forty"), f"/api/v2{run.path}/taskInstances/forty/state-store/dataflow"):
+    for path in (
+        f"/dataflow{instance_path(run, 'forty')}",
+        f"/api/v2{run.path}/taskInstances/forty/state-store/dataflow",
+    ):
         assert airflow.request("GET", path, user).status_code == status
 
 

@@ -3,23 +3,24 @@
 const ARROW = 7;
 
 function card(component) {
-  const { name, type, kind, state = "", rejected, spilled, lacks, error, share, published } = component;
-  const note = (className, text) => element("div", `note ${className}`, text);
+  const { name, type, kind, state = "", rejected, spilled, lacks, error, share } = component;
+  const note = (className, ...content) => element("div", `note ${className}`, ...content);
+  const hasCounts = "rows_out" in component;
   const made = element(
     "div",
-    `card ${state}`,
+    `card ${stateClass(state)}`,
     element("div", "name", name),
     element("div", "kind", type, element("span", kind.replace(" ", "-"), kind)),
-    state && element("div", "figures", stateBadge(state), formatSeconds(component.seconds)),
+    state && element("div", "figures", stateBadge(state), hasCounts && formatSeconds(component.seconds)),
     share && note("bottleneck", "Bottleneck"),
-    rejected && note("rejected", `${formatCount(rejected)} rejected`),
+    rejected && note("rejected", `${formatCount(rejected)} rejected`, ...reasons(component)),
     spilled && note("spilled", `${formatBytes(spilled)} spilled`),
     lacks && note("lacks", `${state === "waiting" ? "Waiting for" : "Never got"} ${lacks.join(", ")}`),
     error && note("error", error),
-    component.showPublished && note("plain", published ? "Published" : "Not published"),
+    "published" in component && note("plain", publication(component)),
   );
   made.classList.toggle("slowest", Boolean(share));
-  if (state) made.title = `${formatCount(component.rows_in)} rows in, ${formatCount(component.rows_out)} rows out`;
+  if (hasCounts) made.title = `${formatCount(component.rows_in)} rows in, ${formatCount(component.rows_out)} rows out`;
   return made;
 }
 

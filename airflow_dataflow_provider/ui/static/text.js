@@ -31,6 +31,21 @@ function formatBytes(bytes) {
   return `${Number(bytes.toPrecision(3))} ${units[0]}`;
 }
 
+// The time left is in whole minutes, so that the text holds still for long enough to be copied.
+function formatDeadline(deadline, now) {
+  const left = formatSeconds(60 * Math.ceil((deadline - now) / 60000)).replace(/ 0 (s|min)$/, "");
+  const moment = new Date(deadline).toISOString().slice(0, 19).replace("T", " ");
+  return `${moment} UTC${deadline > now ? `, in ${left}` : ""}`;
+}
+
 // A sign and a word, so that no state rests on colour alone.
-const SIGNS = { running: "▶", waiting: "◷", done: "✓", failed: "✕", stopped: "■", cancelled: "■" };
-const stateBadge = (state) => element("span", `state ${state}`, `${SIGNS[state]}\uFE0E ${state}`);
+const SIGNS = {
+  running: "▶", waiting: "◷", ready: "◷", rescheduled: "◷", done: "✓", fired: "✓", skipped: "»",
+  failed: "✕", refused: "✕", "timed out": "✕", "cannot fire": "✕",
+};
+const stateClass = (state) => state.replace(" ", "-");
+const stateBadge = (state) => element("span", `state ${stateClass(state)}`, `${SIGNS[state] ?? "■"}\uFE0E ${state}`);
+
+const publication = ({ fate }) => (fate === "written" ? "Published" : fate[0].toUpperCase() + fate.slice(1));
+const reasons = ({ rejected_by = [] }) =>
+  rejected_by.map(([reason, rows]) => element("div", "reason", `${reason}: ${formatCount(rows)}`));

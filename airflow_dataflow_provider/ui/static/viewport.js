@@ -23,7 +23,7 @@ class Viewport {
     new ResizeObserver(() => {
       if (!this.turned) this.across = undefined;
       if (this.snapshot) this.draw(this.snapshot);
-    }).observe(document.body);
+    }).observe(this.frame, { box: "border-box" });
   }
 
   draw(snapshot) {

@@ -1,0 +1,41 @@
+// The table of components, and that of signals.
+
+// A column is its title, its class, and what it shows of a row. One with nothing to show is left out.
+function table(rows, allColumns) {
+  const columns = allColumns.filter(([, , value]) => rows.some(value));
+  const heads = columns.map(([title, className]) => element("th", className, title));
+  const cells = (row) => columns.map(([, className, value]) => element("td", className, value(row)));
+  return element("table", "", ...[heads, ...rows.map(cells)].map((row) => element("tr", "", ...row)));
+}
+
+function componentTable({ components, hasCounts }) {
+  const bottleneck = (each) => each.share && element("span", "bottleneck", "bottleneck");
+  const figures = [
+    ["Rows in", "number", (each) => each.kind !== "source" && formatCount(each.rows_in)],
+    ["Rows out", "number", (each) => formatCount(each.rows_out)],
+    ["Published", "", (each) => "published" in each && publication(each)],
+    ["Rejected", "number", (each) => each.rejected && element("div", "", formatCount(each.rejected), ...reasons(each))],
+    ["Spilled", "number", (each) => each.spilled && formatBytes(each.spilled)],
+    ["Time", "number", (each) => formatSeconds(each.seconds)],
+  ];
+  return table(components, [
+    ["Component", "text", (each) => element("b", "", each.name, bottleneck(each))],
+    ["Type", "", (each) => each.type],
+    ["Class", "", (each) => each.kind],
+    ["State", "", (each) => each.state && stateBadge(each.state)],
+    ...(hasCounts ? figures : []),
+  ]);
+}
+
+function signalTable({ components, signals, state }, now) {
+  const isOpen = (signal) => signal.state === "waiting" && OPEN_STATES.includes(state);
+  const stateOf = (signal) => (signal.state === "waiting" && !isOpen(signal) ? "not fired" : signal.state);
+  const hasDeadline = (signal) => signal.deadline && (isOpen(signal) || signal.state === "timed out");
+  return table(signals, [
+    ["Signal", "text", (signal) => element("b", "", signal.name)],
+    ["Holds", "text", (signal) => components[signal.holds].name],
+    ["State", "", (signal) => stateBadge(stateOf(signal))],
+    ["Deadline", "", (signal) => hasDeadline(signal) && formatDeadline(1000 * signal.deadline, now)],
+    ["How to release it", "text", (signal) => isOpen(signal) && signal.release],
+  ]);
+}
