@@ -38,8 +38,10 @@ from .components.transformations.union_all import UnionAll as UnionAll
 from .components.transformations.unpivot import Unpivot as Unpivot
 from .components.transformations.validate import Validate as Validate
 from .components.transformations.wait_transformation import WaitTransformation as WaitTransformation
+from .engine import ALL_COLUMNS as ALL_COLUMNS
 from .engine import ERROR_COLUMNS as ERROR_COLUMNS
 from .engine import Blocking as Blocking
+from .engine import ColumnUse as ColumnUse
 from .engine import ComponentFailed as ComponentFailed
 from .engine import Dataflow as Dataflow
 from .engine import DataflowError as DataflowError

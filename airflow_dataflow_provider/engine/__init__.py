@@ -1,6 +1,7 @@
 """The streaming engine, which never imports Airflow. Components are built on the names exported here alone."""
 
 from airflow_dataflow_provider.engine.flow import Dataflow
+from airflow_dataflow_provider.engine.model.columns import ALL_COLUMNS, ColumnUse
 from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT, Blocking, Component, Options, Port
 from airflow_dataflow_provider.engine.model.contracts import (
     Awaited,
@@ -26,10 +27,17 @@ from airflow_dataflow_provider.engine.model.errors import (
     InvalidFlow,
     WaitTimeout,
 )
-from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.model.graph import Graph, Step, reachable
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected
-from airflow_dataflow_provider.engine.model.schemas import describe_difference, require_columns
+from airflow_dataflow_provider.engine.model.schemas import (
+    conformed,
+    describe_difference,
+    require_columns,
+    united,
+    untyped,
+)
 from airflow_dataflow_provider.engine.model.templates import template_in
+from airflow_dataflow_provider.engine.model.tracing import ColumnTrace
 from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.model.validation import refuse_other_flows
 from airflow_dataflow_provider.engine.runtime.context import RunContext
@@ -41,6 +49,7 @@ from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
 from airflow_dataflow_provider.engine.runtime.waiting import told_apart
 
 __all__ = [
+    "ALL_COLUMNS",
     "ERRORS",
     "ERROR_COLUMNS",
     "INPUT",
@@ -48,6 +57,8 @@ __all__ = [
     "Awaited",
     "Blocking",
     "ColumnError",
+    "ColumnTrace",
+    "ColumnUse",
     "Component",
     "ComponentFailed",
     "ComponentResult",
@@ -81,12 +92,16 @@ __all__ = [
     "WaitTimeout",
     "Writer",
     "awaited_list",
+    "conformed",
     "describe_difference",
     "format_bytes",
+    "reachable",
     "refuse_other_flows",
     "require_columns",
     "size_of",
     "template_in",
     "to_seconds",
     "told_apart",
+    "united",
+    "untyped",
 ]

@@ -9,6 +9,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider.engine import INPUT, Blocking, Component, Destination, Source
+from airflow_dataflow_provider.testing.declarations import check_column_use, check_empty_inputs, check_partitions
 from airflow_dataflow_provider.testing.observing import Observation, Samples, observe
 
 Sample = pl.DataFrame | list[pl.DataFrame]
@@ -28,7 +29,7 @@ def check_component(
 
     It is run several times on the sample. It must give the same rows in batches of any size and, if it holds rows,
     with next to no memory; it must accept an empty input; and rows must leave when `.blocking` and `.synchronous`
-    say that they do.
+    say that they do. Its `column_use`, `group_keys` and `partitionable` must be true of the sample.
 
     Args:
         component: The component, which is copied and left unlinked.
@@ -67,10 +68,10 @@ def check_component(
     if component.synchronous != (observed is Blocking.NON):
         raise AssertionError(f"{component} is {observed.value}, so synchronous must be {observed is Blocking.NON}.")
 
-    empty = run({port: [frame.clear() for frame in frames] for port, frames in samples.items()})
-    for port, frame in empty.outputs.items():
-        if whole.outputs[port].width and not frame.width:
-            raise AssertionError(f"{component} loses its columns on {port!r} when its input is empty.")
+    check_empty_inputs(component, samples, whole, run)
+    if not isinstance(component, Destination):
+        check_column_use(component, samples, whole, run)
+        check_partitions(component, samples, whole)
 
 
 def _observed_class(

@@ -15,9 +15,7 @@ def describe_graph(graph: Graph) -> Snapshot:
     """Links and waits name components by their place in the list."""
     places = {step.origin: place for place, step in enumerate(graph)}
     return {
-        "components": [
-            {"name": step.name, "type": type(step.component).__name__, "kind": _kind(step)} for step in graph
-        ],
+        "components": [{"name": step.name, "type": type(step.origin).__name__, "kind": _kind(step)} for step in graph],
         "links": [
             {"from": places[step.origin], "output": edge.output, "to": places[edge.target.origin], "input": edge.input}
             for step in graph

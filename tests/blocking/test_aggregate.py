@@ -177,7 +177,7 @@ def test_no_rows_give_one_row_without_keys_and_none_with():
 
 
 @pytest.mark.parametrize("has_header", [False, True])
-def test_no_rows_give_one_row_where_the_columns_are_a_guess(has_header, tmp_path):
+def test_no_rows_give_one_row_where_the_types_are_not_known(has_header, tmp_path):
     (tmp_path / "in.csv").write_text("n,word\n")
     source = CsvSource(tmp_path / "in.csv") if has_header else MemorySource([])
     totals = Aggregate({"rows": pl.len(), "total": n.sum(), "longest": word.str.len_chars().max()})

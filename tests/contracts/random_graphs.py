@@ -29,7 +29,12 @@ from tests.support.databases import Sqlite
 HANG_SECONDS = 60
 
 FILES = {
-    "csv": (df.CsvSource, df.CsvDestination, pl.DataFrame.write_csv, lambda path: pl.read_csv(path).to_dicts()),
+    "csv": (
+        df.CsvSource,
+        df.CsvDestination,
+        pl.DataFrame.write_csv,
+        lambda path: pl.read_csv(path, raise_if_empty=False).to_dicts(),
+    ),
     "parquet": (
         df.ParquetSource,
         df.ParquetDestination,

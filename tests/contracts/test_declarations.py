@@ -18,6 +18,7 @@ from tests.contracts.built_ins import BUILT_INS
 ROWS = pl.DataFrame({"k": [None, 1, 1, 2, 3, 3, 3, 5, 8], "v": range(9), "text": ["1", "x", *"2345678"]})
 OTHER = pl.DataFrame({"k": [1, 2, 3, 4], "w": [10, 20, 30, 40]})
 SIDES = {"left": ROWS, "right": OTHER}
+NUMBERS = pl.selectors.by_name("k", "v", require_all=False)
 K, V = pl.col("k"), pl.col("v")
 
 TRANSFORMATIONS = [
@@ -32,6 +33,9 @@ TRANSFORMATIONS = [
     (df.Multicast(), ROWS),
     (df.ConditionalSplit({"low": K < 3, "odd": K % 2 == 1}), ROWS),
     (df.Lookup("k"), {"input": ROWS, "reference": OTHER}),
+    (df.Lookup("k", {"w": "weight"}, default=0), {"input": ROWS, "reference": OTHER.with_columns(unused=1)}),
+    (df.Lookup("k", {"w": "weight"}), {"input": ROWS, "reference": OTHER.with_columns(unused=1)}),
+    (df.Unpivot(["k", "v"]), ROWS),
     (df.Sleep(0.1), ROWS),
     (df.Limit(4), ROWS),
     (df.Merge("k"), {"left": ROWS, "right": ROWS}),
@@ -44,6 +48,9 @@ TRANSFORMATIONS = [
 REORDERING = [
     (df.UnionAll(), [ROWS, ROWS]),
     (df.Join("k", "full"), SIDES),
+    (df.Join("k", "semi"), SIDES),
+    (df.Join("k", suffix="_2"), {"left": ROWS, "right": ROWS}),
+    (df.Distinct(), pl.concat([ROWS, ROWS])),
     (df.Distinct("k"), ROWS),
     (df.Aggregate({"total": V.sum(), "middle": V.median()}, by="k"), ROWS),
     (df.Aggregate({"total": V.sum()}, by="k", presorted=True), ROWS),
@@ -121,6 +128,15 @@ def declaring(kind, **declared):
     return type("Mislabelled", (kind,), declared)
 
 
+def using(kind, **use):
+    return declaring(kind, column_use=lambda *_: df.ColumnUse(**use))
+
+
+def grouping(component, keys):
+    component.group_keys = keys
+    return component
+
+
 class Lagging(df.Stream):
     blocking = df.Blocking.NON
 
@@ -138,6 +154,9 @@ class Numbering(df.Map):
 
 
 class Forgetful(df.Map):
+    def column_use(self, input, output):
+        return df.ColumnUse(passes_rest=True)
+
     def transform(self, batch):
         return batch.select(pl.all() if batch.height else [])
 
@@ -154,8 +173,15 @@ class Forgetful(df.Map):
         (Lagging(), "it is semi-blocking"),
         (Numbering(), "other rows in batches of 1"),
         (Forgetful(), "loses its columns"),
+        (using(df.Filter, passes_rest=True)(K > 1), "fails on an empty input with no columns"),
+        (using(df.Filter, reads=["k"], passes_rest=True)(pl.all_horizontal(NUMBERS < 4)), "that it reads 'v'"),
+        (using(df.DerivedColumn, reads=["v"], passes_rest=True)({"v": V + 1}), r"passes on \[.*\] unchanged"),
+        (using(df.DerivedColumn, reads=["v"], passes_rest=True)({"w": V}), "'w' that it neither writes nor"),
+        (using(df.Select, reads=["v"], passes_rest=True)(["v"]), "passes on 'k', but gives no column"),
+        (declaring(df.Limit, partitionable=True)(4), "other rows in partitions"),
+        (grouping(df.Aggregate({"n": pl.len()}, by="k"), ["v"]), "other rows in partitions"),
     ],
 )
 def test_a_mislabelled_component_is_caught(component, message):
     with pytest.raises(AssertionError, match=message):
-        check_component(component, ROWS)
+        check_component(component, ROWS, ordered=False)

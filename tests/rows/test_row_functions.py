@@ -206,8 +206,8 @@ def test_columns_hides_the_others_and_lays_the_result_over_the_row():
 
 
 def test_no_rows_keep_the_columns_that_are_known():
-    assert through(NUMBERS, RowTransformation(lambda row: None)).schema == NUMBERS.schema
-    add = RowTransformation(lambda row: row, schema={"x": pl.Date})
+    assert through(NUMBERS, RowTransformation(lambda row: None)).columns == []
+    add = RowTransformation(lambda row: row, columns="n", schema={"x": pl.Date})
     assert through(NUMBERS.clear(), add).schema == {**NUMBERS.schema, "x": pl.Date}
     late = RowTransformation(lambda row: {"x": 1, "y": 2}, schema={"x": int})
     assert through(NUMBERS, Filter(pl.col("n") == 4), late, batch_rows=1).rows() == [(1, 2)]

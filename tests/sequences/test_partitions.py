@@ -283,7 +283,7 @@ def rejects_to(destination, **options):
 @pytest.mark.parametrize(
     ("flow", "reason"),
     [
-        (lambda: passing(Limit(5)), "limit would let its limit through in each"),
+        (lambda: passing(Limit(5)), "limit would see only part of the rows"),
         (lambda: passing(Sort(by="id")), "sort is fully blocking"),
         (lambda: passing(totals()), r"keys of aggregate \(shop, day\) do not include partition_by \(id\)"),
         (lambda: passing(Aggregate({"n": pl.len()})), r"keys of aggregate \(none\)"),

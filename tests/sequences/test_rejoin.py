@@ -102,7 +102,7 @@ def test_a_branch_that_drops_everything_drops_everything(tmp_path):
     nothing = [Filter(ID < 0), RowTransformation(lambda row: row | {"b": 1})]
     run, rows = forked(tmp_path, ITEMS, {"a": [], "b": nothing})
     run.all()
-    assert (rows.rows, rows.frame.columns) == ([], ["id", "price"])
+    assert (rows.rows, rows.frame.columns) == ([], [])
     assert run.xcom("collect", "dropped_items") == {"stage_input": 10}
 
 

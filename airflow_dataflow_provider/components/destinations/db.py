@@ -74,6 +74,8 @@ class DbDestination(Destination):
         self.mode = mode
         self.where = where
         self.create = create
+        self.partitionable = mode in ("append", "upsert")
+        self.group_keys = self.keys or None
 
     @property
     def database(self) -> str:

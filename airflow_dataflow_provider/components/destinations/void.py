@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Destination, RunContext, Writer
+from airflow_dataflow_provider.engine import ColumnUse, Destination, RunContext, Writer
 
 
 class VoidDestination(Destination):
@@ -15,6 +15,10 @@ class VoidDestination(Destination):
     """
 
     transactional = False
+    partitionable = True
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse()
 
     def open(self, schema: pl.Schema, context: RunContext) -> Writer:
         return _Discard()

@@ -116,8 +116,10 @@ class CsvSource(FileSource):
             options = dataclasses.replace(options, comma_is_likely=first.layout.dialect.delimiter == ";")
             last = [] if self.columns else list(declared)[len(declared) - first.layout.unnamed :]
             columns = reader.settle(text, declared, options, [name for name in last if declared[name] is None])
-            if text.is_empty() and None in declared.values():
-                context.guess(columns)
+            if text.is_empty():
+                yield columns.with_columns(
+                    pl.Series(name, dtype=pl.Null) for name in columns.columns if declared[name] is None
+                )
             else:
                 yield columns
             yield from reader.read(sample if reads_all else [], blocks, context)

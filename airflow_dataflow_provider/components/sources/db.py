@@ -87,6 +87,8 @@ class DbSource(Source):
 
     def is_unique_on(self, columns: Collection[str], context: RunContext) -> bool:
         """Whether these columns of its table include those of a primary key or unique index."""
+        if self.table is None:
+            return False
         from airflow_dataflow_provider.connectors.sql.connections import database_for
         from airflow_dataflow_provider.connectors.sql.table import TableName
 

@@ -93,7 +93,7 @@ class ExcelSource(FileSource):
         conversions = {found: model.plan(found, declared, self.parsing) for found, declared in columns.values()}
         no_rows = pl.DataFrame(schema={name: conversions[found].dtype for name, (found, _) in columns.items()})
         if not len(model) and not all(declared for _, declared in columns.values()):
-            context.guess(no_rows)
+            yield pl.DataFrame(schema={name: declared or pl.Null for name, (_, declared) in columns.items()})
         else:
             yield no_rows
         for file in own:

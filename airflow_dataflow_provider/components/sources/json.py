@@ -85,7 +85,7 @@ class JsonSource(FileSource):
         if keys or all(declared for _, declared in columns.values()):
             yield no_rows
         else:
-            context.guess(no_rows)
+            yield pl.DataFrame(schema={name: declared or pl.Null for name, (_, declared) in columns.items()})
         parser = JsonParser(shape, conversions, others_ignored=self.columns is not None)
         for output in read_rows(own, self.encoding, parser, context):
             if isinstance(output, pl.DataFrame):

@@ -1,12 +1,16 @@
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import expression, named_expressions
+from airflow_dataflow_provider.compute.expressions import (
+    columns_read,
+    expression,
+    named_expressions,
+    without_chosen_types,
+)
 from airflow_dataflow_provider.compute.relational import (
     Aggregator,
     BatchReader,
@@ -21,7 +25,7 @@ from airflow_dataflow_provider.compute.relational import (
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
-    ColumnError,
+    ColumnUse,
     Inputs,
     InvalidFlow,
     Options,
@@ -79,30 +83,22 @@ class Aggregate(Stream):
         if not presorted and (descending or nulls_last):
             raise InvalidFlow(f"{self}: descending= and nulls_last= go with presorted=True. To sort, add a Sort.")
         self.order = SortOrder(self.by, descending, nulls_last) if presorted else None
+        self.group_keys = self.by
         if presorted:
             self.blocking = Blocking.SEMI
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        reads = columns_read(self.aggregations.values(), self.by)
+        return ColumnUse(reads, writes=self.aggregations, passes={name: name for name in self.by})
+
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         reader = BatchReader(inputs[INPUT])
-        if context.columns_guessed and not self.by:
-            yield pl.DataFrame(
-                {name: _of_no_rows(expr, reader.empty.schema) for name, expr in self.aggregations.items()}
-            )
-            return
-        aggregator = Aggregator(self.aggregations, self.by, reader.empty.schema)
-        if self.order is None:
+        schema = reader.empty.schema
+        aggregator = Aggregator(self.aggregations, self.by, schema)
+        if self.by and not reader.has_rows():
+            yield without_chosen_types(aggregator.whole(reader.empty), self.aggregations, schema)
+        elif self.order is None:
             yield from aggregate(reader, aggregator, MemoryBudget(context))
         else:
             yield aggregator.whole(reader.empty)
             yield from aggregate_presorted(reader, aggregator, self.order, MemoryBudget(context))
-
-
-def _of_no_rows(expr: pl.Expr, guess: pl.Schema) -> pl.Series:
-    """An aggregation's value where its columns' types are unknown: take the first type that it accepts."""
-    known = {column: dtype for column, dtype in guess.items() if dtype != pl.Null}
-    for dtype in (pl.Int64(), pl.String(), pl.Boolean(), pl.Datetime()):
-        assumed = dict.fromkeys(expr.meta.root_names(), dtype)
-        for schema in (pl.Schema(assumed | known), pl.Schema(assumed)):
-            with contextlib.suppress(ColumnError, pl.exceptions.PolarsError):
-                return Aggregator({"value": expr}, [], schema).whole(schema.to_frame()).to_series()
-    return pl.Series([None])

@@ -7,7 +7,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.python import user_function
-from airflow_dataflow_provider.engine import DataflowError, Map, Options, RunContext, Transform
+from airflow_dataflow_provider.engine import DataflowError, Map, Options
 
 
 class BatchTransformation(Map):
@@ -35,20 +35,12 @@ class BatchTransformation(Map):
         super().__init__(**options)
         self.fn = user_function(fn, self, may_yield=False)
 
-    def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
-        def transform(batch: pl.DataFrame) -> pl.DataFrame | list[pl.DataFrame]:
-            if batch.height:
-                result = self._call(batch)
-            else:
-                result = batch
-                with contextlib.suppress(Exception):
-                    result = self._call(batch).clear()
-            if result.height:
-                return result
-            context.guess(result)  # Types that Python code gives to no rows must not bind the rows to come.
-            return []
-
-        return transform
+    def transform(self, batch: pl.DataFrame) -> pl.DataFrame:
+        if batch.height:
+            return self._call(batch)
+        with contextlib.suppress(Exception):
+            return self._call(batch).clear()
+        return pl.DataFrame()
 
     def _call(self, batch: pl.DataFrame) -> pl.DataFrame:
         result = self.fn(batch.clone())  # Other targets of the same output share the batch.

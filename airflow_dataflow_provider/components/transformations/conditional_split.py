@@ -5,8 +5,18 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import evaluate, exact_condition, named_expressions
-from airflow_dataflow_provider.engine import ERRORS, InvalidFlow, Map, Options, Port, Routed, RunContext, Transform
+from airflow_dataflow_provider.compute.expressions import columns_read, evaluate, exact_condition, named_expressions
+from airflow_dataflow_provider.engine import (
+    ERRORS,
+    ColumnUse,
+    InvalidFlow,
+    Map,
+    Options,
+    Port,
+    Routed,
+    RunContext,
+    Transform,
+)
 
 _DEFAULT = "default"
 
@@ -49,6 +59,9 @@ class ConditionalSplit(Map):
     @property
     def default(self) -> Port:
         return self.output_port(_DEFAULT)
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(columns_read(self.branches.values()), passes_rest=True)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         conditions = [

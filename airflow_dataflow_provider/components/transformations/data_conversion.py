@@ -7,6 +7,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, as_dtype, convert_columns
 from airflow_dataflow_provider.engine import (
+    ColumnUse,
     InvalidFlow,
     Map,
     Options,
@@ -66,6 +67,9 @@ class DataConversion(Map):
         self.date_format = date_format
         self.decimal_comma = decimal_comma
         self.thousands = thousands
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(reads=self.types, writes=self.types, passes_rest=True)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         require_columns(schema, self.types)

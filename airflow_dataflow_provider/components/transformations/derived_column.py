@@ -5,9 +5,15 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import exact_value, explained, named_expressions
+from airflow_dataflow_provider.compute.expressions import (
+    columns_read,
+    exact_value,
+    explained,
+    named_expressions,
+    without_chosen_types,
+)
 from airflow_dataflow_provider.compute.python import Failure, reject, tolerated, without
-from airflow_dataflow_provider.engine import Map, Options, Output, RunContext, Transform
+from airflow_dataflow_provider.engine import ColumnUse, Map, Options, Output, RunContext, Transform
 
 _ROW_FAULTS = (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError)
 
@@ -40,6 +46,9 @@ class DerivedColumn(Map):
         super().__init__(**options)
         self.columns = named_expressions(columns, str(self))
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(columns_read(self.columns.values()), writes=self.columns, passes_rest=True)
+
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         bound = {name: exact_value(expr, schema) for name, expr in self.columns.items()}
         allowed = tolerated(self, context)
@@ -47,7 +56,8 @@ class DerivedColumn(Map):
         def derive(batch: pl.DataFrame) -> pl.DataFrame | Iterator[Output]:
             derived = [each.on(batch).alias(name) for name, each in bound.items()]
             try:
-                return batch.with_columns(derived)
+                result = batch.with_columns(derived)
+                return result if batch.height else without_chosen_types(result, self.columns, schema)
             except _ROW_FAULTS:
                 batch.clear().with_columns(derived)  # What fails on no rows is the fault of no row.
                 failures = _failures(batch, derived, allowed, context)

@@ -13,7 +13,16 @@ from airflow_dataflow_provider.compute.relational import (
     distinct_rows,
     name_list,
 )
-from airflow_dataflow_provider.engine import INPUT, Inputs, Options, RunContext, Stream, require_columns
+from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
+    INPUT,
+    ColumnUse,
+    Inputs,
+    Options,
+    RunContext,
+    Stream,
+    require_columns,
+)
 
 
 class Distinct(Stream):
@@ -41,6 +50,10 @@ class Distinct(Stream):
     def __init__(self, on: Names | None = None, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self.on = None if on is None else name_list(on, "on")
+        self.group_keys = self.on or ALL_COLUMNS
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(self.on or ALL_COLUMNS, passes_rest=True)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         reader = BatchReader(inputs[INPUT])

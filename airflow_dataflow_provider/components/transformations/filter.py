@@ -4,8 +4,8 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import exact_condition, explained, row_expression
-from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform
+from airflow_dataflow_provider.compute.expressions import columns_read, exact_condition, explained, row_expression
+from airflow_dataflow_provider.engine import ColumnUse, Map, Options, RunContext, Transform
 
 
 class Filter(Map):
@@ -29,6 +29,9 @@ class Filter(Map):
     def __init__(self, condition: pl.Expr, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self.condition = row_expression(condition, f"{self}: the condition")
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(columns_read([self.condition]), passes_rest=True)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         condition = exact_condition(self.condition, schema)

@@ -5,9 +5,9 @@ from typing import Literal, Unpack, get_args
 
 import polars as pl
 
-from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
+from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs, join_columns
 from airflow_dataflow_provider.compute.relational import BatchReader, MemoryBudget, NamePairs, name_pairs
-from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
+from airflow_dataflow_provider.engine import ColumnUse, Inputs, InvalidFlow, Options, RunContext
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
 
@@ -54,6 +54,9 @@ class Join(TwoInputs):
         self.on = {} if on is None else name_pairs(on, "on")
         self.how = how
         self.suffix = suffix
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return join_columns(input, self.on, self.how, self.suffix)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         from airflow_dataflow_provider.compute.relational import join  # Late, as NumPy would slow every DAG parse.

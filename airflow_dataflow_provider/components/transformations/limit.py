@@ -5,7 +5,16 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import INPUT, Blocking, Inputs, InvalidFlow, Options, RunContext, Stream
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    Blocking,
+    ColumnUse,
+    Inputs,
+    InvalidFlow,
+    Options,
+    RunContext,
+    Stream,
+)
 
 
 class Limit(Stream):
@@ -27,12 +36,16 @@ class Limit(Stream):
     """
 
     blocking = Blocking.NON
+    partitionable = False
 
     def __init__(self, n: int, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         if not isinstance(n, int) or isinstance(n, bool) or n < 0:
             raise InvalidFlow(f"{self}: n is a whole number of rows from 0, not {n!r}.")
         self.n = n
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes_rest=True)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         wanted = self.n

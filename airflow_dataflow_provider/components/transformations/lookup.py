@@ -8,9 +8,11 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.relational import NamePairs, columns_of, key_types, name_pairs, renamed, widen
 from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
     INPUT,
     Blocking,
     ColumnError,
+    ColumnUse,
     DataflowError,
     Inputs,
     InvalidFlow,
@@ -88,6 +90,18 @@ class Lookup(Stream):
     @property
     def no_match(self) -> Port:
         return self.output_port(_NO_MATCH)
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        if input == INPUT:
+            return ColumnUse(self.on, passes_rest=True)
+        keys = list(self.on.values())
+        if output == _NO_MATCH:
+            return ColumnUse(keys)
+        if self.default is _NO_DEFAULT or self.default is None:
+            return ColumnUse(keys, passes=dict.fromkeys(keys) | (self.columns or {}), passes_rest=self.columns is None)
+        if self.columns is None:
+            return ColumnUse(reads=ALL_COLUMNS, writes=ALL_COLUMNS)
+        return ColumnUse([*keys, *self.columns], writes=list(self.columns.values()))
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         # Late, as NumPy would slow every DAG parse.

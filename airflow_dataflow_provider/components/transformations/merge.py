@@ -6,8 +6,17 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
-from airflow_dataflow_provider.compute.relational import Cursor, Flags, Names, SortOrder, columns_of
-from airflow_dataflow_provider.engine import ColumnError, Inputs, Options, RunContext, describe_difference
+from airflow_dataflow_provider.compute.relational import BatchReader, Cursor, Flags, Names, SortOrder
+from airflow_dataflow_provider.engine import (
+    ColumnError,
+    ColumnUse,
+    Inputs,
+    Options,
+    RunContext,
+    conformed,
+    describe_difference,
+    united,
+)
 
 
 class Merge(TwoInputs):
@@ -39,16 +48,29 @@ class Merge(TwoInputs):
         | 3   | A    |
     """
 
+    unites_inputs = True
+
     def __init__(
         self, by: Names, *, descending: Flags = False, nulls_last: Flags = False, **options: Unpack[Options]
     ) -> None:
         super().__init__(**options)
         self.order = SortOrder(by, descending, nulls_last)
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(self.order.by, passes_rest=True)
+
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
-        order = self.order
-        left = Cursor(order.checked(inputs[LEFT], "its left input"), order)
-        right = Cursor(order.checked(_like(left.rows, inputs[RIGHT]), "its right input"), order)
+        order, (lefts, rights) = self.order, (BatchReader(inputs[side]) for side in (LEFT, RIGHT))
+        schema = united(lefts.empty.schema, rights.empty.schema)
+        if not schema:
+            return
+        if rights.empty.width and (difference := describe_difference(schema, rights.empty.schema)):
+            raise ColumnError(
+                f"its right input differs from its left: {difference}. "
+                "Make them agree with Select, Rename or DataConversion."
+            )
+        left = Cursor(order.checked((conformed(batch, schema) for batch in lefts), "its left input"), order)
+        right = Cursor(order.checked((conformed(batch, schema) for batch in rights), "its right input"), order)
         yield left.rows.clear()
         while left.fill() and right.fill():
             # One batch is used up. The other gives the rows that belong before whatever follows that one.
@@ -64,15 +86,3 @@ class Merge(TwoInputs):
         if not left.height or not right.height:
             return left if left.height else right
         return self.order.sort(pl.concat([left, right], rechunk=False))
-
-
-def _like(left: pl.DataFrame, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The right input, with its columns in the left's order."""
-    schema = left.schema
-    for batch in batches:
-        if difference := describe_difference(schema, batch.schema):
-            raise ColumnError(
-                f"its right input differs from its left: {difference}. "
-                "Make them agree with Select, Rename or DataConversion."
-            )
-        yield batch if batch.columns == left.columns else columns_of(batch, left.columns)

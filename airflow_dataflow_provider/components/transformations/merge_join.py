@@ -6,9 +6,9 @@ from typing import Literal, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs
+from airflow_dataflow_provider.components.transformations.two_inputs import LEFT, RIGHT, TwoInputs, join_columns
 from airflow_dataflow_provider.compute.relational import Cursor, Flags, MemoryBudget, NamePairs, SortOrder, name_pairs
-from airflow_dataflow_provider.engine import Inputs, InvalidFlow, Options, RunContext
+from airflow_dataflow_provider.engine import ColumnUse, Inputs, InvalidFlow, Options, RunContext
 
 
 class MergeJoin(TwoInputs):
@@ -58,6 +58,9 @@ class MergeJoin(TwoInputs):
         self.how = how
         self.order = SortOrder(list(self.on), descending, nulls_last)
         self.suffix = suffix
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return join_columns(input, self.on, self.how, self.suffix)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         from airflow_dataflow_provider.compute.relational import join  # Late, as NumPy would slow every DAG parse.

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Map
+from airflow_dataflow_provider.engine import ColumnUse, Map
 
 
 class Multicast(Map):
@@ -17,6 +17,9 @@ class Multicast(Map):
         >>> first.rows == second.rows == [{"id": 1}, {"id": 2}]
         True
     """
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes_rest=True)
 
     def transform(self, batch: pl.DataFrame) -> pl.DataFrame:
         return batch

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import expression, named_expressions
+from airflow_dataflow_provider.compute.expressions import columns_read, expression, named_expressions
 from airflow_dataflow_provider.compute.relational import (
     Aggregator,
     BatchReader,
@@ -20,8 +20,10 @@ from airflow_dataflow_provider.compute.relational import (
     whole_groups,
 )
 from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
     INPUT,
     Blocking,
+    ColumnUse,
     Inputs,
     InvalidFlow,
     Options,
@@ -86,11 +88,23 @@ class Pivot(Stream):
         if len(set(names)) < len(names):
             raise InvalidFlow(f"{self}: on=, index= and values= must name different columns.")
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        keys = [self.on, *self.index]
+        reads = columns_read(self.aggregations.values(), keys) if self.aggregations else [*keys, *self.values]
+        return ColumnUse(reads, writes=ALL_COLUMNS, passes={name: name for name in self.index})
+
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         reader, budget = BatchReader(inputs[INPUT]), MemoryBudget(context)
         keys, schema = [*self.index, self.on], reader.empty.schema
         require_columns(schema, keys if self.aggregations else [*keys, *self.values])
-        pivoter = Pivoter(self.on, self.index, self.values, self.columns, schema[self.on])
+        dtype = schema[self.on]
+        if dtype == pl.Null and self.columns is None and not reader.has_rows():
+            return  # Only rows could name its columns.
+        if dtype == pl.Null and self.columns is not None:
+            dtype = pl.Series(self.columns).dtype
+            reader = BatchReader(batch.cast({self.on: dtype}) for batch in iter(reader))
+            schema = reader.empty.schema
+        pivoter = Pivoter(self.on, self.index, self.values, self.columns, dtype)
         rows = map(pivoter.note, reader)
         if self.aggregations:
             aggregator, exprs = Aggregator(self.aggregations, keys, schema), self.aggregations.values()

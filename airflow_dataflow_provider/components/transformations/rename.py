@@ -9,6 +9,7 @@ import polars as pl
 from airflow_dataflow_provider.compute.relational import name_pairs
 from airflow_dataflow_provider.engine import (
     ColumnError,
+    ColumnUse,
     InvalidFlow,
     Map,
     Options,
@@ -39,6 +40,9 @@ class Rename(Map):
         if not isinstance(names, Mapping):
             raise InvalidFlow(f'{self} takes a dict of names, such as {{"old": "new"}}.')
         self.names = name_pairs(names, f"{self}: names")
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes=self.names, passes_rest=True)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         require_columns(schema, self.names)

@@ -6,7 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational import columns_of, name_list
-from airflow_dataflow_provider.engine import Map, Options, RunContext, Transform, require_columns
+from airflow_dataflow_provider.engine import ColumnUse, Map, Options, RunContext, Transform, require_columns
 
 
 class Select(Map):
@@ -28,6 +28,9 @@ class Select(Map):
     def __init__(self, columns: str | Sequence[str], **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self.columns = name_list(columns, f"{self}: columns")
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes={name: name for name in self.columns})
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         require_columns(schema, self.columns)

@@ -6,11 +6,12 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import evaluate, exact_value, row_expression
+from airflow_dataflow_provider.compute.expressions import columns_read, evaluate, exact_value, row_expression
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
     ColumnError,
+    ColumnUse,
     DataflowError,
     Duration,
     Inputs,
@@ -60,6 +61,9 @@ class Sleep(Stream):
             raise InvalidFlow(f'{self} needs a delay, such as Sleep("2s"), or per_row=.')
         self.delay = 0.0 if delay is None else to_seconds(delay, bare_unit="ms")
         self.per_row = None if per_row is None else row_expression(per_row, f"{self}: per_row")
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(columns_read([] if self.per_row is None else [self.per_row]), passes_rest=True)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         if INPUT not in inputs:

@@ -14,7 +14,16 @@ from airflow_dataflow_provider.compute.relational import (
     sort_batches,
     with_key_starts,
 )
-from airflow_dataflow_provider.engine import INPUT, Blocking, Inputs, Options, RunContext, Stream, require_columns
+from airflow_dataflow_provider.engine import (
+    INPUT,
+    Blocking,
+    ColumnUse,
+    Inputs,
+    Options,
+    RunContext,
+    Stream,
+    require_columns,
+)
 
 
 class Sort(Stream):
@@ -56,6 +65,9 @@ class Sort(Stream):
         super().__init__(**options)
         self.order = SortOrder(by, descending, nulls_last)
         self.unique = unique
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(self.order.by, passes_rest=True)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         reader = BatchReader(inputs[INPUT])

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from airflow_dataflow_provider.engine import Port, Stream
+from collections.abc import Collection, Mapping
+
+from airflow_dataflow_provider.engine import ALL_COLUMNS, ColumnUse, Port, Stream
 
 LEFT = "left"
 RIGHT = "right"
@@ -18,3 +20,15 @@ class TwoInputs(Stream):
     @property
     def right(self) -> Port:
         return self.input_port(RIGHT)
+
+
+def join_columns(input: str, on: Mapping[str, str], how: str, suffix: str | None) -> ColumnUse:
+    """What a join does with the columns of one input."""
+    keys: Collection[str] = list(on if input == LEFT else on.values())
+    if how in ("semi", "anti"):
+        return ColumnUse(keys, passes_rest=input == LEFT)
+    if suffix:  # A right column's name then depends on the left columns.
+        keys = ALL_COLUMNS
+    if input == LEFT:
+        return ColumnUse(keys, writes=on if how in ("right", "full") else (), passes_rest=True)
+    return ColumnUse(keys, ALL_COLUMNS if suffix else (), passes=dict.fromkeys(on.values()), passes_rest=True)

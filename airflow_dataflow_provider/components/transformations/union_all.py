@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Blocking, Map
+from airflow_dataflow_provider.engine import Blocking, ColumnUse, Map
 
 
 class UnionAll(Map):
@@ -22,6 +22,9 @@ class UnionAll(Map):
     """
 
     blocking = Blocking.SEMI
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes_rest=True)
 
     def transform(self, batch: pl.DataFrame) -> pl.DataFrame:
         return batch

@@ -8,8 +8,10 @@ import polars as pl
 from airflow_dataflow_provider.compute.relational import Names, columns_of, common_type, name_list
 from airflow_dataflow_provider.compute.types import convert
 from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
     Blocking,
     ColumnError,
+    ColumnUse,
     DataflowError,
     InvalidFlow,
     Map,
@@ -61,6 +63,11 @@ class Unpivot(Map):
         self.on = None if on is None else name_list(on, f"{self}: on")
         self.index = None if index is None else [] if index in ([], ()) else name_list(index, f"{self}: index")
         self.variable_name, self.value_name = name_list([variable_name, value_name], f"{self}: value_name")
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        writes, index = [self.variable_name, self.value_name], {name: name for name in self.index or ()}
+        passes = dict.fromkeys(self.on or ()) | index
+        return ColumnUse(self.on or ALL_COLUMNS, writes, passes, passes_rest=self.index is None)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         named = {*(self.on or ()), *(self.index or ())}

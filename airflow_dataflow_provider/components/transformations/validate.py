@@ -8,8 +8,8 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import evaluate, exact_condition, named_expressions
-from airflow_dataflow_provider.engine import Map, Options, Output, Rejected, RunContext, Transform
+from airflow_dataflow_provider.compute.expressions import columns_read, evaluate, exact_condition, named_expressions
+from airflow_dataflow_provider.engine import ColumnUse, Map, Options, Output, Rejected, RunContext, Transform
 
 
 class Validate(Map):
@@ -40,6 +40,9 @@ class Validate(Map):
     def __init__(self, rules: Mapping[str, pl.Expr], **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self.rules = named_expressions(rules, str(self))
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(columns_read(self.rules.values()), passes_rest=True)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         rules = [exact_condition(expr, schema).then(lambda met: met.fill_null(False)) for expr in self.rules.values()]

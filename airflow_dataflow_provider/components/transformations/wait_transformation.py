@@ -8,6 +8,7 @@ import polars as pl
 from airflow_dataflow_provider.engine import (
     INPUT,
     Awaited,
+    ColumnUse,
     Duration,
     Inputs,
     Options,
@@ -49,6 +50,9 @@ class WaitTransformation(Stream):
         super().__init__(**options)
         self.wait_for = [awaited for each in wait_for for awaited in awaited_list(each)]
         self.wait_timeout = None if timeout is None else to_seconds(timeout)
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(passes_rest=True)
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         # The engine does the waiting, as for any component with `wait_for`.

@@ -7,9 +7,12 @@ from airflow_dataflow_provider.compute.expressions.binding import (
     exact_value,
 )
 from airflow_dataflow_provider.compute.expressions.checks import expression, named_expressions, row_expression
+from airflow_dataflow_provider.compute.expressions.reading import columns_read
+from airflow_dataflow_provider.compute.expressions.untyped import without_chosen_types
 
 __all__ = [
     "Exact",
+    "columns_read",
     "evaluate",
     "exact_condition",
     "exact_value",
@@ -17,4 +20,5 @@ __all__ = [
     "expression",
     "named_expressions",
     "row_expression",
+    "without_chosen_types",
 ]

@@ -23,6 +23,7 @@ from airflow_dataflow_provider.compute.expressions.operations import (
 )
 from airflow_dataflow_provider.compute.expressions.times import rewrite_times
 from airflow_dataflow_provider.compute.expressions.tree import Columns
+from airflow_dataflow_provider.compute.expressions.untyped import with_types
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
 
 _MAX_DEPTH = 200
@@ -41,6 +42,7 @@ class Exact:
     """
 
     def __init__(self, expr: pl.Expr, schema: Columns) -> None:
+        expr = with_types(expr, schema)
         self._unchecked, self._risks = _rewritten(expr, schema, checked=False)
         self._with_checks = lambda: _rewritten(expr, schema, checked=True)[0]
 

@@ -9,12 +9,14 @@ import polars as pl
 from airflow_dataflow_provider.compute.expressions.arithmetic import Exact, explained
 from airflow_dataflow_provider.compute.expressions.checks import row_fault
 from airflow_dataflow_provider.compute.expressions.tree import Columns, with_constants_blanked
+from airflow_dataflow_provider.compute.expressions.untyped import with_types
 from airflow_dataflow_provider.engine import ColumnError, InvalidFlow, require_columns
 
 
 def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
     """`expr` with exact arithmetic, once it is sure to give each row one value from that row alone."""
     columns = _columns_read(expr, schema)
+    expr = with_types(expr, columns)
     if (fault := row_fault(expr, columns)) and row_fault(with_constants_blanked(expr), columns):
         raise InvalidFlow(fault)
     return Exact(expr, columns)

@@ -116,10 +116,11 @@ class _Reader:
         self._builder = FrameBuilder(declared, {}, unknown)
         self._context = context
         self._records = 0
+        self._has_columns = False
 
     def read(self, groups: Iterator[list[Any]]) -> Iterator[Output]:
         yield from once_typed(groups, self._group, self._builder, self._context)
-        if self._declared and not self._builder.settled:
+        if self._declared and not self._builder.settled and not self._has_columns:
             yield pl.DataFrame(schema=self._declared)
 
     def _group(self, items: list[Any]) -> Iterator[Output]:
@@ -140,7 +141,8 @@ class _Reader:
 
     def _table(self, table: Table, rows: list[Any] | None = None) -> Iterator[Output]:
         if not table.height and not (table.columns and all(map(self._has_type, table.columns.items()))):
-            self._context.guess(pl.DataFrame(schema={**dict.fromkeys(table.columns, pl.Null()), **self._declared}))
+            self._has_columns = True
+            yield pl.DataFrame(schema={**dict.fromkeys(table.columns, pl.Null()), **self._declared})
             return
         frame, failures = self._builder.build(table.columns, table.height)
         if failures:

@@ -25,7 +25,9 @@ from airflow_dataflow_provider.compute.python.results import Results
 from airflow_dataflow_provider.compute.python.unrolled import MOST_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
 from airflow_dataflow_provider.compute.relational import Names, columns_of, name_list
 from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
     INPUT,
+    ColumnUse,
     DataflowError,
     Inputs,
     InvalidFlow,
@@ -59,10 +61,15 @@ class RowFunction(Stream):
         self.columns = None if columns is None else name_list(columns, f"{self}: columns")
         self.schema = declared_types(schema, self)
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        return ColumnUse(self.columns or ALL_COLUMNS, writes=ALL_COLUMNS, passes_rest=self.columns is not None)
+
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         first = next(inputs[INPUT])
         loop = _RowLoop(self, first.schema, context)
         batches = itertools.chain([first], inputs[INPUT])
+        if self.columns is not None and self.schema:  # Otherwise only the function's results can show the columns.
+            yield pl.DataFrame(schema={**first.schema, **self.schema})
         del first
         with context.interruptible(loop.halt):
             yield from once_typed(batches, loop.apply, loop.builder, context)
@@ -82,7 +89,6 @@ class _RowLoop:
         self.builder = FrameBuilder(component.schema, schema, unknown=pl.String())
         self._tolerated = tolerated(component, context)
         self._halted: list[bool] = []  # Testing a list for each row is quicker than calling `context.check`.
-        context.guess(pl.DataFrame(schema={**schema, **component.schema}))
 
     def halt(self) -> None:
         self._halted.append(True)

@@ -34,7 +34,7 @@ class TableWriter(Writer):
         self._transaction = self._site.transaction(group, database)
         self._database = self._transaction.database
         self._plan = plan
-        self._schema = pl.Schema() if context.columns_guessed else schema
+        self._schema = schema
         self._context = context
         self._load_id = context.call(context.environment.load_id) if plan.mode == "append" else None
         self._may_be_partial = publish == "always"

@@ -6,10 +6,13 @@ import enum
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self, TypedDict, TypeVar, Unpack
 
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.columns import UNDECLARED, ColumnUse
 from airflow_dataflow_provider.engine.model.completions import Completions
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 
@@ -141,11 +144,17 @@ class Component(Linkable):
     """Whether it may let rows go slowly, in which case nothing after it may let them linger."""
     may_stand_alone: bool = False
     """Whether it can run with no link at all."""
+    group_keys: Collection[str] | None = None
+    """The columns by which it groups rows, or `ALL_COLUMNS`. Rows that differ in them have no effect on each other."""
+    unites_inputs: bool = False
+    """Whether all its inputs have the same columns."""
     template_fields: Sequence[str] = ()
     """The attributes in which an operator renders Jinja and XComArgs."""
     wait_for: Sequence[Any] = ()
     """What has to fire before it starts."""
     wait_timeout: float | None = None
+    input_check: Callable[[pl.DataFrame], None] | None = None
+    """Set on a copy by what runs it: the engine calls it with each batch that arrives."""
     claim: object = None
     """Set by `Dataflow.claim`, once a task runs it."""
 
@@ -174,6 +183,15 @@ class Component(Linkable):
     def synchronous(self) -> bool:
         """Whether each row is dealt with as it arrives, with no other row needed."""
         return self.blocking is Blocking.NON
+
+    @property
+    def partitionable(self) -> bool:
+        """Whether it gives the same rows when its input is split between copies of it, with no group split."""
+        return self.blocking is Blocking.NON or self.group_keys is not None
+
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        """Which columns of this input it reads, and which it writes and passes on to this output."""
+        return UNDECLARED
 
     @property
     def database(self) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, get_args
 
@@ -78,6 +78,10 @@ class Source(Component, abc.ABC):
         """A copy that reads one of `count` shares, which together hold each row once."""
         raise InvalidFlow(f"{self} cannot be read in partitions. Read files or a table, or drop partitions=.")
 
+    def is_unique_on(self, columns: Collection[str], context: RunContext) -> bool:
+        """Whether no two of its rows can have the same values in these columns."""
+        return False
+
 
 class Map(Component):
     """Turns each batch into batches for its ports, at once. Define `transform`, or else `bind`."""
@@ -132,6 +136,8 @@ class Destination(Component, abc.ABC):
     outputs: tuple[str, ...] = ()
     transactional: bool = True
     """Whether its rows stay out of sight until it publishes."""
+    partitionable: bool = False
+    """Whether copies of it can each write a part of the rows."""
 
     def __init__(self, *, publish: Publish = "end", **options: Unpack[Options]) -> None:
         super().__init__(**options)

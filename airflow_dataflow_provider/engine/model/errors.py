@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import polars as pl
-
 
 class DataflowError(Exception):
     """Base of every error of this package.
@@ -43,19 +41,14 @@ class Halt(BaseException):
     """Unwinds a thread whose run has failed. Not an `Exception`, so that users' handlers let it pass."""
 
 
-COLUMN_FAULTS = (ColumnError, pl.exceptions.PolarsError)
-
-
-def blame(name: str, error: BaseException, *, guessing: bool) -> DataflowError:
+def blame(name: str, error: BaseException, advice: str = "") -> DataflowError:
     """The error that fails a run over what the component `name` raised."""
     if isinstance(error, DataflowError):
         summary, detail = error.summary, error.detail
     else:
         summary, detail = f"{type(error).__name__}:", str(error)
-    if guessing and isinstance(error, COLUMN_FAULTS):
-        detail += " An input had no rows to infer its columns from: declare them upstream with schema=."
     kind = type(error) if isinstance(error, InvalidFlow | WaitTimeout) else ComponentFailed
-    blamed = kind(f"{name} failed: {summary}", detail)
+    blamed = kind(f"{name} failed: {summary}", f"{detail} {advice}".strip())
     if isinstance(blamed, ComponentFailed):
         blamed.component = name
     blamed.__cause__ = error.__cause__ or error if type(error) is DataflowError else error  # Its text is repeated.

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from airflow_dataflow_provider.engine.model.component import ERRORS, Component
+from airflow_dataflow_provider.engine.model.columns import ColumnUse
+from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, Component
 from airflow_dataflow_provider.engine.model.contracts import Awaited, Map, Source, awaited_list
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
+from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
+
+T = TypeVar("T", bound=Hashable)
 
 # A longer chain gets another thread, which keeps it clear of Python's recursion limit and lets its parts overlap.
 _MAX_INLINE_DEPTH = 50
@@ -35,6 +39,12 @@ class Step:
     def awaited(self) -> list[Awaited]:
         return awaited_list(self.component.wait_for)
 
+    def column_use(self, input: str, output: str) -> ColumnUse:
+        """What its component declares. Rejected rows always leave as they arrived, with the error columns added."""
+        if output == ERRORS:
+            return ColumnUse(writes=ERROR_COLUMNS, passes_rest=input == INPUT)
+        return self.component.column_use(input, output)
+
 
 class Edge(NamedTuple):
     source: Step
@@ -53,15 +63,16 @@ class Edge(NamedTuple):
         )
 
 
-def reachable(roots: Iterable[Component], neighbours: Callable[[Component], Iterable[Component]]) -> list[Component]:
-    """The roots and all that they lead to, in order of creation."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        new = set(neighbours(pending.pop())) - found
-        found |= new
-        pending.extend(new)
-    return sorted(found, key=lambda component: component.serial)
+def reachable(roots: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+    """The roots and all that they lead to, nearest first."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for item in found:  # It grows as it is read.
+        for neighbour in neighbours(item):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                found.append(neighbour)
+    return found
 
 
 def upstream(component: Component) -> list[Component]:
@@ -73,7 +84,9 @@ def downstream(component: Component) -> list[Component]:
 
 
 def connected(roots: Iterable[Component]) -> list[Component]:
-    return reachable(roots, lambda component: upstream(component) + downstream(component))
+    """Every component that is linked to the roots, in order of creation."""
+    found = reachable(roots, lambda component: upstream(component) + downstream(component))
+    return sorted(found, key=lambda component: component.serial)
 
 
 class Graph:

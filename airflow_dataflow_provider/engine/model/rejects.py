@@ -5,14 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 
 Text = str | pl.Series | None
 
@@ -57,7 +53,7 @@ class Rejected:
         """The result of `where` in the form that a source gives: numbered records, with their values as JSON."""
         assert self.rows is not None and self.positions is not None
         record = self.positions.cast(pl.Int64) + (records_before + 1)
-        return replace(self, rows=None, positions=None, file=file, record=record, raw=_as_json(self.rows))
+        return replace(self, rows=None, positions=None, file=file, record=record, raw=as_json(self.rows))
 
     def __len__(self) -> int:
         return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
@@ -75,31 +71,11 @@ class Rejected:
         return rows.with_columns(facts)
 
 
-def _as_json(rows: pl.DataFrame) -> pl.Series:
+def as_json(rows: pl.DataFrame) -> pl.Series:
     # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
     rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
     texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
     return pl.Series(texts, dtype=pl.String)
-
-
-class Narrowing:
-    """Passes on error rows in the form that a source's have: `ERROR_COLUMNS`, with the rest as JSON in `_error_raw`."""
-
-    def __init__(self, receiver: Receiver) -> None:
-        self._receiver = receiver
-
-    @property
-    def wanted(self) -> bool:
-        return self._receiver.wanted
-
-    def put(self, batch: pl.DataFrame) -> None:
-        rows = batch.drop(ERROR_COLUMNS)
-        if rows.width:
-            batch = batch.with_columns(_as_json(rows).alias("_error_raw"))
-        self._receiver.put(batch.select(ERROR_COLUMNS))
-
-    def end(self, guess: pl.DataFrame | None) -> None:
-        self._receiver.end(guess)
 
 
 def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:

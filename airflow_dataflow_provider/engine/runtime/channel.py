@@ -10,8 +10,9 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
-from airflow_dataflow_provider.engine.model.schemas import describe_difference
+from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, united, untyped
 from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
 
 # Bytes alone are no bound: a filtered batch looks small, yet keeps its parent's text alive.
@@ -53,22 +54,46 @@ class Channel:
 
     When full it blocks its writers, unless it has an overflow spool and its reader is starved by something else.
     The reader would then never make room, and a blocked writer might be what it is waiting for.
+
+    With several writers it is a union. While a column has no type and a writer that may know it has yet to start,
+    nothing can be read, so the channel overflows then too.
     """
 
-    def __init__(self, name: str, monitor: Monitor, *, writers: int, capacity: int, overflow: Spool | None) -> None:
+    def __init__(
+        self, name: str, monitor: Monitor, *, writers: int, capacity: int, overflow: Spool, may_spill: bool
+    ) -> None:
         self.wanted = True
-        self.guessed = False
         self._name = name
         self._monitor = monitor
-        self._writers = writers
+        self._writers = self._unstarted = writers
         self._capacity = capacity
         self._overflow = overflow
+        self._may_spill = may_spill
         self._is_union = writers > 1
         self._queue: deque[tuple[pl.DataFrame | Page, int]] = deque()
         self._bytes = 0
-        self._schema: pl.Schema | None = None
-        self._guess = pl.DataFrame()
+        self._schema = pl.Schema()
+        self._awaits_types = False
         self._sealed = False
+
+    def start(self, schema: pl.Schema) -> None:
+        """Take the schema of one writer's batches."""
+        with self._monitor.changed:
+            common = united(self._schema, schema)
+            if schema and (difference := describe_difference(common, schema)):
+                fix = (
+                    "Give each .errors its own destination, or put a Select([*ERROR_COLUMNS, key]) after each."
+                    if ERROR_COLUMNS[0] in schema
+                    else "Make them agree with Select, Rename or DataConversion."
+                )
+                raise DataflowError(f"its rows differ from the others linked into {self._name}: {difference}. {fix}")
+            self._schema, self._unstarted = common, self._unstarted - 1
+            self._awaits_types = self._unstarted > 0 and (not common or bool(untyped(common)))
+            self._monitor.wake()
+
+    def link(self) -> Receiver:
+        """The end that one writer holds."""
+        return _UnionLink(self) if self._is_union else self
 
     def put(self, batch: pl.DataFrame) -> None:
         # Measuring text takes a pass over it, and a batch that the reader is waiting for takes no room.
@@ -79,21 +104,14 @@ class Channel:
                 raise Halt
             if not self.wanted:
                 return
-            batch = self._conform(batch)
-            fits = self._overflow is None or self._has_room(size)
-            self._queue.append((batch if fits else self._overflow.append(batch), size))  # type: ignore[union-attr]
+            self._queue.append((batch if self._has_room(size) else self._overflow.append(batch), size))
             self._bytes += size
             self._monitor.wake()
 
-    def end(self, guess: pl.DataFrame | None) -> None:
-        """One writer is done. `guess` stands in for the columns of one that never learnt them."""
+    def end(self) -> None:
+        """One writer is done."""
         with self._monitor.changed:
             self._writers -= 1
-            if guess is not None and guess.width > self._guess.width:
-                self._guess = guess
-            if self._writers == 0 and self._schema is None:
-                self.guessed = True
-                self._queue.append((self._guess, 0))
             self._monitor.wake()
 
     def get(self) -> pl.DataFrame | None:
@@ -107,12 +125,10 @@ class Channel:
                 return None
             entry, size = self._queue.popleft()
             self._bytes -= size
-            if self._overflow is not None:
-                entry = self._overflow.read(entry) if isinstance(entry, Page) else entry
-                if not self._queue:
-                    self._overflow.close()
-            assert isinstance(entry, pl.DataFrame)
-            return entry
+            batch = self._overflow.read(entry) if isinstance(entry, Page) else entry
+            if not self._queue:
+                self._overflow.close()
+            return conformed(batch, self._schema) if self._is_union else batch
 
     def close(self) -> None:
         """The reader wants no more, which stops the writers that nothing else needs."""
@@ -120,8 +136,7 @@ class Channel:
             self.wanted = False
             self._queue.clear()
             self._bytes = 0
-            if self._overflow is not None:
-                self._overflow.close()
+            self._overflow.close()
             self._monitor.wake()
 
     def seal(self) -> None:
@@ -130,24 +145,31 @@ class Channel:
         self._monitor.wake()
 
     def _is_readable(self) -> bool:
-        return bool(self._queue) or self._writers == 0 or self._sealed
+        return (bool(self._queue) and not self._awaits_types) or self._writers == 0 or self._sealed
 
     def _has_room(self, size: int) -> bool:
         return not self._queue or (len(self._queue) < _MAX_BATCHES and self._bytes + size <= self._capacity)
 
     def _may_overflow(self) -> bool:
-        return self._overflow is not None and self._monitor.starved_by not in (None, self)
+        return self._awaits_types or (self._may_spill and self._monitor.starved_by not in (None, self))
 
-    def _conform(self, batch: pl.DataFrame) -> pl.DataFrame:
-        if self._schema is None:
-            self._schema = batch.schema
-        elif self._is_union and batch.schema != self._schema:
-            if difference := describe_difference(self._schema, batch.schema):
-                fix = (
-                    "Give each .errors its own destination, or put a Select([*ERROR_COLUMNS, key]) after each."
-                    if ERROR_COLUMNS[0] in batch.columns
-                    else "Make them agree with Select, Rename or DataConversion."
-                )
-                raise DataflowError(f"its rows differ from the others linked into {self._name}: {difference}. {fix}")
-            return batch.select(pl.selectors.by_name(self._schema.names()))
-        return batch
+
+class _UnionLink:
+    """Shows the channel its writer's schema, before the first batch."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._started = False
+
+    @property
+    def wanted(self) -> bool:
+        return self._channel.wanted
+
+    def put(self, batch: pl.DataFrame) -> None:
+        if not self._started:
+            self._started = True
+            self._channel.start(batch.schema)
+        self._channel.put(batch)
+
+    def end(self) -> None:
+        self._channel.end()

@@ -8,12 +8,10 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import polars as pl
-
-from airflow_dataflow_provider.engine.model.component import OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Destination
 from airflow_dataflow_provider.engine.model.errors import Halt
 from airflow_dataflow_provider.engine.model.graph import downstream, reachable, upstream
+from airflow_dataflow_provider.engine.model.tracing import ColumnTrace, trace
 from airflow_dataflow_provider.engine.runtime.spool import Spool
 
 if TYPE_CHECKING:
@@ -48,11 +46,6 @@ class RunContext:
         return self._run.memory.share
 
     @property
-    def columns_guessed(self) -> bool:
-        """Whether an input had no rows to infer its columns from, so that its one empty batch may have others."""
-        return self._node.guessing
-
-    @property
     def run_failed(self) -> bool:
         """Whether the run has failed, in which case a `publish="always"` destination has only part of its rows."""
         return self._run.error is not None
@@ -72,9 +65,9 @@ class RunContext:
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)
 
-    def guess(self, columns: pl.DataFrame) -> None:
-        """Say, with an empty frame, which columns the main output probably has, in case it never gets a batch."""
-        self._node.outlets[OUTPUT].guess = columns
+    def trace(self, column: str) -> ColumnTrace:
+        """Where this column of its main output arrives unchanged, and whether anything reads it on the way."""
+        return trace(self._node.step, column)
 
     def check(self) -> None:
         """Stop here if the run has failed. Call it in long loops that yield nothing."""

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from airflow_dataflow_provider.engine.model.columns import ALL_COLUMNS
 from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Destination, Output, Routed
 from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt, blame
 from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected, rejection_error
+from airflow_dataflow_provider.engine.model.tracing import has_named_columns
 from airflow_dataflow_provider.engine.runtime.channel import Channel, Monitor
 from airflow_dataflow_provider.engine.runtime.context import RunContext, closing
+from airflow_dataflow_provider.engine.runtime.inputs import InputColumns
 from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.outlet import Outlet, Receiver
 from airflow_dataflow_provider.engine.runtime.result import ComponentResult
@@ -48,7 +51,7 @@ class Node(abc.ABC):
         self.completion: Future[None] = Future()
         self._outside_completion = step.origin.completions.begin_run()
         self.channels = {} if step.inline_depth else self._open_channels()
-        self._input_columns = pl.DataFrame()
+        self.input_columns = InputColumns(step)
         self._rows_before = 0
         self._working_since: float | None = None
 
@@ -65,10 +68,6 @@ class Node(abc.ABC):
         """Where its rows leave this thread."""
         receivers = [receiver for outlet in self.outlets.values() for receiver in outlet.receivers]
         return [below for each in receivers for below in (each._channels_below if isinstance(each, Node) else [each])]
-
-    @property
-    def guessing(self) -> bool:
-        return any(channel.guessed for channel in self.channels.values())
 
     @property
     def seconds(self) -> float:
@@ -95,7 +94,7 @@ class Node(abc.ABC):
         except Halt:
             raise
         except BaseException as error:
-            if self.run.fail(blame(self.step.name, error, guessing=self.guessing)):
+            if self.run.fail(blame(self.step.name, error, self.input_columns.advice(error))):
                 self.counts.state = "failed"
             raise Halt from None
 
@@ -106,16 +105,16 @@ class Node(abc.ABC):
             self._clock(running=was_working)
             if batch is None:
                 return
-            self.receive(port, batch)
-            yield batch
+            yield self.receive(port, batch)
         raise _Unwanted
 
-    def receive(self, port: str, batch: pl.DataFrame) -> None:
+    def receive(self, port: str, batch: pl.DataFrame) -> pl.DataFrame:
         if port == INPUT:
             self._rows_before = self.counts.inputs[port]
-            if self._rows_before == 0:
-                self._input_columns = batch.clear()
         self.counts.inputs[port] += batch.height
+        if self.step.component.input_check is not None:
+            self.step.component.input_check(batch)
+        return self.input_columns.received(port, batch)
 
     def emit_all(self, produce: Callable[[], Output | Iterable[Output] | None]) -> None:
         """Send on what the component gives, and time it."""
@@ -136,10 +135,21 @@ class Node(abc.ABC):
         self._check_error_rate()
         errors = self.outlets.get(ERRORS)
         if errors is not None and errors.receivers and not errors.started:
-            self._send(ERRORS, Rejected("", self._input_columns).to_frame(self.step.name, 0))
+            self._send(ERRORS, Rejected("", self.input_columns.main).to_frame(self.step.name, 0))
+        main = self.outlets.get(OUTPUT)
+        if (
+            main
+            and not main.started
+            and self._writes_any_column
+            and not has_named_columns(self.step, main.empty.columns)
+        ):
+            main.empty = pl.DataFrame()  # Only rows would have shown the others.
+        for outlet in self.outlets.values():
+            for receiver, batch in outlet.last_deliveries():
+                self._deliver(receiver, batch)
         self.complete()
         for outlet in self.outlets.values():
-            outlet.end(self._input_columns)
+            outlet.end()
 
     def complete(self) -> None:
         if self.step.component.on_completion is not None:
@@ -189,17 +199,20 @@ class Node(abc.ABC):
         self._send(port, batch)
 
     def _send(self, port: str, batch: pl.DataFrame) -> None:
-        outlet = self.outlets[port]
-        if batch.height == 0 and (batch.width == 0 or self.guessing):
-            outlet.guess = batch
-            return
+        outlet, batch = self.outlets[port], self.input_columns.sent(port, batch)
+        # The types that a user's function gives to no rows must not bind the rows to come.
+        is_provisional = not batch.height and port != ERRORS and self._writes_any_column
         rows = self.run.batch_rows
         if not self.step.inline_depth and batch.height > 1:
             rows = max(1, min(rows, batch.height * self.context.batch_bytes // max(size_of(batch), 1)))
         for part in [batch] if batch.height <= rows else batch.iter_slices(rows):
             self.counts.outputs[port] += part.height
-            for receiver, delivered in outlet.deliveries(part):
+            for receiver, delivered in outlet.deliveries(part, is_provisional=is_provisional):
                 self._deliver(receiver, delivered)
+
+    @functools.cached_property
+    def _writes_any_column(self) -> bool:
+        return INPUT in self.counts.inputs and self.step.column_use(INPUT, OUTPUT).writes is ALL_COLUMNS
 
     def _deliver(self, receiver: Receiver, batch: pl.DataFrame) -> None:
         receiver.put(batch)
@@ -239,7 +252,8 @@ class Node(abc.ABC):
                 self.monitor,
                 writers=ports.count(port),
                 capacity=memory.channel_bytes,
-                overflow=self.context.spool(held) if port in step.spilling_inputs else None,
+                overflow=self.context.spool(held),
+                may_spill=port in step.spilling_inputs,
             )
             for port in dict.fromkeys(ports)
         }

@@ -11,7 +11,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Destination, Map, Output, Source, Stream, Transform, Writer
-from airflow_dataflow_provider.engine.model.errors import COLUMN_FAULTS, Halt, InvalidFlow
+from airflow_dataflow_provider.engine.model.errors import Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected
 from airflow_dataflow_provider.engine.runtime.node import Node
@@ -39,10 +39,10 @@ class StreamNode(Node):
         inputs = {port: self.pull(port) for port in self.channels}
         try:
             self.emit_all(lambda: self._stream.process(inputs, self.context))
-        except COLUMN_FAULTS:
-            # A column that is missing from a guess is no fault, so long as no row depends on it.
-            main = [inputs[INPUT]] if INPUT in inputs else inputs.values()
-            if not self.guessing or self.counts.rows_in or any(batch.height for each in main for batch in each):
+        except Exception as error:
+            if not self.input_columns.explains(error) or any(self.counts.inputs.values()):
+                raise
+            if any(batch.height for batches in inputs.values() for batch in batches):
                 raise
 
 
@@ -53,12 +53,7 @@ class MapNode(Node):
         super().__init__(step, run)
         self._map = mapping
         self._transform: Transform | None = None
-        self._guessed = False
         self._deferred: list[tuple[MapNode, pl.DataFrame]] | None = None
-
-    @property
-    def guessing(self) -> bool:
-        return self._guessed or super().guessing
 
     def work(self) -> None:
         for batch in self.pull(INPUT):
@@ -67,10 +62,7 @@ class MapNode(Node):
     def put(self, batch: pl.DataFrame) -> None:
         _run_inline([(self, batch)])
 
-    def end(self, guess: pl.DataFrame | None) -> None:
-        if guess is not None:
-            self._guessed = True
-            self.put(guess)
+    def end(self) -> None:
         with self.reporting():
             self.resources.close()
             self.finish()
@@ -79,8 +71,8 @@ class MapNode(Node):
         """Where the map gives one frame, the inline maps that it is for are returned with it, and not called."""
         try:
             self.emit_all(lambda: self._transformed(batch))
-        except COLUMN_FAULTS:
-            if not self.guessing:
+        except Exception as error:
+            if self.counts.rows_in or not self.input_columns.explains(error):
                 raise
         deferred, self._deferred = self._deferred, None
         return deferred or []
@@ -104,8 +96,7 @@ def _run_inline(calls: list[tuple[MapNode, pl.DataFrame]]) -> None:
     while calls:
         node, batch = calls.pop(0)
         with node.reporting():
-            node.receive(INPUT, batch)
-            calls[:0] = node._apply(batch)
+            calls[:0] = node._apply(node.receive(INPUT, batch))
 
 
 class DestinationNode(Node):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Protocol
 
 import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError
-from airflow_dataflow_provider.engine.model.schemas import describe_difference
+from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, as_json
+from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, untyped
 
 
 class Receiver(Protocol):
@@ -19,48 +19,68 @@ class Receiver(Protocol):
 
     def put(self, batch: pl.DataFrame) -> None: ...
 
-    def end(self, guess: pl.DataFrame | None) -> None: ...
+    def end(self) -> None: ...
 
 
 Delivery = tuple[Receiver, pl.DataFrame]
 
 
 class Outlet:
-    """Gives every batch to every receiver, and holds the stream to its first schema."""
+    """Gives every batch to every receiver, and holds the stream to its first schema.
+
+    An empty batch whose columns or types are not all known fixes no schema: it leaves at the end, if no rows came.
+    """
 
     def __init__(self) -> None:
         self.receivers: list[Receiver] = []
-        self.guess: pl.DataFrame | None = None
-        self._first: pl.DataFrame | None = None
+        self.empty = pl.DataFrame()
+        """The output's columns, as far as they are known."""
+        self.started = False
+        self._shape: tuple[list[str], list[pl.DataType]] = [], []
 
-    @property
-    def started(self) -> bool:
-        return self._first is not None
-
-    @functools.cached_property
-    def _shape(self) -> tuple[list[str], list[pl.DataType]]:
-        assert self._first is not None
-        return self._first.columns, self._first.dtypes
-
-    def deliveries(self, batch: pl.DataFrame) -> list[Delivery]:
-        if self._first is None:
-            self._first = batch.clear()
+    def deliveries(self, batch: pl.DataFrame, *, is_provisional: bool = False) -> list[Delivery]:
+        if not self.started:
+            self.empty = batch.clear() if batch.width else self.empty
+            if not batch.height and (is_provisional or not batch.width or untyped(batch.schema)):
+                return []
+            self.started, self._shape = True, (batch.columns, batch.dtypes)
         elif batch.height == 0:
             return []
         elif (batch.columns, batch.dtypes) != self._shape:
-            if difference := describe_difference(self._first.schema, batch.schema):
+            if difference := describe_difference(self.empty.schema, batch.schema):
                 raise DataflowError(
                     f"its columns changed from one batch to the next: {difference}. "
                     "Give every batch the same columns and types."
                 )
-            batch = batch.select(pl.selectors.by_name(self._first.columns))
+            batch = conformed(batch, self.empty.schema)
         # The columns are shared, the frame object is not: Polars locks it while it writes to a Python file,
         # and a second thread that touches it then holds the GIL for ever.
         return [(receiver, batch.clone()) for receiver in self.receivers if receiver.wanted]
 
-    def end(self, input_columns: pl.DataFrame) -> None:
+    def last_deliveries(self) -> list[Delivery]:
+        """Every receiver gets at least one batch."""
+        return [] if self.started else [(receiver, self.empty.clone()) for receiver in self.receivers]
+
+    def end(self) -> None:
         for receiver in self.receivers:
-            if self.started:
-                receiver.end(None)
-            else:
-                receiver.end((input_columns if self.guess is None else self.guess).clone())
+            receiver.end()
+
+
+class Narrowing:
+    """Passes on error rows in the form that a source's have: `ERROR_COLUMNS`, with the rest as JSON in `_error_raw`."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    @property
+    def wanted(self) -> bool:
+        return self._receiver.wanted
+
+    def put(self, batch: pl.DataFrame) -> None:
+        rows = batch.drop(ERROR_COLUMNS, strict=False)
+        if rows.width:
+            batch = batch.with_columns(as_json(rows).alias("_error_raw")).select(ERROR_COLUMNS)
+        self._receiver.put(batch)
+
+    def end(self) -> None:
+        self._receiver.end()

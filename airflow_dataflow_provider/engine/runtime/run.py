@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError, FlowCancelled, Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Graph
-from airflow_dataflow_provider.engine.model.rejects import Narrowing
 from airflow_dataflow_provider.engine.runtime.environment import Environment
 from airflow_dataflow_provider.engine.runtime.memory import Memory
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.nodes import DestinationNode, MapNode, make_node
+from airflow_dataflow_provider.engine.runtime.outlet import Narrowing
 from airflow_dataflow_provider.engine.runtime.result import FlowResult
 from airflow_dataflow_provider.engine.runtime.waiting import EVENT_CHECK_SECONDS
 
@@ -73,7 +73,7 @@ class Run:
         for edge in graph.edges:
             target = self.nodes[edge.target.origin]
             inline = isinstance(target, MapNode) and edge.target.inline_depth
-            receiver: Any = target if inline else target.channels[edge.input]
+            receiver: Any = target if inline else target.channels[edge.input].link()
             receiver = Narrowing(receiver) if edge.narrows else receiver
             self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)
         self.counts = FlowResult({node.step.name: node.counts for node in self.nodes.values()})

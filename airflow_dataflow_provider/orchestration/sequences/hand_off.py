@@ -13,7 +13,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.relational import columns_of
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.engine import DataflowError, RunContext, united
 from airflow_dataflow_provider.orchestration.sequences import folders
 from airflow_dataflow_provider.orchestration.sequences.shares import Share
 
@@ -46,12 +46,14 @@ class HandOff:
         self._staging = staging
         self._context = context
         self._parts = [self._open(staging / address) for address in addresses]
-        self.columns_guessed = all(part.manifest["columns_guessed"] for part in self._parts)
         self.schema = self._common_schema()
 
     def batches(self, share: Share | None = None, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """An empty batch, then the rows. The next file is fetched while one is worked on."""
         empty = pl.DataFrame(schema=self.schema)
+        if not self.schema:
+            yield empty
+            return
         if share is not None:
             share.of.check(self.schema)
         empty = empty if columns is None else columns_of(empty, columns)
@@ -101,7 +103,8 @@ class HandOff:
                 f"the hand-off of {self.stage} has format version {manifest['version']}, and this worker reads "
                 f"version {VERSION}. Install the same airflow-dataflow-provider on every worker."
             )
-        return _Part(folder, manifest, self._frame(folder, manifest["columns"]).schema)
+        schema = self._frame(folder, manifest["columns"]).schema
+        return _Part(folder, manifest, pl.Schema() if manifest["columns_guessed"] else schema)
 
     def _frame(self, folder: Location, entry: dict[str, Any], columns: list[str] | None = None) -> pl.DataFrame:
         file = folder / entry["name"]
@@ -131,7 +134,7 @@ class HandOff:
         """A partition with no rows, or with no value in a column, could not infer the type: the others decide."""
         filled = {number: part for number, part in enumerate(self._parts) if part.manifest["files"]}
         if not filled:
-            return min(self._parts, key=lambda part: part.manifest["columns_guessed"]).schema
+            return functools.reduce(united, (part.schema for part in self._parts))
         (first_number, first), *_ = filled.items()
         types: dict[str, tuple[int, pl.DataType]] = {}
         for number, part in filled.items():

@@ -66,7 +66,7 @@ class HandOffWriter(Writer):
         manifest = {
             "version": VERSION,
             "columns": self._store("columns", pl.DataFrame(schema=self._schema)),
-            "columns_guessed": self._context.columns_guessed,
+            "columns_guessed": not self._schema,
             "null_columns": self._null_columns,
             "partitioning": self._partitioning and self._partitioning._asdict(),
             "files": [self._context.result(file) for file in self._files],

@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
-import airflow_dataflow_provider as components  # Its names load on first use, which keeps a DAG's parse short.
 from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
     INPUT,
+    OUTPUT,
     Blocking,
+    ColumnUse,
     Component,
     Dataflow,
-    DataflowError,
     Destination,
-    Inputs,
     InvalidFlow,
     Output,
     RunContext,
     Source,
     Step,
-    Writer,
+    reachable,
 )
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning, Share
 
 
 class PartitionedFlow:
-    """Refuses a flow whose result would depend on the split.
+    """Refuses a flow whose result would depend on the split. It goes by what the components declare.
 
     What feeds a side input, such as a Lookup's reference, runs whole in every partition. The rest runs on a share.
     """
@@ -36,26 +35,25 @@ class PartitionedFlow:
     def __init__(self, flow: Dataflow, partitioning: Partitioning, stage: str) -> None:
         self._stage = stage
         steps = list(flow.graph())
-        self._whole: set[Component] = set()
-        for step in reversed(steps):
-            if any(self._is_side_input(edge.target, edge.input) for edge in step.edges_out):
-                self._whole.add(step.origin)
+        side_edges = [
+            edge
+            for step in steps
+            for edge in step.edges_in
+            if edge.input != INPUT and step.component.blocking is Blocking.NON
+        ]
+        self._whole = {step.origin for step in reachable((edge.source for edge in side_edges), _feeders)}
         shared = [step for step in steps if step.origin not in self._whole]
-        upserts = {step.origin: keys for step in shared if (keys := _upsert_keys(step.component))}
-        groups = {step.origin: by for step in shared if (by := _group_keys(step.component)) is not None}
-        self._keys = groups | upserts
-        """The steps at which rows with equal keys must meet, with those keys."""
-        sources = [step.component for step in shared if not step.edges_in]
-        self._copies_table = (
-            len(sources) == 1
-            and _is_table(sources[0])
-            and all(_is_plain(step.component) for step in shared if step.edges_in and step.edges_out)
-        )
-        """Whether the `partition_by` columns reach the destinations as one table has them."""
-        self.partitioning = partitioning._replace(by=partitioning.by or tuple(next(iter(upserts.values()), ())))
+        self._grouping = {step.origin: step for step in shared if step.component.group_keys is not None}
+        """The steps at which rows with equal keys must meet."""
+        load_keys = [tuple(step.component.group_keys or ()) for step in self._grouping.values() if not step.edges_out]
+        self.partitioning = partitioning._replace(by=partitioning.by or next(iter(load_keys), ()))
         for step in shared:
             self._check(step)
-        self._check_unchanged(shared)
+        before_groups = reachable((each for step in self._grouping.values() for each in _feeders(step)), _feeders)
+        before_groups = [step for step in before_groups if step.origin not in self._whole]
+        self._keys_are_kept = all(self._keeps_keys(step) for step in before_groups)
+        """Whether the `partition_by` columns reach those steps as the sources gave them."""
+        self._has_one_source = sum(not step.edges_in for step in shared) == 1
 
     def share_at(self, step: Step, number: int) -> Share | None:
         return None if step.origin in self._whole else Share(number, self.partitioning)
@@ -63,157 +61,109 @@ class PartitionedFlow:
     def bind(self, step: Step, share: Share) -> Component:
         """What runs at a shared step in one partition."""
         component = step.component
+        if isinstance(component, Source) and self._grouping:
+            return _HashedSource(component, share, unless_unique=self._keys_are_kept and self._has_one_source)
         if isinstance(component, Source):
-            if self._keys:
-                return _hashed(component, share, unless_unique=self._copies_table)
             return component.share(share.number, share.of.partitions)
-        return _guarded(component, share) if step.origin in self._keys and not self._copies_table else component
-
-    def _is_side_input(self, target: Step, port: str) -> bool:
-        return target.origin in self._whole or (port != INPUT and target.component.blocking is Blocking.NON)
+        if step.origin in self._grouping and not self._keys_are_kept:
+            component = copy.copy(component)
+            component.input_check = share.require_own
+        return component
 
     def _check(self, step: Step) -> None:
         component = step.component
-        if isinstance(component, components.VoidDestination):
+        if isinstance(component, Destination) and component.partitionable and not _reads_rows(step):
             return
-        if whole := [
-            each.source for each in step.edges_in if each.input == INPUT and each.source.origin in self._whole
-        ]:
-            raise self._refusal(
-                f"{whole[0].name} is read whole in each partition, as a reference, so {step.name} would get its rows "
-                "several times",
-                "Give the reference a source of its own",
-            )
+        for edge in step.edges_in:
+            if edge.input == INPUT and edge.source.origin in self._whole:
+                raise self._refusal(
+                    f"{edge.source.name} is read whole in each partition, as a reference, so {step.name} would get "
+                    "its rows several times",
+                    "Give the reference a source of its own",
+                )
         if component.max_errors or component.max_error_rate:
             raise self._refusal(
                 f"each would count the errors of {step.name} by itself", "Hand the rows on and check them in one stage"
             )
-        if step.origin in self._keys:
-            self._check_groups(step, self._keys[step.origin])
-        elif isinstance(component, Source):
-            self._check_source(component)
-        elif isinstance(component, Destination):
-            self._check_destination(step, component)
-        elif isinstance(component, components.Limit):
-            raise self._refusal(f"{step.name} would let its limit through in each")
-        elif component.blocking is not Blocking.NON:
-            raise self._refusal(f"{step.name} is {component.blocking.value}, and would see only part of the rows")
-        elif not step.edges_in:
-            raise self._refusal(f"{step.name} has no rows to share out", "Drop partitions=")
-
-    def _check_source(self, source: Source) -> None:
-        if not isinstance(source, components.StageInput):
+        if isinstance(component, Source):
             try:
-                source.share(0, self.partitioning.partitions)
+                component.share(0, self.partitioning.partitions)
             except InvalidFlow as error:
                 raise InvalidFlow(f"{self._stage} cannot run in partitions: {error}") from None
-
-    def _check_destination(self, step: Step, destination: Destination) -> None:
-        if isinstance(destination, components.StageOutput):
-            return
-        if not isinstance(destination, components.DbDestination) or destination.mode not in ("append", "upsert"):
+        elif not step.edges_in:
+            raise self._refusal(f"{step.name} has no rows to share out", "Drop partitions=")
+        elif not component.partitionable and isinstance(component, Destination):
             raise self._refusal(
                 f"each would write over what the others gave {step.name}",
                 "End the stage in a StageOutput, or in a DbDestination that appends or upserts",
             )
+        elif not component.partitionable:
+            kind = "" if component.blocking is Blocking.NON else f" is {component.blocking.value}, and"
+            raise self._refusal(f"{step.name}{kind} would see only part of the rows")
+        elif component.group_keys is not None:
+            self._check_groups(step, component.group_keys)
 
-    def _check_groups(self, step: Step, keys: list[str]) -> None:
+    def _check_groups(self, step: Step, keys: Collection[str]) -> None:
         by = self.partitioning.by
-        whole_rows = isinstance(step.component, components.Distinct) and not keys
-        if not by or not (whole_rows or set(by) <= set(keys)):
+        if not by or not all(name in keys for name in by):
+            has_keys = bool(keys) or keys is ALL_COLUMNS
             raise self._refusal(
                 f"the keys of {step.name} ({', '.join(keys) or 'none'}) do not include partition_by "
                 f"({', '.join(by) or 'none'}), so a group would be split",
-                "Name some of its keys in partition_by=" if keys or whole_rows else "Move it to an unpartitioned stage",
+                "Name some of its keys in partition_by=" if has_keys else "Move it to an unpartitioned stage",
             )
 
-    def _check_unchanged(self, shared: list[Step]) -> None:
-        """What a function does to the columns shows only when it runs, where `_guarded` sees it."""
-        before_groups: set[Step] = set()
-        for step in reversed(shared):
-            if any(edge.target in before_groups or edge.target.origin in self._keys for edge in step.edges_out):
-                before_groups.add(step)
-                if changed := [name for name in self.partitioning.by if name in _written(step.component)]:
+    def _keeps_keys(self, step: Step) -> bool:
+        """False if the step may change a `partition_by` column. A step that is sure to is refused."""
+        uses = [
+            step.column_use(port, edge.output)
+            for port in {edge.input for edge in step.edges_in if edge.source.origin not in self._whole}
+            for edge in step.edges_out
+        ]
+        for name in self.partitioning.by:
+            for use in uses:
+                is_renamed_to = any(new == name and old != name for old, new in use.passes.items())
+                if is_renamed_to or name in list(use.writes):
                     raise self._refusal(
-                        f"{step.name} changes {changed[0]!r}, which is in partition_by, so a group would be split",
+                        f"{step.name} changes {name!r}, which is in partition_by, so a group would be split",
                         "Change it in an earlier stage",
                     )
+        return all(use.passed_as(name) == name for use in uses for name in self.partitioning.by)
 
     def _refusal(self, reason: str, fix: str = "Move it to an unpartitioned stage") -> InvalidFlow:
         return InvalidFlow(f"{self._stage} cannot run in partitions: {reason}. {fix}.")
 
 
-def _group_keys(component: Component) -> list[str] | None:
-    if component.blocking is Blocking.NON or isinstance(component, Source):
-        return None
-    if isinstance(component, components.Aggregate):
-        return list(component.by)
-    return list(component.on or ()) if isinstance(component, components.Distinct) else None
+class _HashedSource(Source):
+    """Reads all of a source, and keeps the rows whose keys hash to its share. Rejects go to the first partition."""
 
+    def __init__(self, source: Source, share: Share, *, unless_unique: bool) -> None:
+        super().__init__(on_completion=source.on_completion, wait_for=source.wait_for, wait_timeout=source.wait_timeout)
+        self.rejects, self.holds_rows = source.rejects, source.holds_rows
+        self._source = source
+        self._share = share
+        self._unless_unique = unless_unique
 
-def _upsert_keys(component: Component) -> list[str]:
-    if component.database is not None and isinstance(component, components.DbDestination):
-        return list(component.keys) if component.mode == "upsert" else []
-    return []
+    @property
+    def database(self) -> str | None:
+        return self._source.database
 
-
-def _is_table(source: Component) -> bool:
-    return isinstance(source, components.DbSource) and source.table is not None
-
-
-def _is_plain(component: Component) -> bool:
-    """Whether `_written` names all the columns that it fills."""
-    kinds = ("Filter", "Select", "Rename", "DerivedColumn", "Validate", "Multicast", "ConditionalSplit")
-    return any(type(component) is getattr(components, kind) for kind in kinds)
-
-
-def _written(component: Component) -> Collection[str]:
-    if isinstance(component, components.Rename):
-        return component.names.values()
-    return component.columns if isinstance(component, components.DerivedColumn) else ()
-
-
-def _hashed(source: Any, share: Share, *, unless_unique: bool) -> Source:
-    """A copy that reads everything, and keeps the rows of its share. Rejects go to the first partition."""
-
-    def read(context: RunContext) -> Iterator[Output]:
-        if unless_unique and source.is_unique_on(share.of.by, context):  # Then no rows have to meet.
-            yield from source.share(share.number, share.of.partitions).read(context)
+    def read(self, context: RunContext) -> Iterator[Output]:
+        share = self._share
+        if self._unless_unique and self._source.is_unique_on(share.of.by, context):  # Then no rows have to meet.
+            yield from self._source.share(share.number, share.of.partitions).read(context)
             return
-        for output in source.read(context):
+        for output in self._source.read(context):
             if isinstance(output, pl.DataFrame):
                 yield share.rows(output) if output.height else output
             elif share.number == 0:
                 yield output
 
-    bound: Any = copy.copy(source)
-    bound.read = read
-    return bound
+
+def _feeders(step: Step) -> list[Step]:
+    return [edge.source for edge in step.edges_in]
 
 
-def _guarded(grouping: Any, share: Share) -> Component:
-    """A copy that fails on another partition's row, which only a change to the `partition_by` columns can bring."""
-
-    def checked(batch: pl.DataFrame) -> pl.DataFrame:
-        if batch.height and (share.of.numbers(batch) != share.number).any():
-            raise DataflowError(
-                f"the stage changed its partition_by columns ({', '.join(share.of.by)}) on the way here, so "
-                "a group would be split between partitions. Change them in an earlier stage."
-            )
-        return batch
-
-    def process(inputs: Inputs, context: RunContext) -> Iterable[Output]:
-        return grouping.process({INPUT: map(checked, inputs[INPUT])}, context)
-
-    def open_writer(schema: pl.Schema, context: RunContext) -> Writer:
-        writer = grouping.open(schema, context)
-        write = writer.write
-        writer.write = lambda batch: write(checked(batch))
-        return writer
-
-    bound = copy.copy(grouping)
-    if isinstance(grouping, Destination):
-        bound.open = open_writer
-    else:
-        bound.process = process
-    return bound
+def _reads_rows(step: Step) -> bool:
+    """False for a destination that discards its rows, so that it may get them in every partition."""
+    return step.column_use(INPUT, OUTPUT) != ColumnUse()

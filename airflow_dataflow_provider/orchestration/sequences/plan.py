@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import graphlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from airflow_dataflow_provider.engine import InvalidFlow
+from airflow_dataflow_provider.engine import InvalidFlow, reachable
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
 from airflow_dataflow_provider.orchestration.sequences.stage import Role, Stage
 
@@ -41,7 +41,7 @@ class Plan:
         return [stage for stage in self.stages if (name, stage) in self.transitions]
 
     def earlier(self, name: str) -> set[str]:
-        return _follow(self.before(name), self.before)
+        return set(reachable(self.before(name), self.before))
 
     def knowing(self, name: str, role: Role) -> Self:
         """The plan once a stage's function has built its flow."""
@@ -63,7 +63,7 @@ class Plan:
 
     def partitioning_after(self, name: str) -> Partitioning | None:
         """How the next stages split this one's rows, if all do it alike."""
-        reached = _follow(self.after(name), lambda each: self.after(each) if self[each].is_pause else [])
+        reached = reachable(self.after(name), lambda each: self.after(each) if self[each].is_pause else [])
         ways = {self[each].partitioning for each in reached if not self[each].is_pause}
         return ways.pop() if len(ways) == 1 else None
 
@@ -121,15 +121,15 @@ class Plan:
                 "Name an earlier stage, or add a transition."
             )
         asked = self.asked_by(name, named)
-        reached = _follow(asked, lambda each: self.passed_on_by(each) if self[each].may_pass_on else [])
+        reached = reachable(asked, lambda each: self.passed_on_by(each) if self[each].may_pass_on else [])
         if not any(self[each].may_write for each in reached):
             raise InvalidFlow(
                 f"{name} has a StageInput, but gets no items from {' or '.join(asked)} in {self.name}. "
                 "End that stage in a StageOutput, or name an earlier stage that does: StageInput(stage)."
             )
-        direct = _follow(asked, lambda each: self.before(each) if self[each].is_pause else [])
+        direct = reachable(asked, lambda each: self.before(each) if self[each].is_pause else [])
         self.check_key(name, [each.name for each in map(self.__getitem__, direct) if each.role and each.role.writes])
-        return reached
+        return set(reached)
 
     def check_key(self, name: str, branches: Sequence[str]) -> None:
         if len(branches) > 1 and not self.key:
@@ -143,13 +143,3 @@ class Plan:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
-
-
-def _follow(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        new = set(neighbours(pending.pop())) - found
-        found |= new
-        pending += new
-    return found

@@ -25,7 +25,8 @@ class Rejoin:
         self._stages = [branch.stage for branch in branches]
         self._branches = branches
         self._key = list(key)
-        self._known = [branch for branch in branches if not branch.columns_guessed]
+        self._known = [branch for branch in branches if branch.schema]
+        _share_types([*self._known, *filter(None, [fork])])
         self._owners: dict[str, HandOff] = {}
         for branch in self._known:
             self._check_columns(branch)
@@ -37,7 +38,6 @@ class Rejoin:
         early = share if share and set(share.of.by) <= set(self._key) else None
         budget = MemoryBudget(context)
         if len(self._known) < len(self._branches):  # Then no item is left, and there is no telling the columns.
-            context.guess(pl.DataFrame(schema={n: t for branch in self._branches for n, t in branch.schema.items()}))
             if self._known:
                 deque(self._join_streams(self._streams(early, self._key), budget), maxlen=0)
         else:
@@ -65,7 +65,7 @@ class Rejoin:
     def _streams(self, share: Share | None, columns: Sequence[str] | None = None) -> list[Iterable[pl.DataFrame]]:
         """The rows of each branch, and last the keys of the fork."""
         nothing = [pl.DataFrame(schema={name: self._known[0].schema[name] for name in self._key})]
-        streams = [nothing if each.columns_guessed else each.batches(share, columns) for each in self._branches]
+        streams = [each.batches(share, columns) if each.schema else nothing for each in self._branches]
         return [*streams, self._fork.batches(share, self._key) if self._fork else nothing]
 
     def _masks(self, share: Share | None, budget: MemoryBudget) -> list[pl.Series] | None:
@@ -172,6 +172,13 @@ class Rejoin:
 
     def _item(self, rows: pl.DataFrame, row: int) -> str:
         return ", ".join(f"{name}={rows[name][row]!r:.200}" for name in self._key)
+
+
+def _share_types(hand_offs: Sequence[HandOff]) -> None:
+    """A column that has no type in one hand-off is read with the type that another gives it."""
+    known = {name: dtype for each in reversed(hand_offs) for name, dtype in each.schema.items() if dtype != pl.Null}
+    for each in hand_offs:
+        each.schema.update({name: known[name] for name in known if each.schema.get(name) == pl.Null})
 
 
 def _is_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.Series:

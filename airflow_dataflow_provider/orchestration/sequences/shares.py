@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import ColumnError, require_columns
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, require_columns
 
 _MULTIPLIER = pl.Series([0x9E3779B97F4A7C15], dtype=pl.UInt64)
 _HALF = 2**32
@@ -47,6 +47,14 @@ class Share(NamedTuple):
 
     def rows(self, batch: pl.DataFrame) -> pl.DataFrame:
         return batch.filter(self.of.numbers(batch) == self.number)
+
+    def require_own(self, batch: pl.DataFrame) -> None:
+        """Another partition's row can only arrive if the stage has changed the `partition_by` columns."""
+        if batch.height and (self.of.numbers(batch) != self.number).any():
+            raise DataflowError(
+                f"the stage changed its partition_by columns ({', '.join(self.of.by)}) on the way here, so "
+                "a group would be split between partitions. Change them in an earlier stage."
+            )
 
 
 def _code(column: pl.Series) -> pl.Series:

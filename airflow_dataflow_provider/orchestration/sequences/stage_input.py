@@ -38,8 +38,6 @@ class Items:
             finally:
                 self.dropped = rejoin.dropped
             context.log.info("%s joined %s. Items dropped: %d", context.name, ", ".join(self.branches), self.dropped)
-        elif branches[0].columns_guessed:
-            context.guess(pl.DataFrame(schema=branches[0].schema))
         else:
             yield from branches[0].batches(self.share)
 
@@ -79,6 +77,10 @@ class StageInput(Source):
         bound._items = items
         bound.holds_rows = len(items.branches) > 1
         return bound
+
+    def share(self, index: int, count: int) -> Self:
+        """Its stage gives it the share, together with the items."""
+        return self
 
     def read(self, context: RunContext) -> Iterator[pl.DataFrame]:
         if self._items is None:

@@ -40,6 +40,7 @@ class StageOutput(Destination):
     """
 
     transactional = False  # Nothing in its own flow can read it, so a wait on it need not see its rows.
+    partitionable = True
     publishes = True
 
     def __init__(self, **options: Unpack[Options]) -> None:
