@@ -188,15 +188,19 @@ class DataflowOperator(BaseOperator):
             if isinstance(awaited, AirflowSignal)
         ]
         if waits:
-            waiter.watch(waits, signals_of_flow(graph, emitters))
-            if not self.deferrable:
-                waiter.yield_slot()
-            elif not waiter.all_fired():
-                waiter.defer()
+            try:
+                waiter.watch(waits, signals_of_flow(graph, emitters))
+                if not self.deferrable:
+                    waiter.yield_slot()
+                elif not waiter.all_fired():
+                    waiter.defer()
+            except BaseException as error:
+                Recorder(context, waiter.states).record_wait(graph, error)
+                raise
         return flow, emitters
 
     def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
-        record = functools.partial(Recorder(environment.context).record_run, run)
+        record = functools.partial(Recorder(environment.context, environment.waiter.states).record_run, run)
         try:
             threading.Thread(target=lambda: self._wake(run.wait()), name="dataflow end", daemon=True).start()
             recording, progress, logged_at = environment.submit(record), "", monotonic()

@@ -2,39 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 
 from airflow_dataflow_provider.engine import FlowCancelled
 from airflow_dataflow_provider.ui import STORE_KEY
 from airflow_dataflow_provider.ui.masking import masked
-from airflow_dataflow_provider.ui.snapshot import Snapshot, describe_run
+from airflow_dataflow_provider.ui.snapshot import Snapshot, describe_run, describe_wait
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dataflow_provider.engine import Run
+    from airflow_dataflow_provider.engine import Graph, Run
 
 
 class Recorder:
-    """Writes snapshots to the task instance's state store."""
+    """Writes snapshots to the task instance's state store. `signals` gives the `SignalState` of each that it awaits."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, signals: Callable[[], Iterable[Any]]) -> None:
         self._context = context
+        self._signals = signals
         self._stored: Snapshot | None = None
         self._warned = False
 
     def record_run(self, run: Run) -> None:
         self._record(lambda: describe_run(run, _ending))
 
+    def record_wait(self, graph: Graph, error: BaseException) -> None:
+        """The task leaves its worker with `error` before its flow has started: to wait on, or for good."""
+        ending = (
+            {"state": "waiting"} if isinstance(error, TaskDeferred | AirflowRescheduleException) else _ending(error)
+        )
+        self._record(lambda: describe_wait(graph, self._signals(), ending["state"]) | ending)
+
     def _record(self, describe: Callable[[], Snapshot]) -> None:
         """Store it if it has changed. A fault here costs the picture, never the task."""
         ti = self._context["ti"]
         try:
+            snapshot = _masked(describe() | {"signals": [each._asdict() for each in self._signals()]})
             # The store outlives a try, so the page has to know which one it is shown.
-            snapshot: Snapshot = _masked(describe()) | {"try": ti.try_number, "id": str(ti.id)}
+            snapshot.update({"try": ti.try_number, "id": str(ti.id)})
             if snapshot != self._stored:
                 self._context["task_state_store"].set(STORE_KEY, snapshot)
                 self._stored = snapshot
@@ -68,6 +77,8 @@ def _masked(snapshot: Snapshot) -> Snapshot:
             component["rejected_by"] = [[masked(reason), rows] for reason, rows in component["rejected_by"]]
     for link in snapshot["links"]:
         link["output"] = masked(link["output"])
+    for signal in snapshot["signals"]:
+        signal.update({key: masked(signal[key]) for key in ("name", "how_to_release", "reason")})
     if "error" in snapshot:
         snapshot["error"] = masked(snapshot["error"])
     return snapshot

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from airflow_dataflow_provider.components.destinations.void import VoidDestination
-from airflow_dataflow_provider.engine import Destination, Graph, Run, Source, Step
+from airflow_dataflow_provider.engine import Destination, Graph, Run, Signal, Source, Step
 
 Snapshot = dict[str, Any]
 
@@ -28,6 +28,16 @@ def describe_graph(graph: Graph) -> Snapshot:
             if any(origin is awaited for awaited in step.awaited)
         ],
     }
+
+
+def describe_wait(graph: Graph, signals: Iterable[Any], state: str) -> Snapshot:
+    """A flow that has not started. The components that its unfired signals hold are in `state`."""
+    unfired = {each.name for each in signals if each.status != "fired"}
+    snapshot = describe_graph(graph)
+    for step, component in zip(graph, snapshot["components"], strict=True):
+        if lacks := [str(each) for each in step.awaited if isinstance(each, Signal) and str(each) in unfired]:
+            component.update(state=state, lacks=lacks)
+    return snapshot
 
 
 def describe_run(run: Run, ending: Callable[[BaseException], Snapshot]) -> Snapshot:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import polars as pl
 from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Asset, task
 from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.log import mask_secret
 
 from airflow_dataflow_provider import (
     Aggregate,
+    ApprovalSignal,
     ConditionalSplit,
     CsvSource,
     Dataflow,
@@ -161,10 +163,12 @@ def paused(tenths):
     )
 
 
-def pay(params, run_id):
-    signals = [ExternalSignal("inbox", key=key) for key in ("finance", "audit")]
+def pay(params, ti, approval=None):
+    signals = (
+        [ApprovalSignal(approval)] if approval else [ExternalSignal("inbox", key=key) for key in ("finance", "audit")]
+    )
     gate = orders(2) >> WaitTransformation(signals, timeout="2h", name="approval")
-    return Dataflow(gate >> ParquetDestination(Path(params["folder"], f"{run_id}.parquet"), name="payments"))
+    return Dataflow(gate >> ParquetDestination(Path(params["folder"], f"{ti.id}.parquet"), name="payments"))
 
 
 @task.dataflow
@@ -183,6 +187,11 @@ with DAG("ui_tab", params={"folder": ""}):
 with DAG("ui_pay", params={"folder": ""}):
     SignalInbox(task_id="inbox")
     DataflowOperator(task_id="pay", flow=pay, deferrable=True)
+    DataflowOperator(task_id="pay_on_a_worker", flow=pay)
+
+with DAG("ui_approval", params={"folder": ""}):
+    ApprovalOperator(task_id="approve", subject="Pay?")
+    DataflowOperator(task_id="pay", flow=pay, op_kwargs={"approval": "approve"}, deferrable=True)
 
 with DAG("ui_lineage", params={"folder": ""}):
     source = CsvSource("{{ params.folder }}/in*.csv")

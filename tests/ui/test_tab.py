@@ -2,11 +2,13 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from airflow_dataflow_provider import send_signal
 from tests.support._dag_run import until
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -25,6 +27,20 @@ def run(airflow, folder):
     yield airflow.trigger("ui_tab", {"folder": str(folder)}, run_id="tab__2024-05-01T00:00:00+00:00")
     for name in ("approved", "kill"):
         (folder / name).touch()
+
+
+@pytest.fixture(scope="module")
+def paid(airflow, folder):
+    return airflow.trigger("ui_pay", {"folder": str(folder)}, run_id="paid")
+
+
+@pytest.fixture(scope="module")
+def refused(airflow, folder):
+    run = airflow.trigger("ui_pay", {"folder": str(folder)}, run_id="refused")
+    run.wait_for_task("pay", "deferred")
+    run.wait_for_task("pay_on_a_worker", "running")
+    answer(run, finance="private-value")
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +88,8 @@ def stored(run, task_id):
 
 def answer(run, **values):
     for key, value in values.items():
-        run.airflow.api("POST", f"{run.path}/taskInstances/inbox/xcomEntries", json={"key": key, "value": value})
+        where = {"dag_id": run.dag_id, "run_id": run.run_id, "inbox": "inbox"}
+        send_signal(run.airflow.url, token=run.airflow.token(), key=key, value=value, **where)
 
 
 def figures(tab):
@@ -219,26 +236,69 @@ def test_a_bottleneck_is_named_only_where_one_stands_out(page, run, index, named
     expect(tab.locator("#notices .bottleneck")).to_have_count(len(named))
 
 
-def test_it_shows_the_instance_that_airflows_page_names_also_after_back(page, airflow, folder):
-    paid, refused = (airflow.trigger("ui_pay", {"folder": str(folder)}, run_id=name) for name in ("paid", "refused"))
-    for run, value in [(paid, True), (refused, False)]:
-        answer(run, finance=value, audit=value)
+def test_a_deferred_task_shows_its_graph_and_how_to_release_it(page, paid):
+    paid.wait_for_task("pay", "deferred")
+    tab = open_alone(page, paid, "pay")
+    finance, audit = (tab.locator("#signals tr", has_text=f"key={key}") for key in ("finance", "audit"))
+    expect(tab.locator(".card .name")).to_have_text(["orders", "approval", "payments"])
+    expect(tab.locator("#summary")).to_contain_text(re.compile("waiting.*no row was read or written"))
+    expect(finance).to_contain_text(re.compile("waiting.*Post true as the XCom 'finance' of the task inbox"))
+    shown = re.search(r"([\d-]{10} [\d:]{8}) UTC, in [12] h", finance.text_content())[1]
+    queued = datetime.fromisoformat(paid.airflow.api("GET", paid.path)["queued_at"])
+    deadline = datetime.fromisoformat(f"{shown}Z")
+    assert queued - timedelta(seconds=1) <= deadline - timedelta(hours=2) <= datetime.now(UTC)
+
+    answer(paid, finance=True)
+    expect(finance).to_contain_text("fired")
+    expect(audit).to_contain_text("waiting")
+    expect(card(tab, "approval").locator(".lacks")).to_have_text("Waiting for ExternalSignal(inbox, key=audit)")
+    answer(paid, audit=True)
+    expect(figures(tab)).to_have_text(["2 read", "2 written"])
+
+
+@pytest.mark.parametrize("task_id", ["pay", "pay_on_a_worker"])
+def test_a_refusal_is_shown_without_its_value(page, refused, task_id):
+    await_end(refused, task_id, "failed")
+    tab = open_alone(page, refused, task_id)
+    expect(tab.locator("#notices")).to_contain_text("ExternalSignal(inbox, key=finance) was refused")
+    expect(tab.locator("#signals tr", has_text="key=finance")).to_contain_text("refused")
+    expect(tab.locator("#signals")).not_to_contain_text("waiting")
+    assert "private-value" not in json.dumps(stored(refused, task_id))
+
+
+def test_a_rejected_approval_is_shown_as_a_skip(page, airflow, folder):
+    run = airflow.trigger("ui_approval", {"folder": str(folder)})
+    run.wait_for_task("pay", "deferred")
+    tab = open_alone(page, run, "pay")
+    expect(tab.locator("#signals")).to_contain_text("Press Approve")
+    run.wait_for_task("approve", "awaiting_input", "deferred")
+    airflow.api("PATCH", f"{run.path}/taskInstances/approve/-1/hitlDetails", json={"chosen_options": ["Reject"]})
+    expect(tab.locator("#notices")).to_have_text("The task was skipped: ApprovalSignal(approve) was refused.")
+    expect(tab.locator("#signals")).to_contain_text("admin")
+
+    run.mark("pay", "success")
+    page.reload()
+    expect(tab.locator("#notices")).to_contain_text("The flow's state is skipped, but the task's is success.")
+
+
+def test_it_shows_the_instance_that_airflows_page_names_also_after_back(page, paid, refused):
+    answer(paid, finance=True, audit=True)
     await_end(paid, "pay", "success")
     await_end(refused, "pay", "failed")
 
     def expect_run(name, state):
         expect(page).to_have_url(re.compile(f"/runs/{name}/tasks/pay/plugin/dataflow"))
         expect(tab.locator("#identity > span")).to_have_text(["Task pay", f"Run {name}", "Try 1"])
-        expect(tab.locator("body")).to_contain_text(state)
+        expect(tab.locator("#summary")).to_contain_text(state)
 
     tab = open_in_airflow(page, refused, "pay")
-    expect_run("refused", "No flow")
+    expect_run("refused", "failed")
     # A click in the grid replaces the history's last entry, so Back needs one before that.
     page.evaluate("history.pushState(history.state, '')")
-    page.locator("a[href*='/runs/paid/tasks/pay']").click()
+    page.locator("a[href*='/runs/paid/tasks/pay/']").click()
     expect_run("paid", "2 written")
     page.evaluate("history.back()")
-    expect_run("refused", "No flow")
+    expect_run("refused", "failed")
     page.evaluate("history.forward()")
     expect_run("paid", "2 written")
 

@@ -10,6 +10,7 @@ const total = (components, figure) => components.reduce((sum, component) => sum 
 function interpret(snapshot, task) {
   snapshot.hasCounts = "rows_out" in snapshot.components[0];
   if (task) compareWithTask(snapshot, task);
+  interpretSignals(snapshot);
   if (!snapshot.hasCounts) return;
   markSideBranches(snapshot);
   markBottleneck(snapshot.components);
@@ -38,6 +39,15 @@ function compareWithTask(snapshot, task) {
   if (snapshot.state === "running" && task.start_date) {
     snapshot.seconds = Math.max(0, task.now - Date.parse(task.start_date)) / 1000;
   }
+}
+
+function interpretSignals(snapshot) {
+  for (const signal of (snapshot.signals ??= [])) {
+    if (signal.status === "waiting" && !OPEN_STATES.includes(snapshot.state)) signal.status = "not seen";
+    if (signal.status === "refused") snapshot.refusal ??= `${signal.name} was refused`;
+  }
+  // Its own error may quote the value, so only its type was stored.
+  if (snapshot.refusal && snapshot.state === "failed") snapshot.error = snapshot.refusal;
 }
 
 // What became of a destination's rows, in the words that follow their count.

@@ -33,7 +33,7 @@ function notice(className, text, place = -1) {
 }
 
 function* notices(snapshot, task) {
-  const { components, error, state, signals = [] } = snapshot;
+  const { components, error, state, signals, refusal } = snapshot;
   if (task && !snapshot.isLatest) {
     yield notice("", `This is an earlier try. The task is now ${spell(task.state)}, and has not started its flow again.`);
   } else if (ENDED_TASK_STATES.includes(task?.state) && task.state !== TASK_STATE_AFTER[state]) {
@@ -43,9 +43,10 @@ function* notices(snapshot, task) {
     const failed = components.findIndex((each) => each.state === "failed");
     yield notice("error", `${error.replace(/\.?$/, ".")} The task's log has more.`, failed);
   }
-  if (state === "skipped") yield notice("", "The task was skipped. Its log says why.");
+  if (state === "skipped") yield notice("", `The task was skipped${refusal ? `: ${refusal}` : ". Its log says why"}.`);
+  const isListed = (name) => signals.some((signal) => signal.name === name);
   for (const [place, each] of components.entries()) {
-    if (each.state === "waiting" && !signals.some(({ holds }) => holds === place)) {
+    if (each.state === "waiting" && !each.lacks?.every(isListed)) {
       yield notice("lacks", `${each.name} is waiting for ${each.lacks?.join(", ")}`, place);
     }
     if (each.share) yield notice("bottleneck", `Bottleneck: ${each.name}, with ${each.share}% of the work`, place);
@@ -58,7 +59,7 @@ function show(snapshot, task) {
   fill(byId("identity"), identity(task, snapshot.try));
   fill(byId("summary"), summary(snapshot));
   fill(byId("notices"), [...notices(snapshot, task)]);
-  fill(byId("signals"), snapshot.signals?.length ? [signalTable(snapshot, task?.now)] : []);
+  fill(byId("signals"), snapshot.signals.length ? [signalTable(snapshot, task?.now)] : []);
   fill(byId("table"), [componentTable(snapshot)]);
   const drawn = (each) => JSON.stringify([each?.components, each?.links]);
   if (drawn(snapshot) !== drawn(viewport.snapshot)) viewport.draw(snapshot);

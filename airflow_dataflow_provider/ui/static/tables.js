@@ -27,15 +27,13 @@ function componentTable({ components, hasCounts }) {
   ]);
 }
 
-function signalTable({ components, signals, state }, now) {
-  const isOpen = (signal) => signal.state === "waiting" && OPEN_STATES.includes(state);
-  const stateOf = (signal) => (signal.state === "waiting" && !isOpen(signal) ? "not fired" : signal.state);
-  const hasDeadline = (signal) => signal.deadline && (isOpen(signal) || signal.state === "timed out");
+function signalTable({ signals }, now) {
+  const hasDeadline = ({ status }) => ["waiting", "timed out"].includes(status);
   return table(signals, [
     ["Signal", "text", (signal) => element("b", "", signal.name)],
-    ["Holds", "text", (signal) => components[signal.holds].name],
-    ["State", "", (signal) => stateBadge(stateOf(signal))],
+    ["State", "", (signal) => stateBadge(signal.status)],
     ["Deadline", "", (signal) => hasDeadline(signal) && formatDeadline(1000 * signal.deadline, now)],
-    ["How to release it", "text", (signal) => isOpen(signal) && signal.release],
+    ["How to release it", "text", (signal) => signal.status === "waiting" && signal.how_to_release],
+    ["Why it did not fire", "text", (signal) => signal.reason],
   ]);
 }

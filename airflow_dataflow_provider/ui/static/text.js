@@ -41,7 +41,7 @@ function formatDeadline(deadline, now) {
 // A sign and a word, so that no state rests on colour alone.
 const SIGNS = {
   running: "▶", waiting: "◷", ready: "◷", rescheduled: "◷", done: "✓", fired: "✓", skipped: "»",
-  failed: "✕", refused: "✕", "timed out": "✕", "cannot fire": "✕",
+  failed: "✕", refused: "✕", "timed out": "✕",
 };
 const stateClass = (state) => state.replace(" ", "-");
 const stateBadge = (state) => element("span", `state ${stateClass(state)}`, `${SIGNS[state] ?? "■"}\uFE0E ${state}`);
