@@ -81,6 +81,14 @@ class Skip(Map):
         raise AirflowSkipException("nothing to do for private-value")
 
 
+class FoundPublished(ParquetDestination):
+    """Reports what a destination does when it finds that an earlier try has published its rows."""
+
+    def open(self, schema, context):
+        context._node.counts.already_published = True
+        return super().open(schema, context)
+
+
 def orders(count, name="orders"):
     ids = pl.int_range(count, eager=True)
     return MemorySource(pl.DataFrame({"id": ids, "customer": ids % 10, "quantity": ids % 100}), name=name)
@@ -135,12 +143,20 @@ def killed(params):
 def timed_out(params):
     folder = Path(params["folder"])
     held = orders(700, "first") >> ParquetDestination(folder / "timed_out.parquet", name="held")
-    gate = orders(3) >> WaitTransformation(Approval(folder / "never"), timeout=3)
+    gate = orders(3) >> WaitTransformation(Approval(folder / "never"), timeout=10)
     return Dataflow(held, gate >> VoidDestination())
 
 
 def skipped(params):
     return Dataflow(orders(3) >> Skip() >> ParquetDestination(Path(params["folder"], "skipped.parquet"), name="out"))
+
+
+def retried(params, ti):
+    if ti.try_number == 1:
+        return Dataflow(orders(3) >> Refuse() >> VoidDestination())
+    folder = Path(params["folder"])
+    before = orders(40, "old") >> FoundPublished(folder / "before.parquet", name="before")
+    return Dataflow(before, orders(2, "new") >> ParquetDestination(folder / "now.parquet", name="now"))
 
 
 def share(row):
@@ -180,6 +196,7 @@ with DAG("ui_tab", params={"folder": ""}):
     DataflowOperator(task_id="waiting", flow=waiting, outlets=[Asset("ui_sales")])
     for build in (failing, forty, killed, timed_out, skipped, rejecting):
         DataflowOperator(task_id=build.__name__, flow=build)
+    DataflowOperator(task_id="retried", flow=retried, retries=1, retry_delay=3600)
     mapped.expand(count=[1111, 2222])
     paused.expand(tenths=[[11, 12], [1, 40]])
     EmptyOperator(task_id="plain")

@@ -126,6 +126,7 @@ def test_it_follows_a_task_from_its_wait_to_its_end(page, run, folder):
     expect(tab.locator(".label", has_text="178,000")).to_have_count(2)
     expect(tab.locator(".lacks")).to_have_count(0)
     expect(figures(tab)).to_have_text(["200,000 read", "9 in lookups", "178,000 written", *side])
+    expect(card(tab, "rejects")).to_contain_text(re.compile("done.*Published"))
 
 
 def test_an_outlets_event_carries_the_row_counts(airflow, run, folder):
@@ -185,10 +186,10 @@ def test_no_row_value_or_secret_is_stored(run, task_id, state, shown):
 
 
 def test_a_killed_task_is_shown_as_neither_running_nor_published(page, run, folder):
-    def held_is_done():
-        return any((each["name"], each["state"]) == ("held", "done") for each in stored(run, "killed")["components"])
+    def done():
+        return {each["name"] for each in stored(run, "killed")["components"] if each["state"] == "done"}
 
-    until(held_is_done, "the destination to have its rows")
+    until(lambda: done() >= {"held", "orders"}, "the destination to have its rows")
     (folder / "kill").touch()
     await_end(run, "killed", "failed")
     assert not (folder / "killed.parquet").exists()
@@ -205,6 +206,20 @@ def test_nothing_is_written_after_a_timeout(page, run, folder):
     tab = open_alone(page, run, "timed_out")
     expect(figures(tab)).to_have_text(["703 read", "0 written", "700 not published"])
     expect(card(tab, "held")).to_contain_text(re.compile("stopped.*Not published"))
+
+
+def test_a_later_try_does_not_claim_what_an_earlier_one_published(page, run):
+    run.wait_for_task("retried", "up_for_retry")
+    tab = open_alone(page, run, "retried")
+    expect(tab.locator("#identity")).to_contain_text("Try 1")
+    expect(tab.locator("#notices")).to_contain_text("This is an earlier try. The task is now up for retry")
+    run.clear("retried")
+    expect(figures(tab)).to_have_text(["42 read", "2 written", "40 already published"])
+    expect(tab.locator("#identity")).to_contain_text("Try 2")
+    expect(card(tab, "before").locator(".note")).to_have_text("Already published")
+    await_end(run, "retried", "success")
+    assert {name: run.xcom("retried")[name]["rows_written"] for name in ("before", "now")} == {"before": 0, "now": 2}
+    assert re.search(r"^before .* already published$", run.log("retried"), re.MULTILINE)
 
 
 def test_a_skipped_task_is_not_shown_as_failed(page, run):

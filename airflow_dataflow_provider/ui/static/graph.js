@@ -15,7 +15,7 @@ function card(component) {
     share && note("bottleneck", "Bottleneck"),
     rejected && note("rejected", `${formatCount(rejected)} rejected`, ...reasons(component)),
     spilled && note("spilled", `${formatBytes(spilled)} spilled`),
-    lacks && note("lacks", `${state === "waiting" ? "Waiting for" : "Never got"} ${lacks.join(", ")}`),
+    lacks && note("lacks", `${state === "waiting" ? "Waiting for" : "Was waiting for"} ${lacks.join(", ")}`),
     error && note("error", error),
     "published" in component && note("plain", publication(component)),
   );

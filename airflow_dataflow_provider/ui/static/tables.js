@@ -20,8 +20,7 @@ function componentTable({ components, hasCounts }) {
   ];
   return table(components, [
     ["Component", "text", (each) => element("b", "", each.name, bottleneck(each))],
-    ["Type", "", (each) => each.type],
-    ["Class", "", (each) => each.kind],
+    ["Type", "", (each) => element("div", "", each.type, element("div", "kind", each.kind))],
     ["State", "", (each) => each.state && stateBadge(each.state)],
     ...(hasCounts ? figures : []),
   ]);

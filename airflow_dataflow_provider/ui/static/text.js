@@ -48,4 +48,4 @@ const stateBadge = (state) => element("span", `state ${stateClass(state)}`, `${S
 
 const publication = ({ fate }) => (fate === "written" ? "Published" : fate[0].toUpperCase() + fate.slice(1));
 const reasons = ({ rejected_by = [] }) =>
-  rejected_by.map(([reason, rows]) => element("div", "reason", `${reason}: ${formatCount(rows)}`));
+  rejected_by.map(([reason, rows]) => element("div", "reason", `${reason}:\u00A0${formatCount(rows)}`));
