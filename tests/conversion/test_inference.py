@@ -7,14 +7,13 @@ import pytest
 from airflow_dataflow_provider.compute.types import (
     ParseOptions,
     column_names,
-    find_header,
     match_names,
     plan_conversion,
     plan_conversions,
 )
 from airflow_dataflow_provider.engine import ColumnError, DataflowError
 
-SEMICOLONS = ParseOptions(comma_is_likely=True)
+SEMICOLONS = ParseOptions(point_is_doubtful=True, comma_is_usual=True)
 
 
 def read(texts, dtype=None, options=None):
@@ -120,31 +119,6 @@ def test_date_format_finds_the_columns_that_it_fits():
     assert read(["01/02/2026"], options=options).to_list() == [date(2026, 2, 1)]
     assert read(["01/02/2026 00:00"], options=options).dtype == pl.Datetime("us")
     assert read(["12"], options=options).dtype == pl.Int64
-
-
-@pytest.mark.parametrize(
-    ("text", "index"),
-    [
-        ("id,name|1,a", 0),
-        ("Report|run 2026-01-01||id,name,amt|1,a,2", 3),
-        ("Report,,|,,|id,name,amt|1,a,2", 2),
-        ("From,2026-01-01||id,name,amt|1,a,2", 2),
-        ("Report|id,name|a,b", 1),
-        ("Report,,|country,2025,2026|x,1,2", 1),
-        (",name|0,a|1,b", 0),
-        ("id,name|1,a,x|2,b,y", 0),
-        ("name|Smith|Jones, Jr|Lee|Kim", 0),
-        ("id|1|2", 0),
-        ("id,,,|1,a,b,c|2,a,b,c", 0),
-        ("name,,,|a,1,2,3|b,4,5,6", 0),
-        (",,value|a,x,y|b,y,z", 0),
-        ("Report||,,value|a,x,1|b,y,2", 2),
-        ("amt|1,5|2,5", 0),
-        ("|,", None),
-    ],
-)
-def test_the_header_is_found_below_titles(text, index):
-    assert find_header([line.split(",") for line in text.split("|")]) == index
 
 
 def test_names_are_made_distinct():

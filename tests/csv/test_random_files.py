@@ -1,5 +1,6 @@
 """Seeded random files, against answers that are known without the reader."""
 
+import json
 import random
 from datetime import date, timedelta
 
@@ -7,7 +8,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider.connectors.files.csv import reader
+from airflow_dataflow_provider.connectors.files.csv.reader import CsvFormat
 
 SCHEMA = {"id": pl.Int64, "a": pl.String, "b": pl.String}
 
@@ -38,6 +39,10 @@ def random_file(rng):
         lines.append(",".join(line))
         if kind == "good":
             rows.append((record, *values[:2]))
+        elif kind == "misfit":
+            rejects.append(
+                (record, json.dumps(dict(zip(SCHEMA, ["1.5", *values[:2]], strict=True)), ensure_ascii=False))
+            )
         elif kind != "blank":
             rejects.append((record, lines[-1]))
     return "".join(line + rng.choice(ends) for line in lines), rows, rejects
@@ -47,7 +52,7 @@ def random_file(rng):
 def test_rows_and_rejects_do_not_depend_on_where_blocks_are_cut(read, block_bytes, monkeypatch, seed):
     rng = random.Random(seed)
     text, rows, rejects = random_file(rng)
-    monkeypatch.setattr(reader, "SAMPLE_BYTES", 1)
+    monkeypatch.setattr(CsvFormat, "sample_bytes", 1)
     for size in (rng.randrange(1, 40), rng.randrange(40, 200), 10_000):
         block_bytes(size, head=rng.randrange(8, 40) if size < 10_000 else size)
         columns = rng.choice([None, ["id", "a"]])

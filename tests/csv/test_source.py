@@ -60,7 +60,7 @@ def test_one_column_is_not_taken_for_a_title_and_a_table(read, text):
 def test_skipped_rows_are_counted_in_the_log(read, caplog):
     with caplog.at_level(logging.INFO):
         read("Report\n\n" + CLEAN + "\n,,\n")
-    assert "skipped 1 title rows and 2 blank rows" in caplog.text
+    assert "skipped 1 title rows" in caplog.text and "skipped 2 blank rows" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -108,14 +108,14 @@ def test_with_no_error_port_a_reject_fails_the_run(tmp_path):
 def test_a_late_value_that_does_not_fit_is_rejected(read, late):
     result = read("id,v\n" + f"{'x' * 100},1\n" * 50_000 + f"y,{late}\nz,-20\n")
     assert result.frame["v"].tail(2).to_list() == [1, -20]
-    assert result.rejects("column", "record", "raw") == [("v", 50_001, f"y,{late}")]
+    assert result.rejects("column", "record", "raw") == [("v", 50_001, f'{{"id": "y", "v": "{late}"}}')]
     assert "schema=" in result.errors["_error_message"][0]
 
 
 def test_a_late_value_in_an_unnamed_last_column_is_rejected(read):
     result = read("id,\n" + f"{'x' * 100},\n" * 50_000 + "y,late\n")
     assert result.frame.columns == ["id"]
-    assert result.rejects("column", "raw") == [("column_2", "y,late")]
+    assert result.rejects("column", "raw") == [("column_2", '{"id": "y", "column_2": "late"}')]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_a_long_first_record_is_read(read):
         ("tags\na|b\n", {"skip_rows": 0}, [{"tags": "a|b"}]),
         ("a,b\n,\n\n1,2\n", {"keep_blank_rows": True}, [{"a": None, "b": None}, {"a": 1, "b": 2}]),
         ("a\n\n1\n", {"keep_blank_rows": False}, [{"a": 1}]),
-        ("id,\nx,a\ny,a\nz,a\n", {"columns": ["id"]}, [{"id": "x"}, {"id": "y"}, {"id": "z"}]),
+        ("id,\nx,a\ny,a\nz,a\n", {"columns": ["id"], "skip_rows": 0}, [{"id": "x"}, {"id": "y"}, {"id": "z"}]),
     ],
 )
 def test_options(read, content, options, rows):
@@ -198,7 +198,9 @@ def test_options(read, content, options, rows):
     assert result.frame.to_dicts() == rows and result.errors.is_empty()
 
 
-@pytest.mark.parametrize("option", [{"delimiter": "||"}, {"encoding": "x"}, {"header": 0}, {"skip_rows": -1}])
+@pytest.mark.parametrize(
+    "option", [{"delimiter": '","'}, {"escape": "ab"}, {"encoding": "x"}, {"header": 0}, {"skip_rows": -1}]
+)
 def test_bad_options_are_named(read, option):
     with pytest.raises(InvalidFlow, match=next(iter(option))):
         read(CLEAN, **option)
@@ -243,10 +245,10 @@ def test_shares_hold_each_row_once_with_the_same_types(tmp_path):
 
 def test_a_lone_name_above_rows_of_text_could_be_title_or_header(read):
     rows = "ada,London,UK\nalan,Wilmslow,England\n"
-    with pytest.raises(ComponentFailed, match=r"either a title or a header.*skip_rows="):
+    with pytest.raises(ComponentFailed, match="skip_rows=0 or skip_rows=1"):
         read("id,,\n" + rows)
     assert read("id,,\n" + rows, skip_rows=0).frame["id"].to_list() == ["ada", "alan"]
-    assert read("Customers,,\nid,city,land\n" + rows).frame["id"].to_list() == ["ada", "alan"]
+    assert read("Customers,,\n,,\nid,city,land\n" + rows).frame["id"].to_list() == ["ada", "alan"]
 
 
 @pytest.mark.parametrize("first", ["x" * 61, "x" * 62, "x" * 63, '"' + "\n," * 100 + '"'])

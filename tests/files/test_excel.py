@@ -83,7 +83,8 @@ def test_late_cells_are_kept_or_rejected_but_never_null():
     found, errors = read_with_errors(workbook(rows))
     assert found.row(-1) == ("A17", 1.75, "NA", "tbd", 2.0)
     facts = errors.select("_error_file", "_error_record", "_error_column", "_error_raw")
-    assert facts.rows() == [("t.xlsx", 1102, "ratio", "1\t1\tDE\tx\t#DIV/0!")]
+    raw = '{"text": "1", "fraction": "1", "country": "DE", "day": "x", "ratio": "#DIV/0!"}'
+    assert facts.rows() == [("t.xlsx", 1102, "ratio", raw)]
     assert "holds the error #DIV/0!" in errors["_error_message"].item()
 
 

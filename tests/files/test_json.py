@@ -10,11 +10,13 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
-from airflow_dataflow_provider.compute.types import Conversion
+from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.connectors.files.json import blocks as json_blocks
 from airflow_dataflow_provider.connectors.files.json import parser as json_parser
 from airflow_dataflow_provider.connectors.files.json import reader as json_reader
 from airflow_dataflow_provider.connectors.files.json import shape as json_shape
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.connectors.files.text import open_text
 from tests.files.helpers import read, read_with_errors, write, write_with_errors
 
 RECORDS = [
@@ -61,7 +63,7 @@ def test_every_layout_gives_the_same_rows_wherever_it_is_cut(text):
     rows = read(source(text))
     assert rows.to_dicts() == RECORDS
     for size in range(150, 330):
-        with open("t.json", "rb") as file:
+        with open_text(Location("t.json"), "utf-8") as file:
             lines = json_blocks.records(b"".join(json_blocks.record_blocks(file, "t.json", size)))
         assert [json.loads(line) for line in lines] == RECORDS
 
@@ -221,9 +223,10 @@ def test_damaged_records_fare_the_same_with_either_parser():
     for _ in range(1500):
         at = chance.randrange(len(usual))
         block = f"{usual}\n{usual[:at]}{chance.choice(scraps)}{usual[at + chance.randrange(3) :]}\n".encode()
-        if (rows := parser.parse_fast(block)) is not None:
+        if (rows := parser._fast.parse(block)) is not None:
             slow = parser._parse_slowly(block)
-            assert (rows.to_dicts(), []) == (slow.rows.to_dicts(), slow.faults), block
+            converted, misfits = convert_columns(slow.frame, conversions)
+            assert (rows.to_dicts(), None, None) == (converted.to_dicts(), slow.rejected, misfits), block
             accepted += 1
     assert accepted > 50
 

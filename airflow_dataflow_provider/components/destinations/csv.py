@@ -7,9 +7,10 @@ import polars as pl
 
 from airflow_dataflow_provider.components.destinations.file import FileDestination, FileDestinationOptions
 from airflow_dataflow_provider.compute.types import check_date_format
-from airflow_dataflow_provider.connectors.files.csv.dialect import checked_dialect, checked_encoding
+from airflow_dataflow_provider.connectors.files.csv.dialect import checked_delimiter
 from airflow_dataflow_provider.connectors.files.csv.writer import CsvWriter
 from airflow_dataflow_provider.connectors.files.storage import PathLike
+from airflow_dataflow_provider.connectors.files.text import checked_encoding
 from airflow_dataflow_provider.engine import InvalidFlow, RunContext, Writer
 
 
@@ -82,7 +83,9 @@ class CsvDestination(FileDestination):
 
     def encode(self, stream: IO[bytes], schema: pl.Schema, context: RunContext) -> Writer:
         usual = "\t" if str(self.path).lower().removesuffix(".gz").endswith(".tsv") else ","
-        delimiter = checked_dialect(usual if self.delimiter is None else self.delimiter, '"').delimiter
+        delimiter = checked_delimiter(usual if self.delimiter is None else self.delimiter, '"')
+        if len(delimiter.encode()) > 1:
+            raise InvalidFlow(f"delimiter is one ASCII character, not {delimiter!r}.")
         if delimiter in "+-.":
             raise InvalidFlow(f"delimiter={delimiter!r} would split numbers and dates. Choose another.")
         if {delimiter, "\r", "\n"} & set(self.null_value):

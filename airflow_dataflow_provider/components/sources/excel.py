@@ -1,19 +1,16 @@
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack
 
-import polars as pl
-
-from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.types import ParseOptions
-from airflow_dataflow_provider.connectors.files.excel.sheet import Sheet
-from airflow_dataflow_provider.connectors.files.excel.table import Table
-from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext
+from airflow_dataflow_provider.components.sources.text import TextSource, TextSourceOptions
+from airflow_dataflow_provider.connectors.files.excel.reader import ExcelFormat
+from airflow_dataflow_provider.connectors.files.format import Format
+from airflow_dataflow_provider.connectors.files.storage import PathLike
+from airflow_dataflow_provider.engine import InvalidFlow, RunContext
 
 
-class ExcelSource(FileSource):
+class ExcelSource(TextSource):
     """Reads the table on one sheet of .xlsx, .xlsm or .xls workbooks. It needs the `excel` extra.
 
     Titles, blank rows and blank columns are skipped. A formula gives its stored result. Types come from all rows of
@@ -23,9 +20,9 @@ class ExcelSource(FileSource):
         path: A local path or a URL, perhaps a glob, or a list of them. Templated.
         sheet: A name, or a position from 0. By default the first that is visible and not empty. Templated.
         header: Whether the table has a header. Without one, columns are `column_1`, `column_2` and so on.
-        skip_rows: How many rows come before the header. By default, title rows are found and skipped.
+        skip_rows: How many rows come before the header. By default, rows that can only be titles are skipped.
         null_values: Texts that stand for null, such as "NA" or "#N/A".
-        date_format: How dates that were typed as text are spelled, such as "%d/%m/%Y".
+        date_format: The format of dates that were typed as text, such as "%d/%m/%Y".
         decimal_comma: Whether numbers that were typed as text have a decimal comma.
         thousands: Their thousands mark.
         conn_id: The Airflow connection of the object store. Templated.
@@ -47,7 +44,7 @@ class ExcelSource(FileSource):
         | 10115 | 2.0   |
     """
 
-    template_fields = (*FileSource.template_fields, "sheet")
+    template_fields = (*TextSource.template_fields, "sheet")
 
     def __init__(
         self,
@@ -56,11 +53,7 @@ class ExcelSource(FileSource):
         sheet: str | int | None = None,
         header: bool = True,
         skip_rows: int | None = None,
-        null_values: str | Sequence[str] | None = None,
-        date_format: str | Sequence[str] | None = None,
-        decimal_comma: bool | None = None,
-        thousands: str | None = None,
-        **options: Unpack[FileSourceOptions],
+        **options: Unpack[TextSourceOptions],
     ) -> None:
         super().__init__(path, **options)
         if not isinstance(header, bool):
@@ -70,38 +63,6 @@ class ExcelSource(FileSource):
         self.sheet = sheet
         self.header = header
         self.skip_rows = skip_rows
-        self.parsing = ParseOptions.of(null_values, date_format, decimal_comma, thousands)
 
-    def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
-        def load(file: Location) -> Table:
-            sheet = Sheet(file, self.sheet, context)
-            table = Table(file, sheet, header=self.header, skip_rows=self.skip_rows, context=context)
-            if not table.names and not self.schema:
-                raise DataflowError(f"{file} is empty. To read that as no rows, declare its columns with schema=.")
-            return table
-
-        model = load(files[0])
-        for file in files[1:]:
-            if not len(model) and (other := load(file)).names:
-                model = other
-        if not model.names:
-            yield pl.DataFrame(
-                schema={name: self.schema.get(name, pl.String()) for name in self.columns or self.schema}
-            )
-            return
-        first, columns = model.file, self.choose_columns(model.names, model.file)
-        conversions = {found: model.plan(found, declared, self.parsing) for found, declared in columns.values()}
-        no_rows = pl.DataFrame(schema={name: conversions[found].dtype for name, (found, _) in columns.items()})
-        if not len(model) and not all(declared for _, declared in columns.values()):
-            yield pl.DataFrame(schema={name: declared or pl.Null for name, (_, declared) in columns.items()})
-        else:
-            yield no_rows
-        for file in own:
-            model = model if file == model.file else load(file)
-            if not len(model):
-                continue
-            found = self.match_columns(file, model.names, first, list(conversions))
-            for output in model.rows(dict(zip(found, conversions.values(), strict=True))):
-                if isinstance(output, pl.DataFrame):
-                    output.columns = list(columns)
-                yield output
+    def file_format(self, context: RunContext) -> Format[Any]:
+        return ExcelFormat(self.sheet, self.header, self.skip_rows, bool(self.schema), context)

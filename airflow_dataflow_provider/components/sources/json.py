@@ -1,19 +1,17 @@
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack
 
-import polars as pl
-
-from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, match_names, plan_conversion
-from airflow_dataflow_provider.connectors.files.csv.dialect import checked_encoding
-from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
-from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext
+from airflow_dataflow_provider.components.sources.text import TextSource, TextSourceOptions
+from airflow_dataflow_provider.compute.types import ParseOptions
+from airflow_dataflow_provider.connectors.files.format import Format
+from airflow_dataflow_provider.connectors.files.storage import PathLike
+from airflow_dataflow_provider.connectors.files.text import checked_encoding
+from airflow_dataflow_provider.engine import RunContext
 
 
-class JsonSource(FileSource):
+class JsonSource(TextSource):
     """Reads JSON objects: one a line, in an array, or one after another. Nested values become structs and lists.
 
     Types are inferred from the first 4 MB, so that every digit is kept; text stays text unless `schema` says more.
@@ -26,7 +24,7 @@ class JsonSource(FileSource):
         columns: The keys to read, in this order. Others are ignored. Templated.
         encoding: The text encoding. Templated.
         null_values: Texts that stand for null, such as "NA".
-        date_format: How dates declared in `schema` are spelled, such as "%d/%m/%Y".
+        date_format: The format of dates that `schema` declares, such as "%d/%m/%Y".
         decimal_comma: Whether numbers in quotes, declared in `schema`, have a decimal comma.
         thousands: Their thousands mark.
 
@@ -45,65 +43,20 @@ class JsonSource(FileSource):
         | 2  | null                 | gift |
     """
 
-    template_fields = (*FileSource.template_fields, "encoding")
+    template_fields = (*TextSource.template_fields, "encoding")
 
     def __init__(
         self,
         path: PathLike | Sequence[PathLike],
         *,
         encoding: str = "utf-8",
-        null_values: str | Sequence[str] | None = None,
-        date_format: str | Sequence[str] | None = None,
-        decimal_comma: bool | None = None,
-        thousands: str | None = None,
-        **options: Unpack[FileSourceOptions],
+        **options: Unpack[TextSourceOptions],
     ) -> None:
         super().__init__(path, **options)
         self.encoding = encoding
-        self.parsing = ParseOptions.of(null_values, date_format, decimal_comma, thousands)
 
-    def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
-        # These import numpy and pyarrow, which building a flow should not wait for.
-        from airflow_dataflow_provider.connectors.files.json.parser import JsonParser
-        from airflow_dataflow_provider.connectors.files.json.reader import read_rows, read_sample
-        from airflow_dataflow_provider.connectors.files.json.shape import Shape, infer
+    def file_format(self, context: RunContext) -> Format[Any]:
+        from airflow_dataflow_provider.connectors.files.json.reader import JsonFormat  # pyarrow is slow to import.
 
-        sample = read_sample(files, checked_encoding(self.encoding), context)
-        if not sample and not self.schema:
-            raise DataflowError(f"{files[0]} is empty. To read that as no rows, declare its columns with schema=.")
-        shape = infer(sample, self.parsing.null_values)
-        keys = list(shape.fields)
-        columns = self.choose_columns(keys + self._unseen(keys), files[0])
-        conversions = {}
-        for key, declared in columns.values():
-            seen = shape.fields.get(key) or Shape()
-            if declared is None:
-                conversions[key] = Conversion(seen.dtype(), ParseOptions(self.parsing.null_values), inferred=True)
-            else:
-                conversions[key] = plan_conversion(pl.Series(key, seen.texts, pl.String), declared, self.parsing)
-        no_rows = pl.DataFrame(schema={name: conversions[key].dtype for name, (key, _) in columns.items()})
-        if keys or all(declared for _, declared in columns.values()):
-            yield no_rows
-        else:
-            yield pl.DataFrame(schema={name: declared or pl.Null for name, (_, declared) in columns.items()})
-        parser = JsonParser(shape, conversions, others_ignored=self.columns is not None)
-        for output in read_rows(own, self.encoding, parser, context):
-            if isinstance(output, pl.DataFrame):
-                if not output.height:
-                    continue
-                if not columns:
-                    raise DataflowError("its first records have no keys. Declare the columns with schema=.")
-                output.columns = list(columns)
-            yield output
-
-    def _unseen(self, keys: list[str]) -> list[str]:
-        """Names for the keys that the first records lack: those declared; with no records, those in `columns` too."""
-        named = list(self.schema if keys else dict.fromkeys([*self.schema, *(self.columns or ())]))
-        exact = set(keys)
-        return [name for name in named if name not in exact and not _is_among(name, keys)]
-
-
-def _is_among(name: str, keys: list[str]) -> bool:
-    with contextlib.suppress(ColumnError):
-        return bool(match_names([name], keys))
-    return False
+        null_values = ParseOptions.of(self.null_values).null_values
+        return JsonFormat(checked_encoding(self.encoding), list(self.schema), self.columns, null_values)

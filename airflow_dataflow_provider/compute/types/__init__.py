@@ -2,8 +2,8 @@
 
 from airflow_dataflow_provider.compute.types.columns import Conversion, Converted, as_dtype, convert
 from airflow_dataflow_provider.compute.types.frames import convert_columns
-from airflow_dataflow_provider.compute.types.headers import column_names, find_header, match_names
 from airflow_dataflow_provider.compute.types.inference import plan_conversion, plan_conversions
+from airflow_dataflow_provider.compute.types.names import column_names, match_names
 from airflow_dataflow_provider.compute.types.options import ParseOptions, check_date_format
 
 __all__ = [
@@ -15,7 +15,6 @@ __all__ = [
     "column_names",
     "convert",
     "convert_columns",
-    "find_header",
     "match_names",
     "plan_conversion",
     "plan_conversions",

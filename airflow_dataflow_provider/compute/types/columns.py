@@ -66,7 +66,7 @@ class Conversion:
             fix = ", the type inferred from the first rows. Declare the column's type with schema="
             fix += ", or its marks for a missing value with null_values=." if was_text else "."
         elif was_text and isinstance(self.dtype, pl.Date | pl.Datetime):
-            fix = ", or can be read in two ways. Give its spelling with date_format=, such as '%d/%m/%Y'."
+            fix = ", or can be read in two ways. Give its format with date_format=, such as '%d/%m/%Y'."
         elif was_text and self.dtype.is_numeric():
             fix = " exactly. Choose a type that holds it, or set decimal_comma=, thousands= or null_values=."
         else:
@@ -151,7 +151,7 @@ class Conversion:
 
 
 def convert(values: pl.Series, dtype: Any) -> Converted:
-    """Convert to a declared type, with the default spelling."""
+    """Convert to a declared type, with the default options."""
     return Conversion(as_dtype(dtype)).apply(values)
 
 

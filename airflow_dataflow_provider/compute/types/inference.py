@@ -1,4 +1,4 @@
-"""Chooses a column's type, and settles its spelling, from a sample of its text."""
+"""Chooses a column's type, and its decimal mark or order of day and month, from a sample of its text."""
 
 from __future__ import annotations
 
@@ -32,34 +32,34 @@ def plan_conversion(sample: pl.Series, dtype: Any = None, options: ParseOptions 
         return _infer(text, options)
     dtype = as_dtype(dtype)
     if dtype.is_numeric():
-        return _settle_number(sample.name, text, dtype, options)
+        return _plan_number(sample.name, text, dtype, options)
     if isinstance(dtype, pl.Date | pl.Datetime) and not options.date_formats:
-        return _settle_date(sample.name, text, dtype, options)
+        return _plan_date(sample.name, text, dtype, options)
     return Conversion(dtype, options)
 
 
 def plan_conversions(sample: pl.DataFrame, dtypes: Mapping[str, Any], options: ParseOptions) -> dict[str, Conversion]:
     """`plan_conversion` for each column, with its type in `dtypes` or else inferred, and quick for a wide table."""
     plans: dict[str, Conversion] = {}
-    hunches: dict[pl.DataType, list[pl.Series]] = {}
+    by_first_value: dict[pl.DataType, list[pl.Series]] = {}
     for column in sample:
-        if dtypes.get(column.name) is None and (dtype := _hunch(column.alias(""), options)):
-            hunches.setdefault(dtype, []).append(column)
-    for dtype, columns in hunches.items():
-        hunch = Conversion(dtype, options, inferred=True)
-        results = apply_all(pl.DataFrame(columns), {column.name: hunch for column in columns})
+        if dtypes.get(column.name) is None and (dtype := _type_of_first(column.alias(""), options)):
+            by_first_value.setdefault(dtype, []).append(column)
+    for dtype, columns in by_first_value.items():
+        trial = Conversion(dtype, options, inferred=True)
+        results = apply_all(pl.DataFrame(columns), {column.name: trial for column in columns})
         fitting = [column for column in columns if column.name not in results or results[column.name].misfits is None]
         if dtype == pl.Float64:
             plain = pl.DataFrame(fitting).select(pl.all().str.contains(PLAIN).all())
             fitting = [column for column in fitting if plain[column.name][0]]
-        plans |= {column.name: hunch for column in fitting}
+        plans |= {column.name: trial for column in fitting}
     return {
         column.name: plans.get(column.name) or plan_conversion(column, dtypes.get(column.name), options)
         for column in sample
     }
 
 
-def _hunch(text: pl.Series, options: ParseOptions) -> pl.DataType | None:
+def _type_of_first(text: pl.Series, options: ParseOptions) -> pl.DataType | None:
     """The type that the first value suggests, if that is sure to be the answer when all the values fit it."""
     first = text[0] if len(text) else None
     first = next(iter(text.drop_nulls().head(1)), None) if first is None else first
@@ -71,7 +71,7 @@ def _hunch(text: pl.Series, options: ParseOptions) -> pl.DataType | None:
         return pl.Date()
     if not (_NUMBER_LIKE.fullmatch(first) or re.match(f"{ISO_DATETIME}|(?i:true$|false$)", first)):
         return pl.String()
-    if options.comma_is_likely or options.decimal_comma or options.thousands:
+    if options.point_is_doubtful or options.decimal_comma or options.thousands:
         return None
     return pl.Int64() if re.match(WHOLE, first) else pl.Float64() if "." in first else None
 
@@ -97,7 +97,7 @@ def _candidates(text: pl.Series, options: ParseOptions) -> Iterator[tuple[pl.Dat
         yield from ((dtype, options) for dtype in (pl.Date(), pl.Datetime("us"), pl.Datetime("ns")))
     elif re.match(OTHER_DATE, first):
         yield pl.Date(), options
-    if _NUMBER_LIKE.fullmatch(first) and (reading := _only_reading(text, options)):
+    if _NUMBER_LIKE.fullmatch(first) and (reading := _certain_reading(text, options)):
         yield from ((dtype, reading) for dtype in _number_types(standard_form(text, reading)))
 
 
@@ -122,7 +122,7 @@ def _number_types(text: pl.Series) -> Iterator[pl.DataType]:
 
 def _readings(options: ParseOptions) -> list[ParseOptions]:
     """The ways to read a number that the options leave open, the likeliest first."""
-    commas = [options.comma_is_likely, not options.comma_is_likely]
+    commas = [options.point_is_doubtful, not options.point_is_doubtful]
     if options.decimal_comma is not None:
         commas = [options.decimal_comma]
     plain = [replace(options, decimal_comma=comma) for comma in commas]
@@ -138,7 +138,7 @@ def _best_readings(text: pl.Series, options: ParseOptions, pattern: str) -> list
     readings = _readings(options)
     if not text.str.contains("[., '\u00a0\u202f]").any():
         return readings[:1]
-    if not options.comma_is_likely and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
+    if not options.point_is_doubtful and standard_form(text, readings[0]).str.contains(pattern).sum() == len(text):
         return readings[:1]
     forms = [standard_form(text, reading) for reading in readings]
     counts = [int(form.str.contains(pattern).sum()) for form in forms]
@@ -149,23 +149,24 @@ def _best_readings(text: pl.Series, options: ParseOptions, pattern: str) -> list
         for reading, form, count in zip(readings, forms, counts, strict=True)
         if count == counts[best] and not form.filter(numbers).equals(forms[best].filter(numbers))
     ]
-    if best == 0 and not options.comma_is_likely and not readings[0].decimal_comma:
+    if best == 0 and not options.point_is_doubtful and not readings[0].decimal_comma:
         rivals = []
     return [readings[best], *rivals]
 
 
-def _only_reading(text: pl.Series, options: ParseOptions) -> ParseOptions | None:
-    """Marks that no option gave need strong signs, for "1,2" may be a list and 10.100.200.250 an address."""
+def _certain_reading(text: pl.Series, options: ParseOptions) -> ParseOptions | None:
+    """The one way to read these numbers, if they show it. "1,2" may be a list, and 10.100.200.250 an address."""
     reading, *rivals = _best_readings(text, options, PLAIN)
     if rivals:
         return None
     if reading.thousands != options.thousands:
         mark = "," if reading.decimal_comma else "."
         return reading if text.str.contains(mark, literal=True).any() else None
-    return reading if options.comma_is_likely or bool(reading.decimal_comma) == bool(options.decimal_comma) else None
+    is_expected = options.comma_is_usual or bool(reading.decimal_comma) == bool(options.decimal_comma)
+    return reading if is_expected or not text.str.contains(",", literal=True).any() else None
 
 
-def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
+def _plan_number(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
     reading, *rivals = _best_readings(text, options, r"^[+-]?[0-9]*\.?[0-9]*(?:[eE][+-]?[0-9]+)?$")
     if rivals:
         raise DataflowError(
@@ -176,7 +177,7 @@ def _settle_number(name: str, text: pl.Series, dtype: pl.DataType, options: Pars
     return Conversion(dtype, reading)
 
 
-def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
+def _plan_date(name: str, text: pl.Series, dtype: pl.DataType, options: ParseOptions) -> Conversion:
     """Day or month first is settled by a value such as 13/02/2026, unless another shows the opposite."""
     unsettled = Conversion(dtype, options)
     doubtful = text.filter(~text.str.contains("^[0-9]{4}")).unique(maintain_order=True)
@@ -191,7 +192,7 @@ def _settle_date(name: str, text: pl.Series, dtype: pl.DataType, options: ParseO
     if len(ambiguous):
         raise DataflowError(
             f"the dates in column {name!r} can be read in more than one way. "
-            "Give their spelling with date_format=, such as '%d/%m/%Y' or '%m/%d/%y'.",
+            "Give their format with date_format=, such as '%d/%m/%Y' or '%m/%d/%y'.",
             f"One is {ambiguous[0]!r}.",
         )
     return unsettled

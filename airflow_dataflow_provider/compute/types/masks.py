@@ -1,4 +1,4 @@
-"""The moves of a guarded conversion, in which null stands for a value that does not fit."""
+"""Helpers for conversions in which null stands for a value that does not fit."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def plain_sign(text: pl.Series) -> pl.Series:
 
 
 def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.Series:
-    """Parse text in standard form. For an `inferred` type the spelling counts too: 007 and +1 are no numbers."""
+    """Parse text in standard form. For an `inferred` type 007 and +1 are not numbers."""
     values = text.cast(dtype, strict=False)
     if inferred:
         values = only(values, ~_is_padded(text))

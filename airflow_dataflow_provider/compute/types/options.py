@@ -1,4 +1,4 @@
-"""How values are written as text."""
+"""The options for parsing values from text."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ class ParseOptions:
     thousands: str | None = None
     day_first: bool | None = None
     """Unset, 13/02/2026 is read and 01/02/2026 is not."""
-    comma_is_likely: bool = False
-    """Whether the text comes from where 1.234 may well mean 1234, as a file separated by semicolons does."""
+    point_is_doubtful: bool = False
+    """Whether 1.500 may mean 1500, so that a column must show its decimal mark."""
+    comma_is_usual: bool = False
+    """Whether 1,5 is inferred as a number. Elsewhere it may be a list."""
 
     @classmethod
     def of(

@@ -56,7 +56,7 @@ class Rejected:
         return replace(self, rows=None, positions=None, file=file, record=record, raw=as_json(self.rows))
 
     def __len__(self) -> int:
-        return next((len(part) for part in (self.rows, self.record) if part is not None), 0)
+        return next((len(part) for part in (self.rows, self.record, self.positions) if part is not None), 0)
 
     def to_frame(self, component: str, rows_before: int) -> pl.DataFrame:
         record = self.record if self.positions is None else self.positions.cast(pl.Int64) + (rows_before + 1)

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import bisect
-import codecs
-import io
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+import json
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from airflow_dataflow_provider.connectors.files.csv.dialect import MAX_RECORD_BYTES
-from airflow_dataflow_provider.connectors.files.csv.layout import HEAD_BYTES, Layout, LayoutOptions, find_layout
+from airflow_dataflow_provider.connectors.files.csv.layout import HEAD_BYTES, CsvOptions, Layout, find_layout
 from airflow_dataflow_provider.connectors.files.csv.marks import Marks
+from airflow_dataflow_provider.connectors.files.format import Block, Records
 from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.connectors.files.text import Read, encoding_error, open_text
 from airflow_dataflow_provider.engine import DataflowError
 
 BLOCK_BYTES = 4 * 2**20
 """The size of a file's first block. Later ones are larger, as each column of each block has a cost in Python."""
 _WIDE = 100
 
-Read = Callable[[int], bytes]
-
 
 @dataclass
-class Block:
+class CsvBlock(Block):
     """Whole records, after one line feed: Polars would take some first bytes for a BOM or for compression."""
 
     data: bytes
@@ -37,6 +35,31 @@ class Block:
     files: list[Location]
     file_starts: list[int]
     """The offset at which each file's records start. Several files share a block only if it holds all of each."""
+    sampled: Records | None = None
+    """Its columns, if they were split for the sample."""
+
+    def __post_init__(self) -> None:
+        self.names = self.layout.names
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def first_records(self) -> Sequence[int]:
+        return [0] if len(self.files) == 1 else np.searchsorted(self.record_bounds, self.file_starts).tolist()
+
+    def raw(self, indexes: pl.Series) -> pl.Series:
+        dialect, names, bounds = self.layout.dialect, self.layout.names, self.record_bounds
+        restore, texts = dialect.placeholders.restore, []
+        for index in indexes:
+            text = self.data[bounds[index] : bounds[index + 1]].rstrip(b"\r\n").decode()
+            cells, _, well_quoted = next(dialect.records(text + "\n"))
+            if well_quoted and len(cells) == len(names):
+                values = (cell and restore(cell) for cell in cells)
+                texts.append(json.dumps(dict(zip(names, values, strict=True)), ensure_ascii=False))
+            else:
+                texts.append(restore(text, as_typed=True))
+        return pl.Series(texts)
 
     @cached_property
     def marks(self) -> Marks:
@@ -55,7 +78,7 @@ class Block:
         try:
             text = str(memoryview(self.data)[1:end], "utf-8")
         except UnicodeDecodeError as error:
-            raise _encoding_error(self.file_at(error.start + 1), "utf-8", error) from error
+            raise encoding_error(self.file_at(error.start + 1), "utf-8", error) from error
         # The added character makes sure that the last match is an unfinished record.
         return pl.Series([text + "."]).str.extract_all(self.layout.dialect.record_pattern)[0][:-1]
 
@@ -69,15 +92,14 @@ class Block:
 class Cutter:
     """Reads files as blocks, and counts the title rows that it skips."""
 
-    def __init__(self, options: LayoutOptions, *, allow_empty: bool) -> None:
+    def __init__(self, options: CsvOptions) -> None:
         self._options = options
-        self._allow_empty = allow_empty
         self._layout: Layout | None = None
         self.titles = 0
 
-    def blocks(self, files: Iterable[Location]) -> Generator[Block, None, None]:
+    def blocks(self, files: Iterable[Location]) -> Generator[CsvBlock, None, None]:
         """At least one block for each layout, perhaps of no records."""
-        held: list[Block] = []
+        held: list[CsvBlock] = []
         size = 0
         for file in files:
             for block, is_whole in self._file_blocks(file):
@@ -91,49 +113,32 @@ class Cutter:
                     yield block
         yield from _joined(held)
 
-    def _file_blocks(self, file: Location) -> Iterator[tuple[Block, bool]]:
-        try:
-            with file.open() as stream:
-                read = _in_utf8(stream, self._options.encoding)
-                head, is_whole = _read_head(read, self._options.skip_rows or 0)
-                layout = self._find_layout(head, is_whole, file)
-                if layout is None:
-                    return
-                body = head[len(layout.preamble) :]
-                if is_whole:
-                    yield Block(b"\n" + _with_line_end(body), layout, [file], [1]), True
-                else:
-                    yield from ((block, False) for block in _cut(body, read, layout, file))
-        except UnicodeError as error:
-            raise _encoding_error(file, self._options.encoding, error) from error
+    def _file_blocks(self, file: Location) -> Iterator[tuple[CsvBlock, bool]]:
+        with open_text(file, self._options.encoding) as read_text:
+            read = self._options.placeholders.reading(read_text, file)
+            head, is_whole = _read_head(read, self._options.skip_rows or 0)
+            layout = self._find_layout(head, is_whole, file)
+            if layout is None:
+                return
+            body = head[len(layout.preamble) :]
+            if is_whole:
+                yield CsvBlock(b"\n" + _with_line_end(body), layout, [file], [1]), True
+            else:
+                yield from ((block, False) for block in _cut(body, read, layout, file))
 
     def _find_layout(self, head: bytes, is_whole: bool, file: Location) -> Layout | None:
         known = self._layout
         if known is None or not head.startswith(known.preamble) or known.preamble[-1:] not in (b"", b"\n"):
             self._layout = find_layout(head, is_whole, self._options, file)
-        if self._layout is None and not self._allow_empty:
+        if self._layout is None and not self._options.declared:
             raise DataflowError(f"{file} is empty: it has not even a header. With schema=, it is read as no rows.")
         self.titles += self._layout.titles if self._layout else 0
         return self._layout
 
 
-def _encoding_error(file: Location, encoding: str, error: UnicodeError) -> DataflowError:
-    return DataflowError(
-        f'{file} is not {encoding} text. Name its encoding, as in encoding="cp1252" or encoding="utf-16".',
-        f"Cause: {getattr(error, 'reason', error)}.",
-    )
-
-
-def _in_utf8(stream: IO[bytes], encoding: str) -> Read:
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        return stream.read
-    text = io.TextIOWrapper(stream, encoding, newline="")
-    return lambda size: text.read(size).encode()
-
-
 def _read_head(read: Read, skip_rows: int) -> tuple[bytes, bool]:
     """The first bytes below the skipped lines, and whether they are all that is left."""
-    head = read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    head = read(HEAD_BYTES)
     while True:
         more = read(HEAD_BYTES)
         head += more
@@ -148,17 +153,17 @@ def _read_head(read: Read, skip_rows: int) -> tuple[bytes, bool]:
             raise DataflowError("a line to skip is longer than the limit of 64 MiB. Check that the file is CSV.")
 
 
-def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[Block]:
+def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[CsvBlock]:
     rest, size = start, BLOCK_BYTES
     while True:
         wanted = size - len(rest) if len(rest) < size else len(rest)
         size = BLOCK_BYTES * (2 if len(layout.names) < _WIDE else 4)
         more = read(max(min(wanted, MAX_RECORD_BYTES - len(rest)), 1))
         if not more:
-            yield _closed(Block(b"\n" + _with_line_end(rest), layout, [file], [1]))
+            yield _closed(CsvBlock(b"\n" + _with_line_end(rest), layout, [file], [1]))
             return
         end = more.rfind(b"\n") + 1
-        block = Block(b"".join([b"\n", rest, memoryview(more)[: end or None]]), layout, [file], [1])
+        block = CsvBlock(b"".join([b"\n", rest, memoryview(more)[: end or None]]), layout, [file], [1])
         rest = more[end:] if end else b""
         del more
         if not end or not block.marks.is_strict or block.marks.is_quoted([len(block.data) - 1]):
@@ -174,7 +179,7 @@ def _cut(start: bytes, read: Read, layout: Layout, file: Location) -> Iterator[B
             )
 
 
-def _whole_records(block: Block) -> tuple[Block, bytes]:
+def _whole_records(block: CsvBlock) -> tuple[CsvBlock, bytes]:
     """A block without its last, unfinished record; and that record's bytes."""
     data, records = block.data, None
     if block.marks.is_strict:
@@ -184,7 +189,7 @@ def _whole_records(block: Block) -> tuple[Block, bytes]:
         through = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         records = block.split(through)
         end = 1 + int(records.str.len_bytes().sum())
-    whole = Block(data[:end], block.layout, block.files, block.file_starts)
+    whole = CsvBlock(data[:end], block.layout, block.files, block.file_starts)
     if records is None:
         whole.marks = block.marks.cut_to(whole.data)
     else:
@@ -192,7 +197,7 @@ def _whole_records(block: Block) -> tuple[Block, bytes]:
     return whole, data[end:]
 
 
-def _closed(block: Block) -> Block:
+def _closed(block: CsvBlock) -> CsvBlock:
     """A block that runs to the end of its file."""
     if block.marks.is_strict and not block.marks.is_quoted([len(block.data) - 1]):
         return block
@@ -205,14 +210,14 @@ def _closed(block: Block) -> Block:
     return whole
 
 
-def _joined(files: list[Block]) -> Iterator[Block]:
+def _joined(files: list[CsvBlock]) -> Iterator[CsvBlock]:
     """Whole files as one block. A quote left open in one must not run on into the next."""
     if not files:
         return
     layout = files[0].layout
     starts = list(itertools.accumulate((len(file.data) - 1 for file in files[:-1]), initial=1))
     data = b"".join([b"\n", *(memoryview(file.data)[1:] for file in files)])
-    joined = Block(data, layout, [file.files[0] for file in files], starts)
+    joined = CsvBlock(data, layout, [file.files[0] for file in files], starts)
     ends = [*starts[1:], len(data)]
     if joined.marks.is_strict:
         closed = not joined.marks.is_quoted([end - 1 for end in ends])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from airflow_dataflow_provider.connectors.files.csv.placeholders import Placeholders
 from airflow_dataflow_provider.engine import InvalidFlow
 
 MAX_RECORD_BYTES = 64 * 2**20
@@ -23,7 +24,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
-    """RFC 4180, with three liberties.
+    """RFC 4180, with three exceptions.
 
     LF or CR alone also ends a record. Spaces may surround a quoted field. A quote that does not open a field is text.
     """
@@ -32,33 +33,34 @@ class Dialect:
     quote: str | None = '"'
     spaced: bool = False
     """Whether a space follows each delimiter, as no part of the value."""
+    placeholders: Placeholders = Placeholders()  # noqa: RUF009
 
     @property
     def record_pattern(self) -> str:
         """Matches one record, or what there is of it where the text ends. For Polars."""
-        delimiter = _escaped(self.delimiter)
+        delimiter = escaped(self.delimiter)
         field = rf"[^{delimiter}\r\n]*"
         if self.quote:
-            quote = _escaped(self.quote)
+            quote = escaped(self.quote)
             field = rf"(?:{self._spaces}{quote}(?:[^{quote}]|{quote}{quote})*(?:{quote}|\z))?{field}"
         return rf"{field}(?:{delimiter}{field})*(?:\r\n|\r|\n|\z)"
 
     @property
     def strict_pattern(self) -> str:
-        """Matches a record, without its line end, that takes no liberty with quotes. For Polars."""
-        delimiter, quote = _escaped(self.delimiter), _escaped(self.quote or "")
+        """Matches a record, without its line end, that is quoted as RFC 4180 says. For Polars."""
+        delimiter, quote = escaped(self.delimiter), escaped(self.quote or "")
         field = f"(?:(?:{self.quoted_pattern})+|[^{delimiter}{quote}]*)"
         return rf"\A{field}(?:{delimiter}{field})*\z"
 
     @property
     def quoted_pattern(self) -> str:
-        return "{0}[^{0}]*{0}".format(_escaped(self.quote or ""))
+        return "{0}[^{0}]*{0}".format(escaped(self.quote or ""))
 
     @property
     def spaced_pattern(self) -> str:
         """Matches the spaces after a delimiter, and has in its groups what is to stay. For Polars."""
         quoted = f"(?:{self.quoted_pattern})+" if self.quote else r"\z"
-        return rf"\A( *{quoted})|({_escaped(self.delimiter)}) *({quoted})?"
+        return rf"\A( *{quoted})|({escaped(self.delimiter)}) *({quoted})?"
 
     def records(self, text: str) -> Iterator[Record]:
         """The records that end within the text, one by one, in Python. One with too many fields is the last."""
@@ -80,7 +82,7 @@ class Dialect:
                 cells, well_quoted = [], True
 
     def strictly(self, cells: list[str | None]) -> str:
-        """A record of these cells that takes no liberty."""
+        """A record of these cells that is quoted as RFC 4180 says."""
         quote = self.quote or ""
         fields = ("" if cell is None else f"{quote}{cell.replace(quote, quote * 2)}{quote}" for cell in cells)
         return self.delimiter.join(fields)
@@ -91,33 +93,33 @@ class Dialect:
 
     @functools.cached_property
     def _field(self) -> re.Pattern[str]:
-        delimiter, quote = _escaped(self.delimiter), _escaped(self.quote or "")
+        delimiter, quote = escaped(self.delimiter), escaped(self.quote or "")
         opening, other = (quote, f"[^{quote}]") if quote else ("(?!)", ".")
         quoted = rf"{self._spaces}{opening}(?P<quoted>{other}*+(?:{opening}{opening}{other}*+)*+)(?:{opening}|\Z)"
         return re.compile(rf"(?:{quoted})?(?P<rest>[^{delimiter}\r\n]*+)(?P<end>{delimiter}|\r\n|\r|\n|\Z)")
 
 
-def checked_dialect(delimiter: object, quote: object) -> Dialect:
+def checked_delimiter(delimiter: object, quote: object, escape: object = None) -> str:
+    for option, mark in ("quote", quote), ("escape", escape):
+        if mark is not None and (not _is_mark(mark) or mark == " "):
+            raise InvalidFlow(f"{option} is None or one ASCII character, not {mark!r}.")
     if delimiter == r"\t":  # As it arrives from a form or a template.
         delimiter = "\t"
-    if not _is_mark(delimiter):
-        raise InvalidFlow(f'delimiter is one ASCII character, such as ";" or "\\t", not {delimiter!r}.')
-    if quote is not None and (not _is_mark(quote) or quote in (delimiter, " ")):
-        raise InvalidFlow(f"quote is None or one ASCII character other than the delimiter, not {quote!r}.")
-    return Dialect(str(delimiter), None if quote is None else str(quote))
-
-
-def checked_encoding(encoding: str) -> str:
-    try:
-        "".encode(encoding)
-    except (LookupError, TypeError):
-        raise InvalidFlow(f'encoding is the name of a Python codec, such as "cp1252", not {encoding!r}.') from None
-    return encoding
+    if (
+        not isinstance(delimiter, str)
+        or not delimiter
+        or delimiter.isalnum()
+        or {quote, escape, *"\r\n"} & {*delimiter}
+    ):
+        raise InvalidFlow(
+            f'delimiter is text such as ";", "\\t" or "::", with no quote, escape or line end in it, not {delimiter!r}.'
+        )
+    return delimiter
 
 
 def _is_mark(mark: object) -> bool:
     return isinstance(mark, str) and len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in "\r\n"
 
 
-def _escaped(mark: str) -> str:
+def escaped(mark: str) -> str:
     return rf"\x{ord(mark):02x}" if mark else ""

@@ -3,37 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from airflow_dataflow_provider.connectors.files.csv.blocks import Block
-from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.connectors.files.csv.blocks import CsvBlock
+from airflow_dataflow_provider.connectors.files.csv.layout import CsvOptions
+from airflow_dataflow_provider.connectors.files.format import Records
+from airflow_dataflow_provider.engine import DataflowError, Rejected
 
 
-class Fields(NamedTuple):
-    frame: pl.DataFrame
-    indexes: pl.Series | None = None
-    """Which record of the block each row is, if not all are there."""
-    faults: pl.DataFrame | None = None
-    """The `index` and `message` of each record that is malformed."""
-    blanks: int = 0
-
-    @property
-    def record_count(self) -> int:
-        return self.frame.height + self.blanks + (0 if self.faults is None else self.faults.height)
-
-
-def split_fields(block: Block, wanted: Collection[str], *, keep_blanks: bool | None) -> Fields:
+def split_fields(block: CsvBlock, wanted: Collection[str], options: CsvOptions) -> Records:
     """The wanted columns as text."""
-    if keep_blanks is None:
-        keep_blanks = len(block.layout.names) == 1  # There, an empty line is the only way to write a null.
     frame = _read_strict(block, wanted, ())
-    return _split_carefully(block, wanted, keep_blanks) if frame is None else Fields(frame)
+    return _split_by_record(block, wanted, options) if frame is None else Records(frame)
 
 
-def split_with_integers(block: Block, integers: Collection[str]) -> Fields | None:
+def split_with_integers(block: CsvBlock, integers: Collection[str]) -> Records | None:
     """All columns, of which Polars parses `integers` itself. None unless each was written plainly.
 
     Polars would read 007, +7 or " 7" as 7. Any of those leaves more bytes in the block than its values account for.
@@ -45,7 +31,7 @@ def split_with_integers(block: Block, integers: Collection[str]) -> Fields | Non
     size += _written_size(pl.concat([column for column in frame if column.name in integers], rechunk=False).alias(""))
     if texts := [column for column in frame if column.name not in integers]:
         size += int(pl.concat(texts, rechunk=False).alias("").str.len_bytes().sum())
-    return Fields(frame) if size == len(block.data) else None
+    return Records(frame) if size == len(block.data) else None
 
 
 def _written_size(integers: pl.Series) -> int:
@@ -66,8 +52,8 @@ def _further_digits(integers: pl.Series) -> int:
     return digits
 
 
-def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
-    """None if a record takes liberties, is blank, or has too few or too many fields."""
+def _read_strict(block: CsvBlock, wanted: Collection[str], integers: Collection[str]) -> pl.DataFrame | None:
+    """None if a record is quoted loosely, is blank, or has too few or too many fields."""
     marks, width = block.marks, len(block.layout.names)
     if block.layout.dialect.spaced or not marks.is_strict:
         return None
@@ -89,7 +75,7 @@ def _read_strict(block: Block, wanted: Collection[str], integers: Collection[str
     return frame
 
 
-def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
+def _read(data: bytes, block: CsvBlock, wanted: Collection[str], integers: Collection[str] = ()) -> pl.DataFrame:
     names, dialect, wanted = block.layout.names, block.layout.dialect, set(wanted)
     # By position, as Polars takes some names for patterns.
     schema = {str(position): pl.Int64 if name in integers else pl.String for position, name in enumerate(names)}
@@ -107,8 +93,10 @@ def _read(data: bytes, block: Block, wanted: Collection[str], integers: Collecti
     return frame.rechunk()  # Short chunks are slow to work on.
 
 
-def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -> Fields:
+def _split_by_record(block: CsvBlock, wanted: Collection[str], options: CsvOptions) -> Records:
     dialect, width = block.layout.dialect, len(block.layout.names)
+    # With one column, an empty line is the only way to write a null.
+    keep_blanks = width == 1 if options.keep_blank_rows is None else options.keep_blank_rows
     records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
     if dialect.spaced:
         records = records.str.replace_all(dialect.spaced_pattern, "$1$2$3")
@@ -121,17 +109,23 @@ def _split_carefully(block: Block, wanted: Collection[str], keep_blanks: bool) -
     blank = ~fits & (records.str.strip_chars_start(f"{dialect.delimiter} \t") == "").fill_null(False)
     if not keep_blanks:
         blank |= records.eq_missing(dialect.delimiter * (width - 1))
+    if options.pad_short_rows:
+        missing = (width - widths.cast(pl.Int64)).clip(0)
+        records += pl.select(pl.lit("").str.pad_end(pl.lit(missing), dialect.delimiter)).to_series()
+        fits = (widths <= width).fill_null(False)
     good = fits & ~blank
     bad = ~blank & ~good
-    message = pl.format(f"the record has {{}} fields, not {width}.", pl.col("width")).fill_null(
-        "text follows a closing quote. Double each quote within a quoted field, or set quote=None."
+    fix = pl.when(pl.col("width") < width).then(pl.lit(" To fill it with nulls, set pad_short_rows=True."))
+    message = pl.format(f"the record has {{}} fields, not {width}.{{}}", "width", fix.fill_null("")).fill_null(
+        "text follows a closing quote. Double each quote within a quoted field, or set escape= or quote=None."
     )
-    faults = pl.DataFrame({"index": bad.arg_true(), "width": widths.filter(bad)}).select("index", message=message)
+    messages = widths.filter(bad).to_frame("width").select(message).to_series()
+    rejected = Rejected(messages, positions=bad.arg_true()) if len(messages) else None
     data = "\n".join(["", records.filter(good).str.join("\n").item(), ""]).encode() if good.any() else b"\n"
-    return Fields(_read(data, block, wanted), good.arg_true(), faults, int(blank.sum()))
+    return Records(_read(data, block, wanted), good.arg_true(), rejected, int(blank.sum()))
 
 
-def _requoted(records: pl.Series, block: Block) -> pl.Series:
+def _requoted(records: pl.Series, block: CsvBlock) -> pl.Series:
     """The records as RFC 4180 would quote them, with null for each that has text after a closing quote."""
     dialect = block.layout.dialect
     if block.marks.is_strict:
@@ -143,7 +137,7 @@ def _requoted(records: pl.Series, block: Block) -> pl.Series:
         if not record.well_quoted and ("\n" in text or "\r" in text):
             raise DataflowError(
                 f"{block.file_at(int(block.record_bounds[index]))} has a quote that is not closed where its field "
-                "ends, so its records cannot be told apart. Close it, or set quote=None if the file uses none.",
+                "ends, so its records cannot be told apart. Close it, or set escape= or quote=None.",
                 f"The record starts: {text[:200]!r}",
             )
         rewritten.append(dialect.strictly(record.cells) if record.well_quoted else None)

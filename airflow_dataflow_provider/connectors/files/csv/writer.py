@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping
 from typing import IO, Any
 
 import polars as pl
 
+from airflow_dataflow_provider.connectors.files.csv.dialect import escaped
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Writer
 
 _FORMULA = r"^([=+\-@\t\r])"
+_NEEDS_QUOTES = r'^$|[,;\t|"\r\n{}]'
+"""With any delimiter that a reader may try."""
 _TEXT = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
 
 
@@ -30,7 +34,8 @@ class CsvWriter(Writer):
         self._encoding = encoding
         self._encoder = None if codecs.lookup(encoding).name == "utf-8" else codecs.getincrementalencoder(encoding)()
         self._options = dict(options)
-        self._names = schema.names()
+        self._needs_quotes = _NEEDS_QUOTES.format(escaped(options["separator"]))
+        self._names = schema.names() if self._options.pop("include_header") else []
         # Polars quotes nothing but text, so what may hold a delimiter is made text first.
         usual = "iso:strict" if options["separator"] == ":" else None
         formats = {
@@ -50,20 +55,41 @@ class CsvWriter(Writer):
             return
         if self._options["null_value"] and self._options["quote_style"] == "necessary":
             self._refuse_text_like_null(batch, self._options["null_value"])
-        if self._rewrites:
-            batch = batch.with_columns(self._rewrites)
-            batch.columns = self._names
+        if self._names:
+            self._write_text(
+                self._options["separator"].join(map(self._name, self._names)) + self._options["line_terminator"]
+            )
+            self._names = []
+        batch, options = batch.with_columns(self._rewrites), {**self._options, "include_header": False}
+        if batch.width == 1 and options["quote_style"] == "necessary":
+            # No delimiter shows in a file of one column, so a reader would take a `;` or `|` in a value for it.
+            if batch.select(_TEXT).width:
+                text = pl.nth(0).cast(pl.String)
+                quoted = '"' + text.str.replace_all('"', '""', literal=True) + '"'
+                batch = batch.select(pl.when(text.str.contains(self._needs_quotes)).then(quoted).otherwise(text))
+                options["quote_style"] = "never"
+            elif options["decimal_comma"]:
+                options["separator"] = ","  # So that 1,5 is quoted.
         if self._encoder is None:
-            batch.write_csv(self._stream, **self._options)
+            batch.write_csv(self._stream, **options)
         else:
-            try:
-                self._stream.write(self._encoder.encode(batch.write_csv(None, **self._options)))
-            except UnicodeEncodeError as error:
-                raise DataflowError(
-                    f'a value has a character that {self._encoding} lacks. Write with encoding="utf-8".',
-                    f"The character: {error.object[error.start]!r}",
-                ) from error
-        self._options["include_header"] = False
+            self._write_text(batch.write_csv(None, **options))
+
+    def _name(self, name: str) -> str:
+        """A number is quoted too, or the header would look like data."""
+        is_plain = self._options["quote_style"] == "necessary" and not re.search(
+            f"{self._needs_quotes}|^[-0-9.: ]+$", name
+        )
+        return name if is_plain else '"' + name.replace('"', '""') + '"'
+
+    def _write_text(self, text: str) -> None:
+        try:
+            self._stream.write(self._encoder.encode(text) if self._encoder else text.encode())
+        except UnicodeEncodeError as error:
+            raise DataflowError(
+                f'a value has a character that {self._encoding} lacks. Write with encoding="utf-8".',
+                f"The character: {error.object[error.start]!r}",
+            ) from error
 
     @staticmethod
     def _refuse_text_like_null(batch: pl.DataFrame, null_value: str) -> None:

@@ -42,6 +42,10 @@ class Cells:
         parts = (self.text, self.numbers, self.errors)
         return Cells(*(each.slice(rows[0], len(rows)) if is_range else each.gather(rows) for each in parts))
 
+    def without(self, row: int) -> Cells:
+        kept = pl.int_range(len(self.text), eager=True) != row
+        return Cells(only(self.text, kept), only(self.numbers, kept), self.errors & kept)
+
 
 class _Loaded(NamedTuple):
     as_text: Any
@@ -78,9 +82,17 @@ class Sheet:
             if chosen is not None:
                 self._name, found, meanwhile = chosen.as_text.name, chosen.survey, chosen.stored_numbers
                 text, errors = _text_and_errors(chosen.as_text) if found.errors else (chosen.as_text.to_polars(), {})
+                places = (
+                    [each.absolute_index + 1 for each in chosen.as_text.available_columns()] if found.totals else []
+                )
                 del chosen, sheets  # Free the loaded cells before the next load.
                 numbers = context.result(meanwhile) if meanwhile else _load_numbers(self._book, self._name, found)
                 self.columns = list(_cells(text, errors, numbers))
+                for row, columns in found.totals:
+                    context.log.info("%s skips the table's totals in row %d of %s", context.name, row, file)
+                    for place, column in enumerate(places):
+                        if column in columns:
+                            self.columns[place] = self.columns[place].without(row - 1)
                 if wanted is None and len(names) > 1:
                     context.log.info("%s reads sheet %r of the %d in %s", context.name, self._name, len(names), file)
         except BaseException as error:
@@ -91,11 +103,14 @@ class Sheet:
                 f"{file} is empty, damaged, locked by a password, or not a workbook. Save it as .xlsx.", str(error)
             ) from error
 
-    def durations(self, place: int, first_row: int) -> pl.Series | None:
-        """A column from that row on, if it is formatted as elapsed time: as text, 36:00 is a date in 1900."""
+    def is_duration(self, place: int, first_row: int) -> bool:
+        """Whether a column is formatted as elapsed time from that row on."""
         loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[place], schema_sample_rows=None)
-        values: pl.Series = loaded.to_polars().to_series().alias("")
-        return values if values.dtype == pl.Duration else None
+        return bool(loaded.to_polars().dtypes == [pl.Duration])
+
+    def durations(self, place: int, first_row: int) -> pl.Series:
+        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[place], dtypes="duration")
+        return pl.DataFrame(loaded.to_polars()).to_series().alias("")
 
     def _open(self, name: str, stored: bytes, file: Location, context: RunContext) -> _Loaded:
         found, meanwhile = survey(stored, name, file, context), None
@@ -118,11 +133,11 @@ def _cells(text: pl.DataFrame, errors: dict[int, dict[int, str]], stored: _Numbe
         numbers = words.cast(pl.Float64, strict=False)
         if stored.booleans is not None:
             numbers = only(numbers, stored.booleans.to_series(place).is_not_null())
-        misspelled = ~is_whole(numbers.floor())
+        differs = ~is_whole(numbers.floor())
         if stored.floats is not None:
             rounded, numbers = numbers, only(stored.floats.to_series(place), numbers.is_not_null())
-            misspelled |= rounded != numbers
-        if misspelled.any():
+            differs |= rounded != numbers
+        if differs.any():
             words = number_text(numbers).fill_null(words)
         is_error = pl.repeat(False, len(words), eager=True)
         if faulty := errors.get(place):

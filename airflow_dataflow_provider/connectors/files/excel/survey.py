@@ -8,7 +8,7 @@ import posixpath
 import re
 import string
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -47,6 +47,8 @@ class Survey(NamedTuple):
     errors: bool = True
     is_small: bool = False
     """Whether it may be in memory twice."""
+    totals: Sequence[tuple[int, range]] = ()
+    """The row and the columns, from 1, of the totals that each table declares."""
 
 
 def survey(stored: bytes, sheet: str, file: object, context: RunContext) -> Survey:
@@ -54,7 +56,7 @@ def survey(stored: bytes, sheet: str, file: object, context: RunContext) -> Surv
     where = f"sheet {sheet!r} in {file}"
     if not stored.startswith(b"PK"):  # An .xls sheet is small by its format.
         return Survey()
-    with zipfile.ZipFile(io.BytesIO(stored)) as archive:
+    with _archive(stored) as archive:
         part = _sheet_part(archive, sheet)
         wanted = [_FAR_CELL, _LONG_FRACTION, _NUMBER_AS_TEXT, _ERROR, _FORMULA]
         found = _search(_pieces(archive, part, context), wanted, context)
@@ -67,17 +69,19 @@ def survey(stored: bytes, sheet: str, file: object, context: RunContext) -> Surv
         texts = (xml for name in shared for xml in _pieces(archive, name, context))
         found |= _search(texts, [_NUMBER_AS_TEXT], context)
         is_small = _unpacked_bytes(archive) <= _SMALL_BYTES
-        return Survey(_LONG_FRACTION in found, _NUMBER_AS_TEXT in found, _ERROR in found, is_small)
+        return Survey(
+            _LONG_FRACTION in found, _NUMBER_AS_TEXT in found, _ERROR in found, is_small, list(_totals(archive, part))
+        )
 
 
 def check_workbook(stored: bytes, file: object) -> None:
     if not stored.startswith(b"PK"):
         _check_xls(stored, file)
     elif zipfile.is_zipfile(io.BytesIO(stored)):
-        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
+        with _archive(stored) as archive:
             if _unpacked_bytes(archive) > limits.MAX_UNPACKED_BYTES:
                 raise limits.too_large(f"{file} unpacks to more than {format_bytes(limits.MAX_UNPACKED_BYTES)}")
-            if "xl/workbook.xml" not in archive.namelist():
+            if "xl/workbook.xml" not in archive.NameToInfo:
                 raise DataflowError(f"{file} is not an .xlsx or .xls workbook. Save it as .xlsx.")
 
 
@@ -137,9 +141,30 @@ def _sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     entry = next(each for each in sheets if each.get("name") == sheet)
     link = next(value for key, value in entry.items() if key.endswith("}id"))
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
-    return posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")
+    return next(part for key, _, part in _links(archive, "xl/workbook.xml") if key == link)
+
+
+def _totals(archive: zipfile.ZipFile, sheet_part: str) -> Iterator[tuple[int, range]]:
+    for _, kind, part in _links(archive, sheet_part):
+        if kind == "table" and (table := ElementTree.fromstring(archive.read(part))).get("totalsRowCount") == "1":
+            (left, _), (right, row) = re.findall(r"([A-Z]+)\$?([0-9]+)", table.attrib["ref"])
+            yield int(row), range(limits.column_number(left), limits.column_number(right) + 1)
+
+
+def _links(archive: zipfile.ZipFile, part: str) -> Iterator[tuple[str, str, str]]:
+    """The id, kind and name of each part that this one refers to."""
+    folder, name = posixpath.split(part)
+    if (listing := f"{folder}/_rels/{name}.rels") in archive.NameToInfo:
+        for link in ElementTree.fromstring(archive.read(listing)):
+            target = posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"].replace("\\", "/")))
+            yield link.attrib["Id"], posixpath.basename(link.attrib["Type"]), target.lstrip("/")
+
+
+def _archive(stored: bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(stored))
+    # Some Windows programs name the parts with backslashes.
+    archive.NameToInfo |= {part.filename.replace("\\", "/"): part for part in archive.infolist()}
+    return archive
 
 
 def _pieces(archive: zipfile.ZipFile, part: str, context: RunContext) -> Iterator[pl.Series]:

@@ -1,39 +1,34 @@
-"""The table on a sheet: its header, its rows, and their types."""
+"""The table on a sheet: its header, and its cells as columns."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.types import (
-    Conversion,
-    ParseOptions,
-    column_names,
-    convert_columns,
-    find_header,
-    plan_conversion,
-)
+from airflow_dataflow_provider.compute.types import Conversion, column_names, convert
+from airflow_dataflow_provider.compute.types.decimal_marks import shows_decimal_comma
+from airflow_dataflow_provider.compute.types.masks import only
 from airflow_dataflow_provider.connectors.files.excel.sheet import Cells, Sheet, is_whole, number_text
+from airflow_dataflow_provider.connectors.files.format import Block, Records, Sample
+from airflow_dataflow_provider.connectors.files.headers import HEADER_ROWS, FirstRows
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import Output, Rejected, RunContext
+from airflow_dataflow_provider.engine import Rejected, RunContext
 
-_HEADER_ROWS = 50
 _SHOWN_DIGITS = 15
 _MIDNIGHT = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$"
 _DAY_ZERO = r"^(?:1899-12-3[01]|1904-01-01) ([0-9:.]{8,})$"  # A time of day is a moment on the workbook's day 0.
+_EARLY_MOMENT = r"^(?:18|19[0-2])[0-9-]{7,8} [0-9:.]+$"  # As text, an elapsed time of 36:00 is a moment in 1900.
 _TIME = r"^(?:(?:1899-12-3[01]|1904-01-01) )?[0-9]{2}:[0-9]{2}:[0-9.]+$"
 
 
-class Table:
+class Table(Block):
     """A sheet without its titles, blank rows and blank columns."""
 
-    def __init__(
-        self, file: Location, sheet: Sheet, *, header: bool, skip_rows: int | None, context: RunContext
-    ) -> None:
+    def __init__(self, file: Location, sheet: Sheet, header: bool, skip_rows: int | None, context: RunContext) -> None:
         seeks_header, skip_rows = skip_rows is None, skip_rows or 0
-        self.file = file
+        self.files = [file]
         self._sheet = sheet
         filled = [
             each.text.slice(skip_rows).str.strip_chars().str.len_bytes().fill_null(0) > 0 for each in sheet.columns
@@ -42,16 +37,23 @@ class Table:
         heading: list[str | None] = [None] * len(filled)
         self._first_row = skip_rows
         if header and len(rows):
-            top = list(zip(*(_dates(each.text.slice(rows[0], _HEADER_ROWS)) for each in sheet.columns), strict=True))
-            found = (find_header(top) or 0) if seeks_header else 0
-            heading, self._first_row = list(top[found]), rows[0] + found + 1
+            top = [
+                each.gather(pl.int_range(rows[0], min(rows[0] + HEADER_ROWS, len(each.text)), eager=True))
+                for each in sheet.columns
+            ]
+            found = 0
+            if seeks_header:
+                first_rows = FirstRows(list(zip(*map(_for_header, top), strict=True)))
+                first_rows.check(file, lambda row: rows[0] + row)
+                found = first_rows.header or 0
+            heading, self._first_row = [_dates(each.text)[found] for each in top], rows[0] + found + 1
         self._rows = rows.filter(rows >= self._first_row)
         self._places = [
             place
             for place, name in enumerate(heading)
             if (name or "").strip() or filled[place].slice(self._first_row - skip_rows).any()
         ]
-        self.names = column_names([heading[place] for place in self._places])
+        self.names: tuple[str, ...] = tuple(column_names([heading[place] for place in self._places]))
         self._cells = {
             name: sheet.columns[at].gather(self._rows) for name, at in zip(self.names, self._places, strict=True)
         }
@@ -60,59 +62,71 @@ class Table:
         if titles > 0 or blanks:
             context.log.info("%s: skipped %d title rows and %d blank rows in %s", context.name, titles, blanks, file)
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    @property
+    def size(self) -> int:
+        return len(self._rows) * len(self._cells)
 
-    def plan(self, name: str, declared: pl.DataType | None, options: ParseOptions) -> Conversion:
-        """How a column gets its type, judged by all its cells but errors."""
+    def raw(self, indexes: pl.Series) -> pl.Series:
+        rows = zip(*(_dates(each.text.gather(indexes)) for each in self._cells.values()), strict=True)
+        return pl.Series([json.dumps(dict(zip(self.names, row, strict=True)), ensure_ascii=False) for row in rows])
+
+    def sample(self, names: Sequence[str]) -> Sample:
+        """All cells but errors."""
+        types = {name: dtype for name in names if (dtype := self._stored_type(name)) is not None}
+        numbers = {
+            name: number_text(cells.numbers.drop_nulls())
+            for name in names
+            if name not in types and (cells := self._cells[name]).numbers.count()
+        }
+        return Sample(self._text(names), types, numbers)
+
+    def shows_decimal_comma(self) -> bool:
+        return shows_decimal_comma(self._text(self.names))
+
+    def records(self, conversions: Mapping[str, Conversion]) -> Records:
+        """A record with an error cell is rejected."""
+        frame = pl.DataFrame([self._values(name, each).alias(name) for name, each in conversions.items()])
+        text = self._text([name for name, each in conversions.items() if each.dtype.is_numeric()])
+        errors = [self._errors(name, each) for name, each in conversions.items() if self._cells[name].errors.any()]
+        if not any(map(len, errors)):
+            return Records(frame, text=text)
+        index, column, message = pl.concat(errors).unique("index", keep="first")
+        sound = pl.repeat(True, frame.height, eager=True).scatter(index, False)
+        rejected = Rejected(message, column=column, positions=index)
+        return Records(frame.filter(sound), sound.arg_true(), rejected, text=text.filter(sound) if text.width else text)
+
+    def _text(self, names: Sequence[str]) -> pl.DataFrame:
+        """The cells that are neither numbers nor errors."""
+        columns = ((name, self._cells[name]) for name in names)
+        return pl.DataFrame([_dates(only(c.text, c.numbers.is_null() & ~c.errors)).alias(name) for name, c in columns])
+
+    def _stored_type(self, name: str) -> pl.DataType | None:
         cells = self._cells[name]
-        cells = cells.gather((~cells.errors & cells.text.is_not_null()).arg_true())
-        if declared is None and len(cells.text):
-            if not cells.numbers.has_nulls():
-                return Conversion(pl.Int64() if is_whole(cells.numbers).all() else pl.Float64(), options, inferred=True)
-            if (durations := self._durations(name)) is not None:
-                return Conversion(durations.dtype, options, inferred=True)
-            if cells.text.str.contains(_TIME).all() and cells.text.str.contains(_DAY_ZERO).any():
-                return Conversion(pl.Time(), options, inferred=True)
-        # How numbers are spelled shows only in the cells that were typed as text.
-        typed = plan_conversion(_dates(cells.text.filter(cells.numbers.is_null())).alias(name), declared, options)
-        if declared is not None or cells.numbers.count() == 0:
-            return typed
-        settled = dataclasses.replace(typed.options, decimal_comma=bool(typed.options.decimal_comma))
-        return plan_conversion(_spelled(cells, Conversion(pl.Float64(), settled)), None, settled)
-
-    def rows(self, conversions: Mapping[str, Conversion]) -> Iterator[Output]:
-        """The named columns, converted; then the records that do not fit, or hold an error."""
-        values = {name: self._values(name, each) for name, each in conversions.items()}
-        faults = [self._errors(name, each) for name, each in conversions.items() if self._cells[name].errors.any()]
-        rows, bad = convert_columns(pl.DataFrame(values), conversions)
-        records = pl.int_range(1, len(self) + 1, eager=True).alias("record")
-        if bad is not None:
-            found = records.gather(bad.positions)
-            faults.append(pl.DataFrame({"record": found, "column": bad.column, "message": bad.message}))
-            records = records.filter(~records.is_in(found.implode()))
-        if not faults:
-            yield rows
-            return
-        record, column, message = pl.concat(faults).unique("record", keep="first").sort("record")
-        yield rows.filter(~records.is_in(record.implode()))
-        if len(record):
-            cells = [
-                each.text.gather(record - 1).fill_null("").alias(str(at))
-                for at, each in enumerate(self._cells.values())
-            ]
-            raw = pl.select(pl.concat_str(cells, separator="\t")).to_series()
-            yield Rejected(message, column=column, file=str(self.file), record=record, raw=raw)
+        text = only(cells.text, ~cells.errors)
+        if not text.count():
+            return None
+        if cells.numbers.count() == text.count():
+            return pl.Int64() if is_whole(cells.numbers).all() else pl.Float64()
+        if cells.numbers.count() or not (is_early := text.str.contains(_EARLY_MOMENT)).any():
+            return None
+        if is_early.all():
+            if self._sheet.is_duration(self._places[self.names.index(name)], self._first_row):
+                return pl.Duration("ms")
+        elif convert(text.filter(~is_early), pl.Duration("us")).misfits is None and text.str.contains("^-?P").any():
+            return pl.Duration("us")  # ExcelDestination writes as text those that a sheet cannot hold.
+        return pl.Time() if text.str.contains(_TIME).all() and text.str.contains(_DAY_ZERO).any() else None
 
     def _values(self, name: str, conversion: Conversion) -> pl.Series:
-        if conversion.dtype == pl.Duration and (durations := self._durations(name)) is not None:
-            return durations
         cells = self._cells[name]
+        if conversion.dtype == pl.Duration:
+            stored = self._sheet.durations(self._places[self.names.index(name)], self._first_row)
+            is_stored = cells.text.str.contains("^[0-9]{4}-[0-9-]{5} ").fill_null(False)
+            return stored.gather(self._rows - self._first_row).dt.to_string("iso").zip_with(is_stored, cells.text)
         only_numbers = cells.numbers.count() == cells.text.count() and not conversion.options.null_values
         is_exact = conversion.dtype == pl.Float64 or (conversion.dtype == pl.Int64 and is_whole(cells.numbers).all())
         if only_numbers and is_exact:
             return cells.numbers.cast(conversion.dtype)
-        text = _spelled(cells, conversion)
+        text = _as_text(cells, conversion)
         return text.clear(len(text)).cast(conversion.dtype) if text.count() == 0 else text
 
     def _errors(self, name: str, conversion: Conversion) -> pl.DataFrame:
@@ -121,20 +135,19 @@ class Table:
         faulty = cells.errors & ~cells.text.is_in(list(conversion.options.null_values)) & (not kept)
         fix = ". List it in null_values=, or declare the column as pl.String with schema=."
         message = "The cell holds the error " + cells.text.filter(faulty) + fix
-        record = faulty.arg_true().cast(pl.Int64) + 1
-        return pl.DataFrame({"record": record, "message": message}).select(
-            "record", column=pl.lit(name), message="message"
+        return pl.DataFrame({"index": faulty.arg_true(), "message": message}).select(
+            "index", column=pl.lit(name), message="message"
         )
 
-    def _durations(self, name: str) -> pl.Series | None:
-        text = self._cells[name].text
-        if not text.count() or not text.str.contains("^(?:18|19[0-2])[0-9-]{7,8} [0-9:.]+$").all():
-            return None
-        durations = self._sheet.durations(self._places[self.names.index(name)], self._first_row)
-        return None if durations is None else durations.gather(self._rows - self._first_row)
+
+def _for_header(cells: Cells) -> pl.Series:
+    """The cells as text. One that is stored as text above stored numbers is marked, so that it counts as a word."""
+    text = _dates(cells.text)
+    above_numbers = cells.numbers.is_null() & cells.numbers.shift(-1).is_not_null()
+    return text.str.replace("^([-0-9.]+)$", "'$1").zip_with(above_numbers & (text == cells.text), text)
 
 
-def _spelled(cells: Cells, conversion: Conversion) -> pl.Series:
+def _as_text(cells: Cells, conversion: Conversion) -> pl.Series:
     """Every cell as text that this conversion reads as the cell's own value."""
     dtype = conversion.dtype
     if dtype == pl.Time:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from airflow_dataflow_provider.connectors.files import bitmaps as bits
+from airflow_dataflow_provider.connectors.files.text import Read
 from airflow_dataflow_provider.engine import DataflowError, format_bytes
 
 MAX_RECORD_BYTES = 64_000_000
@@ -24,18 +24,16 @@ _PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 
 
-def record_blocks(stream: IO[bytes], file: object, size: int) -> Iterator[bytes]:
+def record_blocks(read: Read, file: object, size: int) -> Iterator[bytes]:
     """A UTF-8 stream in blocks of about `size` bytes. Syntax is not checked, but it must end between two records."""
-    chunk = stream.read(size).removeprefix(codecs.BOM_UTF8)
-    if chunk.startswith(b"\x1f\x8b"):
-        raise DataflowError(f"{file} is compressed with gzip. Add .gz to its name.")
+    chunk = read(size)
     if b"\0" in chunk[:4]:
         raise DataflowError(f'{file} is not UTF-8 text. Give its encoding=, such as "utf-16".')
     while chunk.isspace():
-        chunk = stream.read(size)
+        chunk = read(size)
     first_line = _FIRST_LINE.match(chunk)[1].rstrip()  # type: ignore[index]
     is_array = first_line.startswith(b"[")
-    chunks: Iterator[bytes] = itertools.chain([chunk], iter(lambda: stream.read(size), b""))
+    chunks: Iterator[bytes] = itertools.chain([chunk], iter(lambda: read(size), b""))
     if is_array or not _stands_alone(first_line, chunk):
         chunks = _as_lines(chunks, int(is_array), file)
     rest = bytearray()

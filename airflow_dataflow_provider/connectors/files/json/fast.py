@@ -33,7 +33,7 @@ class FastParser:
     """`floats_fit` judges the texts of a block's long numbers."""
 
     def __init__(self, schema: pl.Schema, floats_fit: Callable[[pl.Series], bool]) -> None:
-        self.width = _key_count(pl.Struct(schema))
+        self.width = key_count(pl.Struct(schema))
         fields = pa.schema(_arrow_type(pl.Struct(schema)).fields)
         piece_bytes = max(_CACHED_BYTES, self.width * _BYTES_PER_KEY)
         self._reading = pyarrow.json.ReadOptions(use_threads=False, block_size=min(piece_bytes, 2**30))
@@ -56,10 +56,10 @@ class FastParser:
         return frame if not self._has_floats or are_exact(frame, block, self._floats_fit) else None
 
 
-def _key_count(dtype: Any) -> int:
+def key_count(dtype: Any) -> int:
     if isinstance(dtype, pl.Struct):
-        return sum(1 + _key_count(field.dtype) for field in dtype.fields)
-    return _key_count(dtype.inner) if isinstance(dtype, pl.List) else 0
+        return sum(1 + key_count(field.dtype) for field in dtype.fields)
+    return key_count(dtype.inner) if isinstance(dtype, pl.List) else 0
 
 
 def _arrow_type(dtype: Any) -> pa.DataType:

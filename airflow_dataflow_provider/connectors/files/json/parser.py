@@ -1,15 +1,16 @@
-"""Blocks of JSON lines into typed rows: by Arrow where that provably loses nothing, and else record by record."""
+"""Blocks of JSON lines into columns: by Arrow where that provably loses nothing, and else record by record."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.types import Conversion, convert_columns
+from airflow_dataflow_provider.compute.types import Conversion
 from airflow_dataflow_provider.compute.types.nesting import leaves
+from airflow_dataflow_provider.connectors.files.format import Records
 from airflow_dataflow_provider.connectors.files.json.blocks import divide, records
 from airflow_dataflow_provider.connectors.files.json.fast import FastParser
 from airflow_dataflow_provider.connectors.files.json.floats import are_floats, are_in_range, are_short
@@ -22,23 +23,7 @@ from airflow_dataflow_provider.connectors.files.json.records import (
     unknown_key,
 )
 from airflow_dataflow_provider.connectors.files.json.shape import Shape
-
-
-class Fault(NamedTuple):
-    record: int
-    """Counted from 1 in the block."""
-    column: str | None
-    message: str
-    raw: str
-
-
-class Parsed(NamedTuple):
-    rows: pl.DataFrame
-    faults: list[Fault]
-
-    @property
-    def records(self) -> int:
-        return self.rows.height + len(self.faults)
+from airflow_dataflow_provider.engine import Rejected
 
 
 class JsonParser:
@@ -48,66 +33,46 @@ class JsonParser:
         self._conversions = conversions
         self._others_ignored = others_ignored
         self._seen = shape.fields.keys()
+        self._quoted = {key for key, field in shape.fields.items() if str in field.kinds}
         self._late = {key.strip().casefold(): key for key in conversions if key not in self._seen}
         self._text_schema = pl.Schema({key: text_type(each.dtype) for key, each in conversions.items()})
         targets = {key: each.dtype for key, each in conversions.items()}
         targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
         fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
-        self._fast_conversions = {
-            key: each for key, each in conversions.items() if each.dtype != fast_schema[key] or each.options.null_values
-        }
         self._fast = FastParser(fast_schema, _float_test(conversions.values()))
-        self.width = self._fast.width
         self._makers = {
             key: text_maker(each.dtype, decimal_comma=bool(each.options.decimal_comma))
             for key, each in conversions.items()
         }
 
-    def parse(self, block: bytes) -> Parsed:
-        rows = self.parse_fast(block)
-        if rows is not None:
-            return Parsed(rows, [])
-        parts = divide(block)
-        if len(parts) <= 1:
-            return self._parse_slowly(block)
-        frames, faults, before = [], [], 0
-        for parsed in map(self.parse, parts):
-            frames.append(parsed.rows)
-            faults += [fault._replace(record=before + fault.record) for fault in parsed.faults]
-            before += parsed.records
-        return Parsed(pl.concat(frames), faults)
+    def parse(self, block: bytes) -> Iterator[Records]:
+        if (rows := self._fast.parse(block)) is not None:
+            yield Records(rows[:, : len(self._conversions)] if rows.width > len(self._conversions) else rows)
+        elif len(parts := divide(block)) > 1:
+            for part in parts:
+                yield from self.parse(part)
+        else:
+            yield self._parse_slowly(block)
 
-    def parse_fast(self, block: bytes) -> pl.DataFrame | None:
-        """The rows, if Arrow reads them all exactly."""
-        rows = self._fast.parse(block)
-        if rows is None:
-            return None
-        if rows.width > len(self._conversions):
-            rows = rows[:, : len(self._conversions)]
-        if not self._fast_conversions:
-            return rows
-        rows, rejected = convert_columns(rows, self._fast_conversions)
-        return rows if rejected is None else None
-
-    def _parse_slowly(self, block: bytes) -> Parsed:
-        """Rewrite each record with text for every value, which Polars cannot change, and convert that."""
-        lines = records(block)
-        rewritten, places, faults = [], [], []
-        for place, line in enumerate(lines):
+    def _parse_slowly(self, block: bytes) -> Records:
+        """Rewrite each record with text for every value, which Polars cannot change."""
+        rewritten, indexes, bad = [], [], []
+        for index, line in enumerate(records(block)):
             try:
                 rewritten.append(json.dumps(self._as_text(decode(line))))
-                places.append(place)
+                indexes.append(index)
             except BadRecord as error:
-                faults.append((place, error.column, str(error)))
+                bad.append((index, str(error), error.column))
         if rewritten and self._text_schema:
             text = pl.read_ndjson("\n".join(rewritten).encode(), schema=self._text_schema)
         else:
             text = pl.DataFrame(schema=self._text_schema, height=len(rewritten))
-        rows, bad = convert_columns(text, self._conversions)
-        if bad is not None:
-            faults += zip(pl.Series(places).gather(bad.positions), bad.column, bad.message, strict=True)
-        faults.sort(key=lambda fault: fault[0])
-        return Parsed(rows, [Fault(at + 1, key, why, lines[at].decode(errors="replace")) for at, key, why in faults])
+        rejected = None
+        if bad:
+            positions, messages, columns = map(pl.Series, zip(*bad, strict=True))
+            rejected = Rejected(messages, column=columns, positions=positions)
+        quoted = pl.DataFrame({column.name: column for column in text if column.name in self._quoted})
+        return Records(text, pl.Series(indexes, dtype=pl.Int64), rejected, text=quoted)
 
     def _as_text(self, record: dict[str, Any]) -> dict[str, Any]:
         texts = {}

@@ -1,104 +1,129 @@
-"""JSON files into batches, with several blocks parsed at once."""
+"""The JSON format: objects one a line, in an array, or one after another."""
 
 from __future__ import annotations
 
-import codecs
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple, cast
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
-from airflow_dataflow_provider.connectors.files.ahead import map_ahead
-from airflow_dataflow_provider.connectors.files.json.blocks import divide, load, record_blocks
-from airflow_dataflow_provider.connectors.files.json.parser import JsonParser, Parsed
+from airflow_dataflow_provider.compute.types import Conversion
+from airflow_dataflow_provider.compute.types.decimal_marks import AROUND_NUMBERS
+from airflow_dataflow_provider.compute.types.names import folded
+from airflow_dataflow_provider.connectors.files.format import Block, Format, Records, Sample
+from airflow_dataflow_provider.connectors.files.json.blocks import divide, load, record_blocks, records
+from airflow_dataflow_provider.connectors.files.json.fast import key_count
+from airflow_dataflow_provider.connectors.files.json.parser import JsonParser
+from airflow_dataflow_provider.connectors.files.json.shape import Shape, infer
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
+from airflow_dataflow_provider.connectors.files.text import open_text
+from airflow_dataflow_provider.engine import DataflowError
 
 BLOCK_BYTES = 4 * 2**20
 
 _SMALL_FILE = 0.125
-"""Of a block."""
+"""As a share of a block."""
 _WIDE = 100
+_COMMA_NUMBER = r"[0-9. ]+,(?:[0-9]{1,2}|[0-9]{4,})|[0-9]+\.[0-9.]+,[0-9]+"
+_DECIMAL_COMMA = f'"[{AROUND_NUMBERS}+-]*(?:{_COMMA_NUMBER})[{AROUND_NUMBERS}]*"'
 
 
-class _Block(NamedTuple):
-    file: Location
-    data: bytes
+@dataclass
+class JsonBlock(Block):
+    files: list[Location]
+    parts: list[bytes]
+    """Each file's records, one a line."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    def first_records(self) -> Sequence[int]:
+        return list(itertools.accumulate((len(records(part)) for part in self.parts[:-1]), initial=0))
+
+    def raw(self, indexes: pl.Series) -> pl.Series:
+        lines = records(b"".join(self.parts))
+        return pl.Series([lines[index].decode(errors="replace") for index in indexes])
 
 
-def read_sample(files: Iterable[Location], encoding: str, context: RunContext) -> bytes:
-    """The first records, up to about a block of them."""
-    sample, size = [], 0
-    for file in files:
-        context.check()
-        for block in _blocks(file, encoding, BLOCK_BYTES):
-            sample.append(block)
-            size += len(block)
-            if size >= BLOCK_BYTES * 0.9:
-                return b"".join(sample)
-    return b"".join(sample)
+class JsonFormat(Format[JsonBlock]):
+    """`declared` keys are columns even if the sample lacks them. With `wanted`, other keys are ignored."""
 
+    reads_sample_again = True
 
-def read_rows(
-    files: Iterable[Location], encoding: str, parser: JsonParser, context: RunContext
-) -> Iterator[pl.DataFrame | Rejected]:
-    current, before = None, 0
-    results = map_ahead(lambda unit: _parse_unit(unit, parser), _units(files, encoding, parser.width), context)
-    for file, parsed in itertools.chain.from_iterable(results):
-        if file is not current:
-            current, before = file, 0
-        yield parsed.rows
-        if parsed.faults:
-            record, column, message, raw = map(pl.Series, zip(*parsed.faults, strict=True))
-            yield Rejected(message, column=column, file=str(file), record=record + before, raw=raw)
-        before += parsed.records
+    def __init__(
+        self, encoding: str, declared: Sequence[str], wanted: Sequence[str] | None, null_values: tuple[str, ...]
+    ) -> None:
+        self.sample_bytes = int(BLOCK_BYTES * 0.9)
+        self._encoding = encoding
+        self._declared = declared
+        self._wanted = wanted
+        self._null_values = null_values
+        self._shape = Shape()
+        self._width = 0
+        self._parser: JsonParser | None = None
 
-
-def _blocks(file: Location, encoding: str, size: int) -> Iterator[bytes]:
-    with file.open() as stream:
-        is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
-        try:
-            yield from record_blocks(
-                stream if is_utf8 else cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", encoding)), file, size
-            )
-        except UnicodeError as error:
-            raise DataflowError(f"{file} is not {encoding} text. Give its encoding=.") from error
-
-
-def _units(files: Iterable[Location], encoding: str, width: int) -> Iterator[list[_Block]]:
-    """The work for one thread: a block of a large file, or many small files whole."""
-    small: list[_Block] = []
-    filled = 0.0
-    block_bytes = BLOCK_BYTES * (1 if width < _WIDE else 2)  # Each key of each block has a cost.
-    for file in files:
-        blocks = (piece for block in _blocks(file, encoding, block_bytes) for piece in _bounded(block, width))
-        head, size = [], 0.0
-        while size < _SMALL_FILE and (block := next(blocks, None)):
-            head.append(block)
-            size += max(len(block) / BLOCK_BYTES, load(block, width))
-        is_small = size < _SMALL_FILE
-        if is_small:
-            small.append(_Block(file, b"".join(head)))
-            filled += size
-        if small and (not is_small or filled >= 1):
+    def blocks(self, files: Iterable[Location]) -> Generator[JsonBlock, None, None]:
+        small, filled, width = JsonBlock([], []), 0.0, self._width
+        for file in files:
+            pieces = self._pieces(file, width)
+            head, size = [], 0.0
+            while size < _SMALL_FILE and (piece := next(pieces, None)):
+                head.append(piece)
+                size += max(len(piece) / BLOCK_BYTES, load(piece, width))
+            is_small = size < _SMALL_FILE
+            if is_small and head:
+                small.files.append(file)
+                small.parts.append(b"".join(head))
+                filled += size
+            if small.files and (not is_small or filled >= 1):
+                yield small
+                small, filled = JsonBlock([], []), 0
+            if not is_small:
+                yield from (JsonBlock([file], [piece]) for piece in itertools.chain(head, pieces))
+        if small.files:
             yield small
-            small, filled = [], 0
-        if not is_small:
-            yield from ([_Block(file, block)] for block in itertools.chain(head, blocks))
-    if small:
-        yield small
+
+    def names(self, sample: Sequence[JsonBlock]) -> Sequence[str]:
+        self._shape = infer(b"".join(part for block in sample for part in block.parts), self._null_values)
+        self._width = key_count(pl.Struct({key: field.dtype() for key, field in self._shape.fields.items()}))
+        keys = list(self._shape.fields)
+        named = self._declared if keys else dict.fromkeys([*self._declared, *(self._wanted or ())])
+        seen = set(map(folded, keys))
+        unseen = [name for name in named if folded(name) not in seen]
+        self._width += len(unseen)
+        return keys + unseen
+
+    def sample(self, block: JsonBlock, names: Sequence[str]) -> Sample:
+        """JSON gives every key a type, so its text matters only for the declared ones."""
+        fields, declared = self._shape.fields, set(map(folded, self._declared))
+        text = _frame(
+            {name: fields[name].texts if name in fields and folded(name) in declared else [] for name in names}
+        )
+        return Sample(text, {name: fields[name].dtype() for name in names if name in fields})
+
+    def parse(self, block: JsonBlock, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
+        self._parser = self._parser or JsonParser(self._shape, conversions, others_ignored=self._wanted is not None)
+        for parsed in self._parser.parse(b"".join(block.parts)):
+            if parsed.frame.height and not conversions:
+                raise DataflowError("its first records have no keys. Declare the columns with schema=.")
+            yield parsed
+
+    def doubts_point(self, block: JsonBlock) -> bool:
+        if not self._declared:
+            return False  # Text becomes a number only where that is declared.
+        text = pl.Series([b"".join(block.parts).decode(errors="replace")])
+        return bool(text.str.contains(_DECIMAL_COMMA).item())
+
+    def _pieces(self, file: Location, width: int) -> Iterator[bytes]:
+        size = BLOCK_BYTES * (1 if width < _WIDE else 2)  # Each key of each block has a cost.
+        with open_text(file, self._encoding) as read:
+            for block in record_blocks(read, file, size):
+                yield from [block] if (share := load(block, width)) <= 1 else divide(block, int(len(block) / share))
 
 
-def _bounded(block: bytes, width: int) -> list[bytes]:
-    return [block] if (size := load(block, width)) <= 1 else divide(block, int(len(block) / size))
-
-
-def _parse_unit(unit: list[_Block], parser: JsonParser) -> list[tuple[Location, Parsed]]:
-    if len(unit) == 1:
-        return [(unit[0].file, parser.parse(unit[0].data))]
-    rows = parser.parse_fast(b"".join(block.data for block in unit))
-    if rows is not None:
-        return [(unit[0].file, Parsed(rows, []))]
-    half = len(unit) // 2
-    return _parse_unit(unit[:half], parser) + _parse_unit(unit[half:], parser)
+def _frame(columns: Mapping[str, list[str]]) -> pl.DataFrame:
+    height = max(map(len, columns.values()), default=0)
+    padded = {name: values + [None] * (height - len(values)) for name, values in columns.items()}
+    return pl.DataFrame(padded, schema=dict.fromkeys(columns, pl.String))

@@ -1,0 +1,110 @@
+"""What the sources of CSV, JSON and Excel share: files whose types are inferred from a sample."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack
+
+import polars as pl
+
+from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
+from airflow_dataflow_provider.compute.types import ParseOptions
+from airflow_dataflow_provider.connectors.files.format import Block, Format
+from airflow_dataflow_provider.connectors.files.reader import Reader
+from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
+from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
+
+
+class TextSourceOptions(FileSourceOptions, total=False):
+    null_values: str | Sequence[str] | None
+    date_format: str | Sequence[str] | None
+    decimal_comma: bool | None
+    thousands: str | None
+
+
+class TextSource(FileSource):
+    """Reads a format that stores some or all values as text. Define `file_format`."""
+
+    template_fields: Sequence[str] = (*FileSource.template_fields, "null_values", "date_format", "thousands")
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        *,
+        null_values: str | Sequence[str] | None = None,
+        date_format: str | Sequence[str] | None = None,
+        decimal_comma: bool | None = None,
+        thousands: str | None = None,
+        **options: Unpack[FileSourceOptions],
+    ) -> None:
+        super().__init__(path, **options)
+        self.null_values = null_values
+        self.date_format = date_format
+        self.decimal_comma = decimal_comma
+        self.thousands = thousands
+
+    @abc.abstractmethod
+    def file_format(self, context: RunContext) -> Format[Any]:
+        """The format, with this source's options, for one run."""
+
+    def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
+        options = ParseOptions.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
+        file_format = self.file_format(context)
+        reuses_sample = self._share == (0, 1) and not file_format.reads_sample_again
+        with contextlib.closing(file_format.blocks(own)) as blocks:
+            if reuses_sample:
+                sample = _first_blocks(blocks, file_format.sample_bytes)
+            else:
+                with contextlib.closing(file_format.blocks(files)) as all_blocks:
+                    sample = _first_blocks(all_blocks, file_format.sample_bytes)
+            if not sample:
+                if not self.schema:
+                    raise DataflowError(
+                        f"{files[0]} is empty. To read that as no rows, declare its columns with schema=."
+                    )
+                yield pl.DataFrame(
+                    schema={name: self.schema.get(name, pl.String) for name in self.columns or self.schema}
+                )
+                return
+            first = sample[0].files[0]
+            columns = self.choose_columns(file_format.names(sample), first)
+            declared = {name: column.declared for name, column in columns.items() if column.declared is not None}
+            reader = Reader(
+                file_format,
+                sample,
+                self._chooser({column.name_in_file: name for name, column in columns.items()}, first),
+                declared=declared,
+                targets={},
+                options=options,
+                is_glob=len(files) > 1,
+            )
+            if reader.has_rows or len(declared) == len(columns):
+                yield reader.schema.to_frame()
+            else:
+                context.guess(reader.schema.to_frame())
+            # Each block is let go once it is read.
+            unread = (sample.pop(0) for _ in range(len(sample) if reuses_sample else 0))
+            yield from reader.read(itertools.chain(unread, blocks), context)
+
+    def _chooser(self, wanted: Mapping[str, str], first: Location) -> Callable[[Block], Mapping[str, str]]:
+        """Finds the first file's `wanted` columns in each block, by name."""
+        known: dict[Sequence[str] | None, Mapping[str, str]] = {None: wanted}
+
+        def choose(block: Block) -> Mapping[str, str]:
+            if block.names not in known:
+                found = self.match_columns(block.files[0], block.names or (), first, list(wanted))
+                known[block.names] = dict(zip(found, wanted.values(), strict=True))
+            return known[block.names]
+
+        return choose
+
+
+def _first_blocks(blocks: Iterator[Block], size: int) -> list[Block]:
+    taken = []
+    while size > 0 and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        size -= block.size
+    return taken

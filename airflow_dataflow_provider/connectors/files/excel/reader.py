@@ -1,0 +1,50 @@
+"""The Excel format: each workbook is one block."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from airflow_dataflow_provider.compute.types import Conversion
+from airflow_dataflow_provider.connectors.files.excel.sheet import Sheet
+from airflow_dataflow_provider.connectors.files.excel.table import Table
+from airflow_dataflow_provider.connectors.files.format import Format, Records, Sample
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.engine import DataflowError, RunContext
+
+
+@dataclass
+class ExcelFormat(Format[Table]):
+    sheet: str | int | None
+    header: bool
+    skip_rows: int | None
+    allow_empty: bool
+    context: RunContext
+
+    sample_bytes = 1  # The first workbook with rows.
+    parses_ahead = False
+
+    def blocks(self, files: Iterable[Location]) -> Generator[Table, None, None]:
+        """A table with no rows is given only if no other has any."""
+        without_rows, has_rows = None, False
+        for file in files:
+            table = Table(file, Sheet(file, self.sheet, self.context), self.header, self.skip_rows, self.context)
+            if table.size:
+                has_rows = True
+                yield table
+            elif table.names:
+                without_rows = table
+            elif not self.allow_empty:
+                raise DataflowError(f"{file} is empty. To read that as no rows, declare its columns with schema=.")
+            del table
+        if without_rows is not None and not has_rows:
+            yield without_rows
+
+    def sample(self, block: Table, names: Sequence[str]) -> Sample:
+        return block.sample(names)
+
+    def parse(self, block: Table, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
+        yield block.records(conversions)
+
+    def doubts_point(self, block: Table) -> bool:
+        return block.shows_decimal_comma()

@@ -1,0 +1,149 @@
+"""Finds a table's header among its first rows. A row that could belong to the table is never skipped as a title."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+
+from airflow_dataflow_provider.engine import DataflowError
+
+HEADER_ROWS = 50
+"""How many rows are looked at."""
+
+Row = Sequence[str | None]
+
+_MAX_TITLES = 6
+_VALUE = re.compile(r"[-+]?\.?[0-9](?:[0-9.,:/ T-]|[eE][-+][0-9])*Z?")
+_PERIOD = re.compile(r"(?:.*[-/.])?(?:19|20)[0-9]{2}(?:[-/].*)?")
+_FRACTION = re.compile(r"-?[0-9]*\.[0-9]+")
+_IDENTIFIER = re.compile(r"[a-z][a-zA-Z0-9]*|\w+_\w+|ID")
+_COMMENT = re.compile(r"#|sep=")
+
+
+class FirstRows:
+    """The first rows of a file, and the one that is most likely its header: None if all are blank."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = [[(cell or "").strip() for cell in row] for row in rows]
+        self._counts = [sum(map(bool, row)) for row in self._rows]
+        self._filled = [index for index, count in enumerate(self._counts) if count]
+        self.header = self._find() if self._filled else None
+
+    def check(self, where: object, lines_before: Callable[[int], int]) -> None:
+        """Raise if another row could be the header, or if the header could be data."""
+        header = self.header
+        if header is None:
+            return
+        skip = lines_before(header)
+        if not self._are_titles(header):
+            first = self._filled[0]
+            raise DataflowError(
+                f"the header of {where} could be row {lines_before(first) + 1} (width {self._counts[first]}), or row "
+                f"{skip + 1} (width {self._counts[header]}) below titles or another table. "
+                f"Say which with skip_rows={lines_before(first)} or skip_rows={skip}.",
+                f"They start with {self._cells(first)[0][:100]!r} and {self._cells(header)[0][:100]!r}.",
+            )
+        if self._could_be_data(header):
+            raise DataflowError(
+                f"row {skip + 1} of {where} could be data rather than a header. If the file has no header, give "
+                f"header=False. If that row is the header, give skip_rows={skip}.",
+                f"It holds {', '.join(self._cells(header))[:100]!r}.",
+            )
+
+    def _find(self) -> int:
+        wide = [index for index in self._filled if self._counts[index] > 1]
+        if not wide:
+            return self._filled[0]
+        header, widest = wide[0], self._counts[wide[0]]
+        for index in wide[1:]:
+            if self._starts_another_table(index, header, widest):
+                header, widest = index, max(widest, self._counts[index])
+        if header == self._filled[0] or self._follows_gap(header) or self._is_clear_header(header):
+            return header
+        # Directly below a row of one cell. That may be a table of one column, or a header with blank names.
+        above = self._filled[: self._filled.index(header)]
+        if not self._has_more_below(header, 1) and (self._below(header) or len(above) > 1):
+            return above[0]
+        names, row = self._rows[above[-1]], self._rows[header]
+        lacks_only_first = self._counts[header] == 2 and bool(names[-1]) and len(names) == len(row)
+        is_name = len(names) == len(row) and _IDENTIFIER.fullmatch(self._cells(above[-1])[0]) and self._values(header)
+        return above[-1] if lacks_only_first or is_name else header
+
+    def _starts_another_table(self, index: int, header: int, width: int) -> bool:
+        after_gap, count = self._follows_gap(index), self._counts[index]
+        if not (after_gap or count > width) or self._rows[index] == self._rows[header]:
+            return False
+        if self._is_clear_header(index):
+            return True
+        is_first_wider = all(self._counts[each] <= width for each in range(header, index))
+        is_wider = count > width if after_gap else count >= 2 * width
+        return is_wider and is_first_wider and not self._values(index) and self._has_more_below(index, width)
+
+    def _are_titles(self, header: int) -> bool:
+        """Whether the rows above `header` can be neither a table nor its header."""
+        above = [index for index in self._filled if index < header and not _COMMENT.match(self._cells(index)[0])]
+        if not above:
+            return True
+        wide = [index for index in above if self._counts[index] > 1]
+        if len(above) > _MAX_TITLES or len(wide) > 1 or (wide and self._counts[wide[0] + 1]):
+            return False
+        if any(index - 1 in above and len(" ".join(self._cells(index)).split()) == 1 for index in above):
+            return False  # One word or number below another row is a value in its column.
+        if self._is_clear_header(header):
+            return True
+        has_table = self._has_more_below(header, 1) or not self._below(header)
+        return self._follows_gap(header) and has_table and not wide
+
+    def _is_clear_header(self, index: int) -> bool:
+        """Whether the row holds only names, and one of them stands above numbers or dates."""
+        row = self._rows[index]
+        if any(_kind(cell) == "number" for cell in row):
+            return False
+        below = [(_kind(cell), self._usual_kind(index, place)) for place, cell in enumerate(row) if cell]
+        return ("period", "period") not in below and any(usual in ("number", "period") for _, usual in below)
+
+    def _could_be_data(self, index: int) -> bool:
+        """Whether it has numbers or dates, and differs in kind from the rows below in no column."""
+        row, values = self._rows[index], self._values(index)
+        if not values:
+            return False
+        if not self._below(index):
+            return any(_kind(value) == "number" for value in values)
+        pairs = {(_kind(cell), self._usual_kind(index, place)) for place, cell in enumerate(row) if cell}
+        if pairs & {("word", "number"), ("word", "period")}:
+            return False
+        is_numbering = all(map(str.isdecimal, values)) and not _VALUE.fullmatch(row[0]) and len(values) > 1
+        if is_numbering and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(values)):
+            return False
+        return any(kind == "number" or kind == usual == "period" for kind, usual in pairs)
+
+    def _usual_kind(self, index: int, place: int) -> str | None:
+        """The kind of most cells in a column below the row."""
+        rows = [self._rows[each] for each in self._below(index)]
+        kinds = [_kind(row[place]) for row in rows if place < len(row) and row[place]]
+        return next((kind for kind in ("number", "period", "word") if kinds.count(kind) * 2 > len(rows)), None)
+
+    def _has_more_below(self, index: int, count: int) -> bool:
+        """Whether most rows below fill more than `count` cells."""
+        below = self._below(index)
+        return sum(self._counts[each] > count for each in below) * 2 > len(below)
+
+    def _below(self, index: int) -> list[int]:
+        return [each for each in self._filled if each > index]
+
+    def _follows_gap(self, index: int) -> bool:
+        return index > 0 and not self._counts[index - 1]
+
+    def _cells(self, index: int) -> list[str]:
+        return [cell for cell in self._rows[index] if cell]
+
+    def _values(self, index: int) -> list[str]:
+        return [cell for cell in self._rows[index] if _VALUE.fullmatch(cell)]
+
+
+def _kind(cell: str) -> str:
+    """A year or a date is a period, which may well name a column."""
+    if not _VALUE.fullmatch(cell):
+        return "word"
+    return "period" if _PERIOD.fullmatch(cell) and not _FRACTION.fullmatch(cell) else "number"

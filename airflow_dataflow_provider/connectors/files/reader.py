@@ -1,0 +1,157 @@
+"""Reads the blocks of any format as typed batches and rejected records, held to the types of a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, convert_columns
+from airflow_dataflow_provider.compute.types.columns import trimmed
+from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
+from airflow_dataflow_provider.connectors.files.ahead import map_ahead
+from airflow_dataflow_provider.connectors.files.format import B, Format, Records
+from airflow_dataflow_provider.connectors.files.sampling import choose_conversions, joined, renamed
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext
+
+
+@dataclass
+class _Parsed:
+    """A block's result."""
+
+    files: list[Location]
+    frames: list[pl.DataFrame] = field(default_factory=list)
+    rejected: Rejected | None = None
+    records: int = 0
+    blanks: int = 0
+    marks_shown: set[tuple[Location, str]] = field(default_factory=set)
+    marks_needed: dict[tuple[Location, str], str] = field(default_factory=dict)
+    """The files in which a column was read by a decimal mark that their own values must confirm."""
+
+
+class Reader(Generic[B]):
+    """`choose` maps the wanted columns of a block to their names in the output."""
+
+    def __init__(
+        self,
+        file_format: Format[B],
+        sample: Sequence[B],
+        choose: Callable[[B], Mapping[str, str]],
+        *,
+        declared: Mapping[str, pl.DataType],
+        targets: Mapping[str, pl.DataType],
+        options: ParseOptions,
+        is_glob: bool,
+    ) -> None:
+        self._format = file_format
+        self._choose = choose
+        self._first = sample[0].files[0]
+        self._checks_marks = is_glob and options.decimal_comma is None
+        values = joined([(file_format.sample(block, list(choose(block))), choose(block)) for block in sample])
+        if options.decimal_comma is None and any(map(file_format.doubts_point, sample)):
+            options = replace(options, point_is_doubtful=True, comma_is_usual=file_format.comma_is_usual(sample[0]))
+        self._conversions = choose_conversions(values, declared, targets, options)
+        # A padding column is left out, and a later value in it is a misfit.
+        self._padding = [
+            name
+            for name in values.padding
+            if name not in declared and not trimmed(values.text[name], ParseOptions()).count()
+        ]
+        self._conversions |= dict.fromkeys(self._padding, Conversion(pl.Null(), inferred=True))
+        self.schema = pl.Schema({name: c.dtype for name, c in self._conversions.items() if name not in self._padding})
+        self.has_rows = bool(values.text.height or values.types)
+
+    def read(self, blocks: Iterable[B], context: RunContext) -> Iterator[Output]:
+        file, before, blanks = None, 0, 0
+        shown: set[tuple[Location, str]] = set()
+        results = map_ahead(self._parse, blocks, context) if self._format.parses_ahead else map(self._parse, blocks)
+        for parsed in results:
+            if parsed.files[0] is not file:
+                before, shown = 0, set()
+            shown |= parsed.marks_shown
+            self._require_marks(parsed.marks_needed, shown)
+            if parsed.rejected is not None and parsed.rejected.record is not None:
+                yield replace(parsed.rejected, record=parsed.rejected.record + before)
+            yield from parsed.frames
+            file, before, blanks = parsed.files[-1], before + parsed.records, blanks + parsed.blanks
+        if blanks:
+            context.log.info("%s skipped %d blank rows", context.name, blanks)
+
+    def _parse(self, block: B) -> _Parsed:
+        names, parsed, bad = self._choose(block), _Parsed(block.files), []
+        for records in self._format.parse(block, {found: self._conversions[name] for found, name in names.items()}):
+            rows, misfits = convert_columns(renamed(records.frame, names), self._conversions)
+            if records.rejected is not None:
+                bad.append(_reasons(records.rejected, None, parsed.records))
+            if misfits is not None:
+                bad.append(_reasons(misfits, records.indexes, parsed.records))
+            if self._checks_marks:
+                self._note_marks(block, records, parsed)
+            if rows.height:
+                parsed.frames.append(rows.drop(self._padding) if self._padding else rows)
+            malformed = 0 if records.rejected is None else len(records.rejected)
+            parsed.records += records.frame.height + malformed + records.blanks
+            parsed.blanks += records.blanks
+        if len(parsed.frames) > 1:
+            parsed.frames = [pl.concat(parsed.frames)]
+        if bad:
+            index, message, column = pl.concat(bad).sort("index")
+            starts, files = _files_of(block.first_records(), index)
+            paths = pl.Series([str(each) for each in block.files]).gather(files)
+            parsed.rejected = Rejected(message, None, column, paths, index - starts + 1, block.raw(index))
+        return parsed
+
+    def _note_marks(self, block: B, records: Records, parsed: _Parsed) -> None:
+        """A column's decimal mark comes from the sample, which other files may have filled."""
+        text, names = records.frame if records.text is None else records.text, self._choose(block)
+        numbers = [
+            (column.alias(""), names[column.name], self._conversions[names[column.name]].options)
+            for column in text
+            if column.dtype == pl.String and self._conversions[names[column.name]].dtype.is_numeric()
+        ]
+        doubts_point = bool(numbers) and self._format.doubts_point(block)
+        if not doubts_point and not any(options.decimal_comma or options.thousands for *_, options in numbers):
+            return
+        first_records = block.first_records()
+
+        def files_with(mask: pl.Series) -> list[Location]:
+            indexes = mask.arg_true() if records.indexes is None else records.indexes.filter(mask)
+            return [block.files[at] for at in _files_of(first_records, indexes + parsed.records)[1].unique().sort()]
+
+        for values, name, options in numbers:
+            mark, other = ",." if options.decimal_comma else ".,"
+            doubted = (mark if doubts_point or options.decimal_comma else "") + (other if options.thousands else "")
+            doubtful = has_two_readings(values, doubted or other)
+            if doubted and doubtful.any():
+                parsed.marks_needed |= {(file, mark): name for file in files_with(doubtful)}
+            shown = values.str.contains(mark, literal=True) & ~doubtful
+            parsed.marks_shown |= {(file, mark) for file in files_with(shown)}
+
+    def _require_marks(self, needed: Mapping[tuple[Location, str], str], shown: set[tuple[Location, str]]) -> None:
+        for (file, mark), name in needed.items():
+            if (file, mark) not in shown:
+                raise DataflowError(
+                    f"column {name!r} has numbers with two readings, such as 1.250, in {file}, which does not show the "
+                    f"decimal mark {mark!r} of the files that start with {self._first}. Give decimal_comma=True or "
+                    "False if all have the same mark, or else read them with separate sources."
+                )
+
+
+def _reasons(rejected: Rejected, indexes: pl.Series | None, before: int) -> pl.DataFrame:
+    assert rejected.positions is not None
+    index = rejected.positions if indexes is None else indexes.gather(rejected.positions)
+    return pl.select(
+        index=index.cast(pl.Int64) + before,
+        message=pl.lit(rejected.message).cast(pl.String),
+        column=pl.lit(rejected.column).cast(pl.String),
+    )
+
+
+def _files_of(first_records: Sequence[int], indexes: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """For each of a block's records, the index of its file's first record, and which of the block's files that is."""
+    starts = pl.Series(first_records, dtype=pl.Int64)
+    files = starts.search_sorted(indexes.cast(pl.Int64), side="right") - 1
+    return starts.gather(files), files

@@ -1,0 +1,74 @@
+"""Chooses each column's conversion: from `schema=`, the table that it goes to, the file's own types, or a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, plan_conversion, plan_conversions
+from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
+from airflow_dataflow_provider.connectors.files.format import Sample
+
+
+def joined(samples: Sequence[tuple[Sample, Mapping[str, str]]]) -> Sample:
+    """The samples of several blocks as one. Each comes with the output's name for each of its columns."""
+    texts, types, numbers = [], {}, {}
+    for sample, names in samples:
+        texts.append(renamed(sample.text, names))
+        types |= {names[name]: dtype for name, dtype in sample.types.items()}
+        numbers |= {names[name]: values for name, values in sample.numbers.items()}
+    first, names = samples[0]
+    return Sample(pl.concat(texts), types, numbers, [names[name] for name in first.padding])
+
+
+def renamed(frame: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
+    """The columns that `names` maps, in its order. Polars' own methods take some names for patterns."""
+    if frame.columns == list(names) == list(names.values()):
+        return frame
+    return pl.DataFrame({new: frame[old] for old, new in names.items()})
+
+
+def choose_conversions(
+    sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, pl.DataType], options: ParseOptions
+) -> dict[str, Conversion]:
+    """`targets` has the types of the table columns that some of these reach unchanged."""
+    conversions = plan_conversions(sample.text, declared, options)
+    for name, conversion in conversions.items():
+        if name in declared:
+            continue
+        if name in sample.types:
+            conversion = Conversion(sample.types[name], options, inferred=True)
+        elif name in sample.numbers:
+            conversion = _with_numbers(conversion, sample.text[name], sample.numbers[name])
+        if name in targets:
+            conversion = _for_target(conversion, targets[name], sample, name)
+        conversions[name] = conversion
+    return conversions
+
+
+def _with_numbers(conversion: Conversion, text: pl.Series, numbers: pl.Series) -> Conversion:
+    """The text alone settles the decimal mark. The type must hold the stored numbers too."""
+    if conversion.dtype == pl.String and has_two_readings(text.alias("")).any():
+        return conversion
+    options = replace(conversion.options, decimal_comma=bool(conversion.options.decimal_comma))
+    if options.decimal_comma:
+        numbers = numbers.str.replace(".", ",", literal=True)
+    return plan_conversion(pl.concat([text.alias(""), numbers.alias("")]), None, options)
+
+
+def _for_target(conversion: Conversion, target: pl.DataType, sample: Sample, name: str) -> Conversion:
+    """The conversion after which the table gets what was typed. Text that is left as text, the load converts."""
+    found, stored = conversion.dtype, name in sample.types
+    as_text = Conversion(pl.String(), conversion.options, inferred=True)
+    if target == pl.String:
+        return as_text if not stored or found.is_float() or found.is_decimal() else conversion
+    if stored or not found.is_numeric():
+        return conversion
+    if not target.is_numeric():
+        return as_text  # Such as 20260213 for a date.
+    wider = replace(conversion, dtype=pl.Float64() if target.is_float() else target)
+    if target.is_integer() or name in sample.numbers or wider.apply(sample.text[name]).misfits is not None:
+        return conversion
+    return wider

@@ -1,0 +1,66 @@
+"""Opens a file as text."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+from airflow_dataflow_provider.connectors.files.storage import Location
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
+
+Read = Callable[[int], bytes]
+
+_SIGNATURES = {
+    rb"PK(?:\x03\x04|\x05\x06)": "a zip archive or a workbook. Unpack it first, or read it with ExcelSource",
+    rb"\xd0\xcf\x11\xe0": "an .xls workbook or another Office file. Read a workbook with ExcelSource",
+    rb"PAR1\x15": "a Parquet file. Read it with ParquetSource",
+    rb"\x1f\x8b": "compressed with gzip. Add .gz to its name",
+    rb"BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, but not with gzip. Unpack it first",
+    rb"%PDF-": "a PDF document. Get the data as text",
+}
+_SIGNATURE = re.compile(b"|".join(b"(%s)" % each for each in _SIGNATURES))
+
+
+@contextlib.contextmanager
+def open_text(file: Location, encoding: str) -> Iterator[Read]:
+    """A function that reads the file's next bytes in UTF-8, without a BOM. It gives none only at the end."""
+    with file.open() as stream:
+        start = stream.read(16)
+        if found := _SIGNATURE.match(start):
+            raise DataflowError(f"{file} is {list(_SIGNATURES.values())[(found.lastindex or 1) - 1]}.")
+        decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
+        unread = [start]
+        least = 8  # Enough bytes for a whole character.
+
+        def read(size: int) -> bytes:
+            is_first = bool(unread)
+            data = unread.pop() + stream.read(max(size - len(start), 0)) if unread else stream.read(max(size, least))
+            if decoder:
+                data = decoder.decode(data, final=len(data) < least).encode()
+            return data.removeprefix(codecs.BOM_UTF8) if is_first else data
+
+        try:
+            yield read
+        except UnicodeError as error:
+            raise encoding_error(file, encoding, error) from error
+
+
+def encoding_error(file: Location, encoding: str, error: UnicodeError) -> DataflowError:
+    return DataflowError(
+        f'{file} is not {encoding} text. Name its encoding, as in encoding="cp1252" or encoding="utf-16".',
+        f"Cause: {getattr(error, 'reason', error)}.",
+    )
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise InvalidFlow(f'encoding is the name of a Python codec, such as "cp1252", not {encoding!r}.') from None
+    return encoding
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
