@@ -268,3 +268,27 @@ def test_dates_that_always_have_one_reading_are_inferred(read, spelling):
 @pytest.mark.parametrize("text", ["2026.1.31", "2026/13/01", "30 Feb 2026", "31/01/2026", "12 Main 2026"])
 def test_what_may_be_no_date_stays_text(read, text):
     assert read(f"n,day\n1,{text}\n").rows == [(1, text)]
+
+
+@pytest.mark.parametrize("size", [3, 7, 10_000])
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        (
+            'id,v\n1,"3\\" wide"\n2,"\\"a\\", b\\\\"\n3,c\\,d\\\ne\\N',
+            {"escape": "\\"},
+            ['3" wide', '"a", b\\', "c,d\ne\\N"],
+        ),
+        ('id::v\n1::a:b\n2::"c::d"\n3::\x1f', {"delimiter": "::"}, ["a:b", "c::d", "\x1f"]),
+        ("id¦v\n1¦é\n2¦a\\¦b\n3¦c", {"delimiter": "¦", "escape": "\\"}, ["é", "a¦b", "c"]),
+        ("id,v,w\n1\n\n2,a\n3,b,c", {"pad_short_rows": True}, [None, "a", "b"]),
+    ],
+)
+def test_escapes_long_delimiters_and_short_rows(read, block_bytes, size, text, options, values):
+    block_bytes(size, head=max(size, 16))
+    assert [row[:2] for row in read(text, skip_rows=0, **options).rows] == list(enumerate(values, 1))
+
+
+def test_a_rejected_record_has_all_its_values_or_else_its_own_text(read):
+    result = read("id::v\nx::a\n1::b::c\n", delimiter="::", schema={"id": int}, columns=["id"])
+    assert result.rejects("raw") == [('{"id": "x", "v": "a"}',), ("1::b::c",)]

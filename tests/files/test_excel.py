@@ -283,3 +283,21 @@ def test_what_a_sheet_cannot_hold_is_refused():
     with pytest.raises(ComponentFailed, match="cannot name a sheet"):
         write(rows, ExcelDestination("t.xlsx", sheet="a/b"))
     assert read(ExcelSource("t.xlsx")).item() == "é" * 32_767
+
+
+def test_the_totals_that_a_table_declares_are_not_data():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        columns = [
+            {"header": "item", "total_string": "Total"},
+            {"header": "n", "total_function": "sum", "total_value": 3},
+        ]
+        book.add_worksheet().add_table("C2:D5", {"data": [["a", 1], ["b", 2]], "total_row": True, "columns": columns})
+    assert read(ExcelSource("t.xlsx")).rows() == [("a", 1), ("b", 2)]
+
+
+def test_parts_may_be_named_with_backslashes():
+    expected = read(workbook(TABLE))
+    with zipfile.ZipFile("t.xlsx") as usual, zipfile.ZipFile("odd.xlsx", "w") as odd:
+        for name in usual.namelist():
+            odd.writestr(name.replace("/", "\\"), usual.read(name))
+    assert read(ExcelSource("odd.xlsx")).equals(expected)

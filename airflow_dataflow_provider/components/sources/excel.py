@@ -65,4 +65,4 @@ class ExcelSource(TextSource):
         self.skip_rows = skip_rows
 
     def file_format(self, context: RunContext) -> Format[Any]:
-        return ExcelFormat(self.sheet, self.header, self.skip_rows, bool(self.schema), context)
+        return ExcelFormat(self.sheet, self.header, self.skip_rows, context)

@@ -72,10 +72,11 @@ class FirstRows:
 
     def _starts_another_table(self, index: int, header: int, width: int) -> bool:
         after_gap, count = self._follows_gap(index), self._counts[index]
-        if not (after_gap or count > width) or self._rows[index] == self._rows[header]:
+        is_other_shape = count > width or (index == header + 1 and len(self._rows[index]) < width)
+        if not (after_gap or is_other_shape) or self._rows[index] == self._rows[header]:
             return False
         if self._is_clear_header(index):
-            return True
+            return after_gap or count > width or not self._has_more_below(index, count)
         is_first_wider = all(self._counts[each] <= width for each in range(header, index))
         is_wider = count > width if after_gap else count >= 2 * width
         return is_wider and is_first_wider and not self._values(index) and self._has_more_below(index, width)
@@ -104,15 +105,13 @@ class FirstRows:
         return ("period", "period") not in below and any(usual in ("number", "period") for _, usual in below)
 
     def _could_be_data(self, index: int) -> bool:
-        """Whether it has numbers or dates, and differs in kind from the rows below in no column."""
+        """Whether it has a number, or a date above dates. Columns that are numbered 1, 2, 3 are names."""
         row, values = self._rows[index], self._values(index)
         if not values:
             return False
         if not self._below(index):
             return any(_kind(value) == "number" for value in values)
         pairs = {(_kind(cell), self._usual_kind(index, place)) for place, cell in enumerate(row) if cell}
-        if pairs & {("word", "number"), ("word", "period")}:
-            return False
         is_numbering = all(map(str.isdecimal, values)) and not _VALUE.fullmatch(row[0]) and len(values) > 1
         if is_numbering and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(values)):
             return False

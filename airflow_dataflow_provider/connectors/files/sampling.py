@@ -14,7 +14,7 @@ from airflow_dataflow_provider.connectors.files.format import Sample
 
 def joined(samples: Sequence[tuple[Sample, Mapping[str, str]]]) -> Sample:
     """The samples of several blocks as one. Each comes with the output's name for each of its columns."""
-    texts, types, numbers = [], {}, {}
+    texts, types, numbers = [], dict[str, pl.DataType](), dict[str, pl.Series]()
     for sample, names in samples:
         texts.append(renamed(sample.text, names))
         types |= {names[name]: dtype for name, dtype in sample.types.items()}

@@ -130,8 +130,6 @@ class Cutter:
         known = self._layout
         if known is None or not head.startswith(known.preamble) or known.preamble[-1:] not in (b"", b"\n"):
             self._layout = find_layout(head, is_whole, self._options, file)
-        if self._layout is None and not self._options.declared:
-            raise DataflowError(f"{file} is empty: it has not even a header. With schema=, it is read as no rows.")
         self.titles += self._layout.titles if self._layout else 0
         return self._layout
 

@@ -10,7 +10,7 @@ from airflow_dataflow_provider.connectors.files.excel.sheet import Sheet
 from airflow_dataflow_provider.connectors.files.excel.table import Table
 from airflow_dataflow_provider.connectors.files.format import Format, Records, Sample
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.engine import RunContext
 
 
 @dataclass
@@ -18,7 +18,6 @@ class ExcelFormat(Format[Table]):
     sheet: str | int | None
     header: bool
     skip_rows: int | None
-    allow_empty: bool
     context: RunContext
 
     sample_bytes = 1  # The first workbook with rows.
@@ -34,8 +33,6 @@ class ExcelFormat(Format[Table]):
                 yield table
             elif table.names:
                 without_rows = table
-            elif not self.allow_empty:
-                raise DataflowError(f"{file} is empty. To read that as no rows, declare its columns with schema=.")
             del table
         if without_rows is not None and not has_rows:
             yield without_rows
