@@ -9,7 +9,15 @@ import duckdb
 import polars as pl
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, Filter, JsonDestination, JsonSource
+from airflow_dataflow_provider import (
+    ComponentFailed,
+    CsvDestination,
+    Dataflow,
+    Filter,
+    JsonDestination,
+    JsonSource,
+    ParquetDestination,
+)
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.connectors.files.json import blocks as json_blocks
 from airflow_dataflow_provider.connectors.files.json import parser as json_parser
@@ -322,6 +330,17 @@ def test_writes_an_array_or_lines(name, lines):
     is_array = name != "t.jsonl" and not lines
     assert (json.loads(text) if is_array else [json.loads(line) for line in text.split("\n")[:-1]]) == RECORDS
     assert duckdb.read_json(name).pl().to_dicts() == RECORDS
+
+
+def test_an_empty_object_stays_one_and_is_text_where_nothing_else_holds_it():
+    records = [{"o": {}, "meta": {"a": 1, "extra": {}}, "l": [{}, None]}, {"o": None, "meta": None, "l": []}]
+    text = json.dumps(records)
+    for destination in JsonDestination("out.json"), ParquetDestination("out.parquet"):
+        Dataflow(source(text) >> destination).run()
+    Dataflow(source(text, columns=["o"]) >> CsvDestination("out.csv")).run()
+    assert json.loads(Path("out.json").read_text()) == records
+    assert pl.read_parquet("out.parquet").to_dicts() == json.loads(text.replace("{}", '"{}"'))
+    assert Path("out.csv").read_text() == "o\n{}\n\n"
 
 
 def test_typed_values_come_back_through_their_schema():

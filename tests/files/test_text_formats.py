@@ -14,6 +14,7 @@ from airflow_dataflow_provider import (
     CsvSource,
     ExcelDestination,
     ExcelSource,
+    Filter,
     JsonDestination,
     JsonSource,
 )
@@ -186,6 +187,12 @@ def test_a_file_of_another_kind_is_named(source):
     for name, kind in {"t.zip": "a zip archive", "t.bz2": "compressed", "t.parquet": "ParquetSource"}.items():
         with pytest.raises(ComponentFailed, match=kind):
             read(source(name))
+
+
+def test_a_column_that_is_blank_for_a_day_has_no_type(table):
+    Path("t.json").write_text('{"id": 1, "qty": null}')
+    for source in table("id;qty|1;")(), JsonSource("t.json"):
+        assert read(source >> Filter(pl.col("qty") > 0)).schema == {"id": pl.Int64, "qty": pl.Null}
 
 
 def test_an_empty_file_among_others_has_no_rows(table):

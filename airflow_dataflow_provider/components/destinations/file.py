@@ -8,6 +8,7 @@ from typing import IO, Unpack
 
 import polars as pl
 
+from airflow_dataflow_provider.compute.types.nesting import empty_structs_as_text
 from airflow_dataflow_provider.connectors.files.storage import PathLike, Rewrite, StagedFile, locate, path_text, stage
 from airflow_dataflow_provider.engine import Destination, DestinationOptions, Rejected, RunContext, Writer
 
@@ -22,6 +23,8 @@ class FileDestination(Destination):
     template_fields: Sequence[str] = ("path", "conn_id")
     is_text = True
     """Whether a path that ends in .gz is compressed."""
+    holds_empty_structs = False
+    """Otherwise a struct without fields is written as the text `{}`."""
 
     def __init__(self, path: PathLike, *, conn_id: str | None = None, **options: Unpack[DestinationOptions]) -> None:
         super().__init__(**options)
@@ -37,14 +40,16 @@ class FileDestination(Destination):
         try:
             if self.is_text and staged.target.is_gzip:
                 staged.compress()
-            return _FileWriter(self.encode(staged.stream, schema, context), staged, context)
+            stored = schema if self.holds_empty_structs else empty_structs_as_text(schema.to_frame()).schema
+            return _FileWriter(self.encode(staged.stream, stored, context), staged, context, stored != schema)
         except BaseException:
             staged.discard()
             raise
 
 
 class _FileWriter(Writer):
-    def __init__(self, encoder: Writer, staged: StagedFile, context: RunContext) -> None:
+    def __init__(self, encoder: Writer, staged: StagedFile, context: RunContext, has_empty_structs: bool) -> None:
+        self._has_empty_structs = has_empty_structs
         self._encoder = encoder
         self._staged = staged
         self._context = context
@@ -52,7 +57,7 @@ class _FileWriter(Writer):
         self._is_done = False
 
     def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
-        rejected = list(self._encoder.write(batch) or ())
+        rejected = list(self._encoder.write(empty_structs_as_text(batch) if self._has_empty_structs else batch) or ())
         self._staged.keep_up()
         return rejected
 

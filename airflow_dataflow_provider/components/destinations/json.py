@@ -33,6 +33,7 @@ class JsonDestination(FileDestination):
     """
 
     rejects = True
+    holds_empty_structs = True
 
     def __init__(self, path: PathLike, *, lines: bool | None = None, **options: Unpack[FileDestinationOptions]) -> None:
         super().__init__(path, **options)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Protocol, Unpack, runtime_checkable
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from airflow_dataflow_provider.components.sources.file import FileSource, FileSo
 from airflow_dataflow_provider.compute.types import ParseOptions
 from airflow_dataflow_provider.connectors.files.format import Block, Format
 from airflow_dataflow_provider.connectors.files.reader import Reader
+from airflow_dataflow_provider.connectors.files.sampling import Target
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
@@ -23,6 +25,13 @@ class TextSourceOptions(FileSourceOptions, total=False):
     date_format: str | Sequence[str] | None
     decimal_comma: bool | None
     thousands: str | None
+
+
+@runtime_checkable
+class _Table(Protocol):
+    """A destination whose columns may have types already."""
+
+    def column_types(self, context: RunContext) -> Mapping[str, pl.DataType | None] | None: ...
 
 
 class TextSource(FileSource):
@@ -66,9 +75,11 @@ class TextSource(FileSource):
                         f"{files[0]} is empty. To read that as no rows, declare its columns with schema=."
                     )
                 yield pl.DataFrame(
-                    schema={name: self.schema.get(name, pl.String) for name in self.columns or self.schema}
+                    schema={name: self.schema.get(name, pl.Null) for name in self.columns or self.schema}
                 )
                 return
+            is_whole = sum(block.size for block in sample) < file_format.sample_bytes
+            is_whole |= file_format.loads_whole_files and len(files) == 1
             first = sample[0].files[0]
             columns = self.choose_columns(file_format.names(sample), first)
             declared = {name: column.declared for name, column in columns.items() if column.declared is not None}
@@ -77,14 +88,12 @@ class TextSource(FileSource):
                 sample,
                 self._chooser({column.name_in_file: name for name, column in columns.items()}, first),
                 declared=declared,
-                targets={},
+                targets=_targets([name for name in columns if name not in declared], context),
                 options=options,
                 is_glob=len(files) > 1,
+                is_whole=is_whole,
             )
-            if reader.has_rows or len(declared) == len(columns):
-                yield reader.schema.to_frame()
-            else:
-                context.guess(reader.schema.to_frame())
+            yield reader.schema.to_frame()
             # Each block is let go once it is read.
             unread = (sample.pop(0) for _ in range(len(sample) if reuses_sample else 0))
             yield from reader.read(itertools.chain(unread, blocks), context)
@@ -100,6 +109,22 @@ class TextSource(FileSource):
             return known[block.names]
 
         return choose
+
+
+def _targets(names: Iterable[str], context: RunContext) -> dict[str, Target]:
+    """The table columns that these reach unchanged. Where tables disagree, text suits them all."""
+
+    @functools.cache
+    def types_in(destination: object) -> Mapping[str, pl.DataType | None]:
+        return (isinstance(destination, _Table) and destination.column_types(context)) or {}
+
+    targets = {}
+    for name in names:
+        trace = context.trace(name)
+        dtypes = {dtype for each, there in trace.destinations if (dtype := types_in(each).get(there)) is not None}
+        if pl.String() in dtypes or len(dtypes) == 1:
+            targets[name] = Target(pl.String() if len(dtypes) > 1 else dtypes.pop(), trace.is_read)
+    return targets
 
 
 def _first_blocks(blocks: Iterator[Block], size: int) -> list[Block]:

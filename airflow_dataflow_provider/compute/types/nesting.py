@@ -19,6 +19,25 @@ def leaves(dtype: Any) -> Iterator[type[pl.DataType]]:
         yield dtype.base_type()
 
 
+def empty_structs_as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """With the text `{}` for each struct without fields, which only JSON can hold."""
+    changes = [text for at, dtype in enumerate(frame.dtypes) if (text := _empty_as_text(pl.nth(at), dtype)) is not None]
+    return frame.with_columns(changes) if changes else frame
+
+
+def _empty_as_text(values: pl.Expr, dtype: Any) -> pl.Expr | None:
+    if isinstance(dtype, pl.List):
+        items = _empty_as_text(pl.element(), dtype.inner)
+        return None if items is None else values.list.eval(items)
+    if not isinstance(dtype, pl.Struct):
+        return None
+    if not dtype.fields:
+        return values.is_not_null().replace_strict({True: "{}", False: None})
+    fields = [_empty_as_text(values.struct[at], field.dtype) for at, field in enumerate(dtype.fields)]
+    changed = [text.alias(field.name) for text, field in zip(fields, dtype.fields, strict=True) if text is not None]
+    return values.struct.with_fields(changed) if changed else None
+
+
 def not_finite(values: pl.Series) -> pl.Series:
     """The rows that hold NaN or infinity, which Polars would write to JSON as null."""
     values = values.alias("")  # Series methods take a name such as ^a$ for a pattern.

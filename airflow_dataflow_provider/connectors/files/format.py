@@ -71,8 +71,8 @@ class Format(abc.ABC, Generic[B]):
     """Types are inferred from the blocks that hold this much."""
     reads_sample_again = False
     """Whether blocks are cut differently once the columns are known."""
-    parses_ahead = True
-    """Whether several blocks may be in memory at once, and be parsed on other threads."""
+    loads_whole_files = False
+    """Whether each file is one block. Such blocks are not parsed ahead, so that one is in memory at a time."""
 
     @abc.abstractmethod
     def blocks(self, files: Iterable[Location]) -> Generator[B, None, None]:

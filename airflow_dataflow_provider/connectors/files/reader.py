@@ -13,7 +13,7 @@ from airflow_dataflow_provider.compute.types.columns import trimmed
 from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
 from airflow_dataflow_provider.connectors.files.ahead import map_ahead
 from airflow_dataflow_provider.connectors.files.format import B, Format, Records
-from airflow_dataflow_provider.connectors.files.sampling import choose_conversions, joined, renamed
+from airflow_dataflow_provider.connectors.files.sampling import Target, choose_conversions, joined, renamed
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext
 
@@ -33,7 +33,10 @@ class _Parsed:
 
 
 class Reader(Generic[B]):
-    """`choose` maps the wanted columns of a block to their names in the output."""
+    """`choose` maps the wanted columns of a block to their names in the output.
+
+    `is_whole` says that the sample is the whole input.
+    """
 
     def __init__(
         self,
@@ -42,9 +45,10 @@ class Reader(Generic[B]):
         choose: Callable[[B], Mapping[str, str]],
         *,
         declared: Mapping[str, pl.DataType],
-        targets: Mapping[str, pl.DataType],
+        targets: Mapping[str, Target],
         options: ParseOptions,
         is_glob: bool,
+        is_whole: bool,
     ) -> None:
         self._format = file_format
         self._choose = choose
@@ -54,6 +58,10 @@ class Reader(Generic[B]):
         if options.decimal_comma is None and any(map(file_format.doubts_point, sample)):
             options = replace(options, point_is_doubtful=True, comma_is_usual=file_format.comma_is_usual(sample[0]))
         self._conversions = choose_conversions(values, declared, targets, options)
+        if is_whole:  # A column with no value at all has no type yet.
+            typed = {*declared, *values.types, *values.numbers}
+            blank = [column.name for column in values.text if column.name not in typed and not column.count()]
+            self._conversions |= dict.fromkeys(blank, Conversion(pl.Null(), options, inferred=True))
         # A padding column is left out, and a later value in it is a misfit.
         self._padding = [
             name
@@ -62,12 +70,13 @@ class Reader(Generic[B]):
         ]
         self._conversions |= dict.fromkeys(self._padding, Conversion(pl.Null(), inferred=True))
         self.schema = pl.Schema({name: c.dtype for name, c in self._conversions.items() if name not in self._padding})
-        self.has_rows = bool(values.text.height or values.types)
 
     def read(self, blocks: Iterable[B], context: RunContext) -> Iterator[Output]:
         file, before, blanks = None, 0, 0
         shown: set[tuple[Location, str]] = set()
-        results = map_ahead(self._parse, blocks, context) if self._format.parses_ahead else map(self._parse, blocks)
+        results = (
+            map(self._parse, blocks) if self._format.loads_whole_files else map_ahead(self._parse, blocks, context)
+        )
         for parsed in results:
             if parsed.files[0] is not file:
                 before, shown = 0, set()

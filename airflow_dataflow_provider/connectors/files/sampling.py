@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, plan_conversion, plan_conversions
 from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
 from airflow_dataflow_provider.connectors.files.format import Sample
+
+
+class Target(NamedTuple):
+    """The column of an existing table that a file's column reaches unchanged."""
+
+    dtype: pl.DataType
+    is_read: bool
+    """Whether a step on the way uses its values."""
 
 
 def joined(samples: Sequence[tuple[Sample, Mapping[str, str]]]) -> Sample:
@@ -31,9 +40,8 @@ def renamed(frame: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
 
 
 def choose_conversions(
-    sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, pl.DataType], options: ParseOptions
+    sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, Target], options: ParseOptions
 ) -> dict[str, Conversion]:
-    """`targets` has the types of the table columns that some of these reach unchanged."""
     conversions = plan_conversions(sample.text, declared, options)
     for name, conversion in conversions.items():
         if name in declared:
@@ -58,17 +66,19 @@ def _with_numbers(conversion: Conversion, text: pl.Series, numbers: pl.Series) -
     return plan_conversion(pl.concat([text.alias(""), numbers.alias("")]), None, options)
 
 
-def _for_target(conversion: Conversion, target: pl.DataType, sample: Sample, name: str) -> Conversion:
-    """The conversion after which the table gets what was typed. Text that is left as text, the load converts."""
-    found, stored = conversion.dtype, name in sample.types
+def _for_target(conversion: Conversion, target: Target, sample: Sample, name: str) -> Conversion:
+    """The conversion after which the table gets what was typed. What is left as text, the load converts or rejects."""
+    found, text = conversion.dtype, sample.text[name].alias("")
     as_text = Conversion(pl.String(), conversion.options, inferred=True)
-    if target == pl.String:
-        return as_text if not stored or found.is_float() or found.is_decimal() else conversion
-    if stored or not found.is_numeric():
+    if name in sample.types:
+        return as_text if target.dtype == pl.String and (found.is_float() or found.is_decimal()) else conversion
+    if target.dtype == pl.String:
+        # A step may compare it with a number or a date, which is harmless where those print as they were typed.
+        keeps_type = target.is_read and found in (pl.Int64, pl.Date)
+        return conversion if keeps_type and conversion.apply(text).values.cast(pl.String).equals(text) else as_text
+    if target.is_read or not found.is_numeric() or name in sample.numbers or target.dtype.is_integer():
         return conversion
-    if not target.is_numeric():
+    if not target.dtype.is_numeric():
         return as_text  # Such as 20260213 for a date.
-    wider = replace(conversion, dtype=pl.Float64() if target.is_float() else target)
-    if target.is_integer() or name in sample.numbers or wider.apply(sample.text[name]).misfits is not None:
-        return conversion
-    return wider
+    exact = replace(conversion, dtype=pl.Float64() if target.dtype.is_float() else target.dtype)
+    return exact if exact.apply(text).misfits is None else conversion

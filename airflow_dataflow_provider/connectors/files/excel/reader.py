@@ -21,7 +21,7 @@ class ExcelFormat(Format[Table]):
     context: RunContext
 
     sample_bytes = 1  # The first workbook with rows.
-    parses_ahead = False
+    loads_whole_files = True
 
     def blocks(self, files: Iterable[Location]) -> Generator[Table, None, None]:
         """A table with no rows is given only if no other has any."""

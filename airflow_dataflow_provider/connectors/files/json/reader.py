@@ -101,7 +101,7 @@ class JsonFormat(Format[JsonBlock]):
         text = _frame(
             {name: fields[name].texts if name in fields and folded(name) in declared else [] for name in names}
         )
-        return Sample(text, {name: fields[name].dtype() for name in names if name in fields})
+        return Sample(text, {name: fields[name].dtype() for name in names if name in fields and fields[name].kinds})
 
     def parse(self, block: JsonBlock, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
         self._parser = self._parser or JsonParser(self._shape, conversions, others_ignored=self._wanted is not None)

@@ -62,7 +62,7 @@ class Shape:
         """Where kinds are mixed, or nothing else keeps every digit, it is text."""
         if not self.kinds:
             return unseen()
-        if self.kinds == {dict} and 0 < len(self.fields) <= MAX_FIELDS:
+        if self.kinds == {dict} and len(self.fields) <= MAX_FIELDS:
             return pl.Struct({key: field.dtype(unseen) for key, field in self.fields.items()})
         if self.kinds == {list} and self.item:
             return pl.List(self.item.dtype(unseen))
