@@ -43,7 +43,6 @@ from .engine import ERROR_COLUMNS as ERROR_COLUMNS
 from .engine import Blocking as Blocking
 from .engine import ColumnUse as ColumnUse
 from .engine import ComponentFailed as ComponentFailed
-from .engine import Dataflow as Dataflow
 from .engine import DataflowError as DataflowError
 from .engine import Destination as Destination
 from .engine import FlowCancelled as FlowCancelled
@@ -60,8 +59,8 @@ from .engine import Stream as Stream
 from .engine import WaitTimeout as WaitTimeout
 from .engine import Writer as Writer
 from .operators.dataflow import DataflowOperator as DataflowOperator
+from .operators.sequence import TransformationSequence as TransformationSequence
 from .operators.signal_inbox import SignalInbox as SignalInbox
-from .orchestration.sequences.sequence import TransformationSequence as TransformationSequence
 from .orchestration.sequences.stage_input import StageInput as StageInput
 from .orchestration.sequences.stage_output import StageOutput as StageOutput
 from .orchestration.signals.approval import ApprovalSignal as ApprovalSignal
@@ -73,3 +72,4 @@ from .orchestration.signals.sensor import SensorSignal as SensorSignal
 from .orchestration.signals.task import TaskSignal as TaskSignal
 from .orchestration.signals.xcom import XComSignal as XComSignal
 from .sensors.wait_for_signal import WaitForSignalSensor as WaitForSignalSensor
+from .ui.flow import Dataflow as Dataflow

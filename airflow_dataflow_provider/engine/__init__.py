@@ -27,7 +27,7 @@ from airflow_dataflow_provider.engine.model.errors import (
     InvalidFlow,
     WaitTimeout,
 )
-from airflow_dataflow_provider.engine.model.graph import Graph, Step, reachable
+from airflow_dataflow_provider.engine.model.graph import Graph, Step, name_awaited, reachable, unique_names
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected
 from airflow_dataflow_provider.engine.model.schemas import (
     conformed,
@@ -46,62 +46,3 @@ from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.result import ComponentResult, FlowResult
 from airflow_dataflow_provider.engine.runtime.run import Run
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
-from airflow_dataflow_provider.engine.runtime.waiting import told_apart
-
-__all__ = [
-    "ALL_COLUMNS",
-    "ERRORS",
-    "ERROR_COLUMNS",
-    "INPUT",
-    "OUTPUT",
-    "Awaited",
-    "Blocking",
-    "ColumnError",
-    "ColumnTrace",
-    "ColumnUse",
-    "Component",
-    "ComponentFailed",
-    "ComponentResult",
-    "Dataflow",
-    "DataflowError",
-    "Destination",
-    "DestinationOptions",
-    "Duration",
-    "Environment",
-    "FlowCancelled",
-    "FlowResult",
-    "Graph",
-    "Inputs",
-    "InvalidFlow",
-    "Map",
-    "Options",
-    "Output",
-    "Page",
-    "Port",
-    "Rejected",
-    "Routed",
-    "Run",
-    "RunContext",
-    "Signal",
-    "Source",
-    "SourceOptions",
-    "Spool",
-    "Step",
-    "Stream",
-    "Transform",
-    "WaitTimeout",
-    "Writer",
-    "awaited_list",
-    "conformed",
-    "describe_difference",
-    "format_bytes",
-    "reachable",
-    "refuse_other_flows",
-    "require_columns",
-    "size_of",
-    "template_in",
-    "to_seconds",
-    "told_apart",
-    "united",
-    "untyped",
-]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
@@ -21,7 +20,6 @@ from airflow_dataflow_provider.engine.runtime.result import FlowResult
 from airflow_dataflow_provider.engine.runtime.run import Run
 
 _DEFAULT_BATCH_ROWS = 250_000
-_QUIET_SECONDS = 1.0
 
 
 class Dataflow:
@@ -59,7 +57,7 @@ class Dataflow:
         return graph
 
     def claim(self) -> None:
-        """Keep the components for this flow, whichever tasks run it.
+        """Mark the components as this flow's, so that no other flow of theirs can be a task.
 
         Two flows that share a component are one graph, so each of their tasks would run both, and load twice.
         """
@@ -77,7 +75,7 @@ class Dataflow:
     def start(self, cancel: threading.Event | None = None, *, environment: Environment | None = None) -> Run:
         """Start a run and return at once. Setting `cancel` cancels it."""
         graph = self.graph()
-        if environment is None and not self._substitutes:  # Rendering substitutes copies.
+        if environment is None and not self._substitutes:  # A flow with substitutes has been rendered.
             refuse_templates(graph)
         environment = environment or Environment()
         if not environment.has_other_flows:
@@ -95,15 +93,15 @@ class Dataflow:
         """Run to the end and return each component's counts."""
         run = self.start()
         try:
-            if sys.stderr and sys.stderr.isatty() and not run.wait(_QUIET_SECONDS):
-                from airflow_dataflow_provider.ui.progress import show_progress
-
-                show_progress(run)
+            self.watch(run)
             return run.result()
         except BaseException:  # Ctrl-C must not leave the flow running on to publish.
             run.cancel()
             run.wait()
             raise
+
+    def watch(self, run: Run) -> None:
+        """Called by `run` while the flow runs, for a subclass that shows progress."""
 
     def explain(self) -> str:
         """The graph as text, with where it blocks, spills and publishes."""
@@ -115,11 +113,6 @@ class Dataflow:
 
     def __repr__(self) -> str:
         return f"Dataflow({', '.join(step.name for step in Graph(self._roots, self._substitutes))})"
-
-    def _repr_html_(self) -> str:
-        from airflow_dataflow_provider.ui.notebook import draw
-
-        return draw(self.graph())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

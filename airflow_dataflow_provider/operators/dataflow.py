@@ -193,7 +193,9 @@ class DataflowOperator(BaseOperator):
                 if not self.deferrable:
                     waiter.yield_slot()
                 elif not waiter.all_fired():
-                    waiter.defer()
+                    from airflow_dataflow_provider.triggers.signal import SignalTrigger
+
+                    waiter.defer(SignalTrigger)
             except BaseException as error:
                 Recorder(context, waiter.states).record_wait(graph, error)
                 raise

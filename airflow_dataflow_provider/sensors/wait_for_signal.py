@@ -92,7 +92,9 @@ class WaitForSignalSensor(BaseSensorOperator):
             waiter.yield_slot()
         while not self._all_fired(waiter):
             if self.deferrable:
-                waiter.defer(self._interval)
+                from airflow_dataflow_provider.triggers.signal import SignalTrigger
+
+                waiter.defer(SignalTrigger, self._interval)
             if self.reschedule:
                 waiter.reschedule(self._delay(waiter, _RESCHEDULE_SECONDS))
             if time.monotonic() - reminded >= _REMINDER_SECONDS:

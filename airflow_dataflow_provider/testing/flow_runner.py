@@ -25,9 +25,9 @@ from airflow_dataflow_provider.engine import (
     Signal,
     Source,
     Step,
+    name_awaited,
     require_columns,
 )
-from airflow_dataflow_provider.engine.runtime.waiting import name_awaited
 
 _KEPT_OPTIONS = ("on_completion", "wait_timeout", "rejects", "max_errors", "max_error_rate")
 

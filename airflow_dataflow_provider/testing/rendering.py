@@ -12,8 +12,8 @@ from airflow.sdk import DAG, XComArg, macros
 
 from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
+from airflow_dataflow_provider.operators.stage import StageOperator
 from airflow_dataflow_provider.orchestration.airflow_internals import MappedOperator, process_params
-from airflow_dataflow_provider.orchestration.sequences.stage_operator import StageOperator
 from airflow_dataflow_provider.orchestration.templating import changed
 
 

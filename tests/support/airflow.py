@@ -38,7 +38,7 @@ def tune(connection, _):
 """
 # Tasks are forks of the scheduler, and most of a short one's work is importing these.
 PRELOAD = """
-import airflow.providers.standard.decorators.python, airflow_dataflow_provider.orchestration.sequences.sequence
+import airflow.providers.standard.decorators.python, airflow_dataflow_provider.operators.sequence
 import airflow.sdk.execution_time.supervisor, airflow.sdk.execution_time.task_runner, airflow.sdk.serde
 from airflow.__main__ import main
 main()

@@ -21,8 +21,8 @@ from airflow_dataflow_provider.engine import (
 class BlockTransformation(Stream):
     """Hands the whole input to a function, as one lazy frame: the place for windows, ranks and running totals.
 
-    An input that does not fit in memory is set aside on disk, and the frame reads it from there. What the function's
-    own query holds, such as the columns of a window, is Polars' affair and is not covered by `memory_limit`.
+    An input that does not fit in memory is set aside on disk, and the frame reads it from there. `memory_limit`
+    does not cover what the function's own query holds, such as the columns of a window.
 
     Args:
         fn: Takes a `pl.LazyFrame` with the rows in their order of arrival, and returns a lazy or an eager frame.

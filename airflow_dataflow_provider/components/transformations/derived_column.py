@@ -59,7 +59,7 @@ class DerivedColumn(Map):
                 result = batch.with_columns(derived)
                 return result if batch.height else without_chosen_types(result, self.columns, schema)
             except _ROW_FAULTS:
-                batch.clear().with_columns(derived)  # What fails on no rows is the fault of no row.
+                batch.clear().with_columns(derived)  # If this fails too, the expression is at fault, and not a row.
                 failures = _failures(batch, derived, allowed, context)
                 if not failures or not batch.height:
                     raise
@@ -74,7 +74,7 @@ def _derive_the_rest(batch: pl.DataFrame, derived: list[pl.Expr], failures: dict
 
 
 def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, context: RunContext) -> dict[int, Failure]:
-    """Halve the batch until the rows that fail stand alone. Stop at the first one more than `allowed`."""
+    """Find the rows that fail, by bisection. Stop once there are more than `allowed`."""
     failures: dict[int, Failure] = {}
     spans = [(0, batch.height, derived)]
     while spans and len(failures) <= allowed:

@@ -160,7 +160,7 @@ class Lookup(Stream):
         return reference.reverse() if self.duplicates == "last" else reference
 
     def _with_defaults(self, values: pl.DataFrame) -> pl.DataFrame:
-        """With a last row for the misses, unless they get only nulls."""
+        """Append a row of defaults, for the rows without a match. None is needed if all the defaults are null."""
         if self.default is _NO_DEFAULT or self.default is None or not values.width:
             return values
         defaults = self.default if isinstance(self.default, Mapping) else dict.fromkeys(values.columns, self.default)

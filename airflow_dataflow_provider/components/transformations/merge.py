@@ -73,7 +73,7 @@ class Merge(TwoInputs):
         right = Cursor(order.checked((conformed(batch, schema) for batch in rights), "its right input"), order)
         yield left.rows.clear()
         while left.fill() and right.fill():
-            # One batch is used up. The other gives the rows that belong before whatever follows that one.
+            # Take all of the batch that ends first, and the other batch's rows up to that key.
             if (key := right.last_key) < left.last_key:
                 yield self._interleave(left.take_through(key), right.take_through(key))
             else:

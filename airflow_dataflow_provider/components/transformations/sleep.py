@@ -22,7 +22,7 @@ from airflow_dataflow_provider.engine import (
     to_seconds,
 )
 
-# Lateness up to this is made up, so that overheads do not add up. More is not: a stall must not end in a burst.
+# It catches up on this much lateness, so that overheads do not add up. Any more would turn a stall into a burst.
 _CATCH_UP_SECONDS = 0.05
 _INSTANT_SECONDS = 0.001
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 
 class Completions:
-    """Hands each waiter the newest run that it has not used, or else the next."""
+    """Gives a wait the component's latest run, or its next run if the wait has already used that one."""
 
     def __init__(self) -> None:
         self.running = False

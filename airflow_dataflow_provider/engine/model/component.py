@@ -105,10 +105,10 @@ def flatten(items: object) -> Iterator[Linkable]:
         for item in items:
             yield from flatten(item)
     else:
-        raise InvalidFlow(f"A flow is made of components, their ports and lists of them. Got {_stray(items)}")
+        raise InvalidFlow(f"A flow is made of components, their ports and lists of them. Got {_describe_misuse(items)}")
 
 
-def _stray(item: object) -> str:
+def _describe_misuse(item: object) -> str:
     if isinstance(item, type):
         return f"the class {item.__name__}: add ()."
     if hasattr(item, "wait"):
@@ -141,7 +141,7 @@ class Component(Linkable):
     holds_rows: bool = False
     """Whether it gets a share of `memory_limit`, as `context.memory_budget`."""
     paced: bool = False
-    """Whether it may let rows go slowly, in which case nothing after it may let them linger."""
+    """Whether it may give rows slowly. Components after it must then not hold rows back to fill a batch."""
     may_stand_alone: bool = False
     """Whether it can run with no link at all."""
     group_keys: Collection[str] | None = None
@@ -181,7 +181,7 @@ class Component(Linkable):
 
     @property
     def synchronous(self) -> bool:
-        """Whether each row is dealt with as it arrives, with no other row needed."""
+        """Whether it handles each row as it arrives, without needing any other."""
         return self.blocking is Blocking.NON
 
     @property

@@ -42,7 +42,7 @@ class Halt(BaseException):
 
 
 def blame(name: str, error: BaseException, advice: str = "") -> DataflowError:
-    """The error that fails a run over what the component `name` raised."""
+    """The error with which a run fails when the component `name` raises `error`."""
     if isinstance(error, DataflowError):
         summary, detail = error.summary, error.detail
     else:
@@ -51,5 +51,6 @@ def blame(name: str, error: BaseException, advice: str = "") -> DataflowError:
     blamed = kind(f"{name} failed: {summary}", f"{detail} {advice}".strip())
     if isinstance(blamed, ComponentFailed):
         blamed.component = name
-    blamed.__cause__ = error.__cause__ or error if type(error) is DataflowError else error  # Its text is repeated.
+    # A plain DataflowError's text is already in the message, so chain to its own cause if it has one.
+    blamed.__cause__ = error.__cause__ or error if type(error) is DataflowError else error
     return blamed

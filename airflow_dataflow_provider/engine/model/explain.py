@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Destination, Source
-from airflow_dataflow_provider.engine.model.graph import Graph, Step
-from airflow_dataflow_provider.engine.runtime.waiting import name_awaited
+from airflow_dataflow_provider.engine.model.graph import Graph, Step, name_awaited
 
 _PUBLISHES = {
     "end": "publishes when the flow succeeds",

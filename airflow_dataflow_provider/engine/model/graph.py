@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from airflow_dataflow_provider.engine.model.columns import ColumnUse
 from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, Component
-from airflow_dataflow_provider.engine.model.contracts import Awaited, Map, Source, awaited_list
+from airflow_dataflow_provider.engine.model.contracts import Awaited, Map, Signal, Source, awaited_list
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
 
@@ -22,7 +22,7 @@ _MAX_INLINE_DEPTH = 50
 
 @dataclass(eq=False)
 class Step:
-    """A component's place in one flow."""
+    """A component as one flow runs it."""
 
     name: str
     origin: Component
@@ -54,7 +54,7 @@ class Edge(NamedTuple):
 
     @property
     def narrows(self) -> bool:
-        """Whether its error rows meet those of a source, which have no columns but the error's."""
+        """Whether its error rows share an input with a source's, and so must be reduced to `ERROR_COLUMNS`."""
         return self.output == ERRORS and any(
             other is not self
             and (other.output, other.input) == (ERRORS, self.input)
@@ -131,8 +131,8 @@ class Graph:
     def _plan(self) -> None:
         """Choose which maps run inline and which inputs may spill.
 
-        Blocking an input can only deadlock if its writer also owes something elsewhere: rows to another branch, or
-        its completion to a wait. That wait may be in another flow, but then this flow waits too.
+        A full input can only cause a deadlock if something else needs its writer to go on: another branch that gets the
+        same rows, or a wait for the writer's completion. If that wait is in another flow, this flow has a wait too.
         """
         has_waits = any(step.awaited for step in self)
         fanned_out: set[Step] = set()
@@ -143,6 +143,24 @@ class Graph:
                 step.spilling_inputs = {edge.input for edge in step.edges_in if has_waits or edge.source in fanned_out}
             elif isinstance(step.component, Map) and len(step.edges_in) == 1:
                 step.inline_depth = (step.edges_in[0].source.inline_depth + 1) % _MAX_INLINE_DEPTH
+
+
+def name_awaited(awaited: list[Awaited], graph: Graph) -> list[str]:
+    """A name for each. Futures and events have none of their own, so they are numbered."""
+    return unique_names(
+        graph.name_of(each)
+        if isinstance(each, Component)
+        else str(each)
+        if isinstance(each, Signal)
+        else f"{type(each).__name__} {place}"
+        for place, each in enumerate(awaited, 1)
+    )
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """The names made unique, by numbering those that repeat."""
+    names = list(names)
+    return [f"{name} {place + 1}" if name in names[:place] else name for place, name in enumerate(names)]
 
 
 def _names(components: list[Component]) -> Iterator[str]:

@@ -79,7 +79,7 @@ def as_json(rows: pl.DataFrame) -> pl.Series:
 
 
 def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:
-    """The error that fails a run over these error rows, with the facts of the first."""
+    """The error with which these rejected rows fail a run. It describes the first of them."""
     _, column, message, file, record, raw = errors.select(ERROR_COLUMNS).row(0)
     facts = {"file": file, "record": record, "column": column and repr(column)}
     place = ", ".join(f"{label} {value}" for label, value in facts.items() if value is not None)

@@ -1,4 +1,4 @@
-"""Finds Airflow's templates where nothing would fill them. Taken as text, they match no row and name the wrong file."""
+"""Refuses Airflow templates outside a task, where nothing fills them and they would be taken as plain text."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def template_in(text: str) -> str | None:
 
 
 def refuse_templates(graph: Graph) -> None:
-    """Looks at arguments and their items, but no deeper, which is where rows' values are."""
+    """Checks each templated argument and its items. Anything deeper is row data, which may hold any text."""
     for step in graph:
         for field in step.component.template_fields:
             value = getattr(step.component, field)

@@ -76,11 +76,12 @@ def _check_cycles(graph: Graph) -> None:
             yield awaited
             if isinstance(awaited, Destination) and awaited.publish != "early":
                 its_flow = list(graph.steps) if awaited in graph.steps else connected([awaited])
-                if component not in its_flow:  # Seen from outside, it fires when its whole flow has succeeded.
+                if component not in its_flow:  # For another flow, it fires only when its own flow has succeeded.
                     yield from its_flow
 
+    components = sorted(reachable(graph.steps, needs), key=lambda component: component.serial)
     try:
-        graphlib.TopologicalSorter({each: list(needs(each)) for each in reachable(graph.steps, needs)}).prepare()
+        graphlib.TopologicalSorter({each: list(needs(each)) for each in components}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
         path = " -> ".join(graph.name_of(component) for component in cycle)
@@ -94,7 +95,7 @@ def _check_cycles(graph: Graph) -> None:
 
 
 def _check_visible(graph: Graph, waiter: Step, awaited: Step) -> None:
-    """What follows a wait on a destination must see that destination's rows, or share its transaction."""
+    """Refuse a wait on a destination whose rows the steps after the wait could not see yet."""
     destination = awaited.component
     if not isinstance(destination, Destination) or not destination.holds_back:
         return

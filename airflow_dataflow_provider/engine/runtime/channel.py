@@ -15,18 +15,18 @@ from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
 
-# Bytes alone are no bound: a filtered batch looks small, yet keeps its parent's text alive.
+# Batches are limited too, because a filtered batch looks small but keeps its parent's text buffers alive.
 _MAX_BATCHES = 8
 
 
 class Monitor:
-    """The one condition on which a component blocks, whatever for, so that one call halts it."""
+    """A component does all its waiting on this one condition, so that one call can halt it."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.halted = False
         self.starved_by: object = None
-        """The empty input, or the wait, that keeps the component from reading its other inputs."""
+        """What the component is blocked on, if anything: an empty input, or a wait."""
 
     def wait(self, ready: Callable[[], object], timeout: float | None = None) -> bool:
         with self.changed:
@@ -52,8 +52,8 @@ class Monitor:
 class Channel:
     """One input of a component: a FIFO bounded in bytes, with one reader and a writer for each link.
 
-    When full it blocks its writers, unless it has an overflow spool and its reader is starved by something else.
-    The reader would then never make room, and a blocked writer might be what it is waiting for.
+    When full it blocks its writers. But if it may spill and its reader is blocked on something else, it overflows to
+    disk: the reader cannot make room, and may be waiting for one of those writers.
 
     With several writers it is a union. While a column has no type and a writer that may know it has yet to start,
     nothing can be read, so the channel overflows then too.
@@ -79,6 +79,8 @@ class Channel:
     def start(self, schema: pl.Schema) -> None:
         """Take the schema of one writer's batches."""
         with self._monitor.changed:
+            if self._sealed:
+                raise Halt
             common = united(self._schema, schema)
             if schema and (difference := describe_difference(common, schema)):
                 fix = (
@@ -96,7 +98,7 @@ class Channel:
         return _UnionLink(self) if self._is_union else self
 
     def put(self, batch: pl.DataFrame) -> None:
-        # Measuring text takes a pass over it, and a batch that the reader is waiting for takes no room.
+        # Measuring text is slow, and is not needed for a batch that the reader takes at once.
         size = 0 if self._monitor.starved_by is self and not self._queue else size_of(batch)
         with self._monitor.changed:
             self._monitor.wait(lambda: self._sealed or self._has_room(size) or self._may_overflow())

@@ -6,16 +6,14 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from airflow_dataflow_provider.engine.model.contracts import Destination
 from airflow_dataflow_provider.engine.model.errors import Halt
 from airflow_dataflow_provider.engine.model.graph import downstream, reachable, upstream
 from airflow_dataflow_provider.engine.model.tracing import ColumnTrace, trace
 from airflow_dataflow_provider.engine.runtime.spool import Spool
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.engine.runtime.node import Node
+from airflow_dataflow_provider.engine.runtime.state import NodeState
 
 T = TypeVar("T")
 
@@ -26,9 +24,9 @@ class RunContext:
     """One component's view of its run. Every method that blocks ends when the run fails or is cancelled."""
 
     FULL: Any = object()
-    """Among the items of `gather`: the group is large enough, so make no more until it is taken."""
+    """An item that tells `gather` to end the group here, and to ask for no more until the group is taken."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeState) -> None:
         self._node = node
         self._run = node.run
         self.name = node.step.name
@@ -37,7 +35,7 @@ class RunContext:
         self.batch_rows = node.run.batch_rows
         """The most rows in a batch. The engine cuts up larger ones."""
         self.batch_bytes = node.run.memory.batch_bytes
-        """The most bytes in a batch, likewise."""
+        """The most bytes in a batch."""
         self.spill_dir = node.run.spill_dir
 
     @property
@@ -119,10 +117,10 @@ class RunContext:
         return future.result()
 
     def gather(self, items: Iterable[T], most: int) -> Iterator[list[T]]:
-        """Group `items` into lists of up to `most`, and let none linger while the next is slow to come."""
+        """Group `items` into lists of up to `most`, and give a shorter list when the next item is slow to come."""
         monitor, end_of_group = self._node.monitor, self.FULL
         gathered: list[T] = []
-        closed = full = False
+        closed = full = ended = False
 
         def fill() -> None:
             nonlocal full
@@ -141,17 +139,25 @@ class RunContext:
                     if closed or monitor.halted:
                         return
 
-        filling = self.spawn(fill)
-        filling.add_done_callback(monitor.wake)
-        try:
-            while gathered or not filling.done() or gathered:  # An item can arrive between the first two tests.
-                monitor.wait(lambda: gathered or filling.done())
-                monitor.wait(lambda: len(gathered) >= most or full or filling.done(), _LINGER_SECONDS)
-                group = gathered[:most]
-                del gathered[: len(group)]
+        def end(_: object) -> None:
+            nonlocal ended
+            with monitor.changed:
+                ended = True
                 monitor.wake()
-                if group:
-                    yield group
+
+        filling = self.spawn(fill)
+        filling.add_done_callback(end)
+        try:
+            while True:
+                with monitor.changed:  # `ended` is set under this lock, after the last item.
+                    monitor.wait(lambda: gathered or ended)
+                    if ended and not gathered:
+                        break
+                    monitor.wait(lambda: len(gathered) >= most or full or ended, _LINGER_SECONDS)
+                    group = gathered[:most]
+                    del gathered[: len(group)]
+                    monitor.wake()
+                yield group
             filling.result()
         finally:
             closed = True

@@ -17,7 +17,7 @@ def size_of(batch: pl.DataFrame) -> int:
 
 
 class Memory:
-    """Channels get up to a quarter. What cannot spill takes what it needs, and what can shares the rest evenly."""
+    """Channels get up to a quarter. Components that cannot spill reserve what they need; the others share the rest."""
 
     def __init__(self, limit: int, *, channels: int, holders: int) -> None:
         self.limit = limit

@@ -6,9 +6,8 @@ import abc
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import InvalidStateError
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -19,36 +18,26 @@ from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt, b
 from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected, rejection_error
 from airflow_dataflow_provider.engine.model.tracing import has_named_columns
-from airflow_dataflow_provider.engine.runtime.channel import Channel, Monitor
+from airflow_dataflow_provider.engine.runtime.channel import Channel
 from airflow_dataflow_provider.engine.runtime.context import RunContext, closing
 from airflow_dataflow_provider.engine.runtime.inputs import InputColumns
 from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.outlet import Outlet, Receiver
-from airflow_dataflow_provider.engine.runtime.result import ComponentResult
+from airflow_dataflow_provider.engine.runtime.state import NodeState, RunState
 from airflow_dataflow_provider.engine.runtime.waiting import wait_for_all
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.engine.runtime.run import Run
 
 
 class _Unwanted(BaseException):
     """Unwinds a component whose every reader has stopped."""
 
 
-class Node(abc.ABC):
+class Node(NodeState, abc.ABC):
     """Counts, routes and checks a component's rows, and reports how it ends."""
 
-    def __init__(self, step: Step, run: Run) -> None:
-        self.step = step
-        self.run = run
-        component = step.component
-        self.counts = ComponentResult(dict.fromkeys(component.inputs, 0), dict.fromkeys(component.all_outputs, 0))
-        self.monitor = Monitor()
+    def __init__(self, step: Step, run: RunState) -> None:
+        super().__init__(step, run)
         self.context = RunContext(self)
-        self.outlets = {port: Outlet() for port in step.origin.all_outputs + component.all_outputs}
-        self.resources = contextlib.ExitStack()
-        self.interrupts: list[Callable[[], object]] = []
-        self.completion: Future[None] = Future()
+        self.outlets = {port: Outlet() for port in step.origin.all_outputs + step.component.all_outputs}
         self._outside_completion = step.origin.completions.begin_run()
         self.channels = {} if step.inline_depth else self._open_channels()
         self.input_columns = InputColumns(step)
@@ -65,13 +54,13 @@ class Node(abc.ABC):
 
     @functools.cached_property
     def _channels_below(self) -> list[Receiver]:
-        """Where its rows leave this thread."""
+        """The channels through which its rows leave this thread."""
         receivers = [receiver for outlet in self.outlets.values() for receiver in outlet.receivers]
         return [below for each in receivers for below in (each._channels_below if isinstance(each, Node) else [each])]
 
     @property
     def seconds(self) -> float:
-        """Its time at work, with that of the call that it is in now."""
+        """Its time at work so far, including a call that has not returned."""
         since = self._working_since if self.counts.state == "running" else None
         return self.counts.seconds + (0 if since is None else perf_counter() - since)
 
@@ -79,7 +68,7 @@ class Node(abc.ABC):
         with self.reporting():
             try:
                 with self.resources, contextlib.suppress(_Unwanted):
-                    wait_for_all(self)
+                    wait_for_all(self, self.context)
                     self.work()
             finally:
                 for channel in self.channels.values():
@@ -133,20 +122,7 @@ class Node(abc.ABC):
     def finish(self) -> None:
         self.context.check()
         self._check_error_rate()
-        errors = self.outlets.get(ERRORS)
-        if errors is not None and errors.receivers and not errors.started:
-            self._send(ERRORS, Rejected("", self.input_columns.main).to_frame(self.step.name, 0))
-        main = self.outlets.get(OUTPUT)
-        if (
-            main
-            and not main.started
-            and self._writes_any_column
-            and not has_named_columns(self.step, main.empty.columns)
-        ):
-            main.empty = pl.DataFrame()  # Only rows would have shown the others.
-        for outlet in self.outlets.values():
-            for receiver, batch in outlet.last_deliveries():
-                self._deliver(receiver, batch)
+        self._send_columns()
         self.complete()
         for outlet in self.outlets.values():
             outlet.end()
@@ -156,12 +132,12 @@ class Node(abc.ABC):
             self.step.component.on_completion()
         self.run.environment.component_completed(self.step.name)
         self.counts.state = "done"
-        self.completion.set_result(None)
+        self.run.completions[self.step.origin].set_result(None)
         if not isinstance(self.step.component, Destination) or self.step.component.publish == "early":
             self.tell_other_flows()
 
     def tell_other_flows(self, error: BaseException | None = None) -> None:
-        """Release or fail the waits that other flows have on this component. The first word is final."""
+        """Release or fail the waits that other flows have on this component. Only the first call counts."""
         with contextlib.suppress(InvalidStateError):
             if error is None:
                 self._outside_completion.set_result(None)
@@ -173,6 +149,18 @@ class Node(abc.ABC):
             self.monitor.halt()
             for interrupt in list(self.interrupts):
                 self.context.spawn(interrupt)
+
+    def _send_columns(self) -> None:
+        """Give each output that has had no batch an empty one, with the columns that are known."""
+        errors, main = self.outlets.get(ERRORS), self.outlets.get(OUTPUT)
+        if errors and errors.receivers and not errors.started:
+            self._send(ERRORS, Rejected("", self.input_columns.main).to_frame(self.step.name, 0))
+        is_unsure = self._writes_any_column and main and not main.started
+        if main and is_unsure and not has_named_columns(self.step, main.empty.columns):
+            main.empty = pl.DataFrame()  # Only rows would have shown the other columns.
+        for outlet in self.outlets.values():
+            for receiver, batch in outlet.last_deliveries():
+                self._deliver(receiver, batch)
 
     def _clock(self, *, running: bool) -> bool:
         """Start or stop counting the component's own time. Returns whether it was being counted."""

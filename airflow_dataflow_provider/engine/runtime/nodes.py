@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -16,13 +15,11 @@ from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.engine.runtime.run import Run
+from airflow_dataflow_provider.engine.runtime.state import RunState
 
 
 class SourceNode(Node):
-    def __init__(self, source: Source, step: Step, run: Run) -> None:
+    def __init__(self, source: Source, step: Step, run: RunState) -> None:
         super().__init__(step, run)
         self._source = source
 
@@ -31,7 +28,7 @@ class SourceNode(Node):
 
 
 class StreamNode(Node):
-    def __init__(self, stream: Stream, step: Step, run: Run) -> None:
+    def __init__(self, stream: Stream, step: Step, run: RunState) -> None:
         super().__init__(step, run)
         self._stream = stream
 
@@ -47,9 +44,9 @@ class StreamNode(Node):
 
 
 class MapNode(Node):
-    """Runs inline, as its upstream's receiver; on a thread only where several links feed it."""
+    """Runs inline, on the thread of the component before it. It has its own thread only if several links feed it."""
 
-    def __init__(self, mapping: Map, step: Step, run: Run) -> None:
+    def __init__(self, mapping: Map, step: Step, run: RunState) -> None:
         super().__init__(step, run)
         self._map = mapping
         self._transform: Transform | None = None
@@ -68,7 +65,7 @@ class MapNode(Node):
             self.finish()
 
     def _apply(self, batch: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
-        """Where the map gives one frame, the inline maps that it is for are returned with it, and not called."""
+        """Transform a batch. If that gives one frame, return the inline maps that it is for, so they run next."""
         try:
             self.emit_all(lambda: self._transformed(batch))
         except Exception as error:
@@ -92,7 +89,7 @@ class MapNode(Node):
 
 
 def _run_inline(calls: list[tuple[MapNode, pl.DataFrame]]) -> None:
-    """Depth first, in a loop. Nested calls would keep a batch alive for each map of a chain."""
+    """Run maps depth first, in a loop: nested calls would keep a batch alive for each map of a chain."""
     while calls:
         node, batch = calls.pop(0)
         with node.reporting():
@@ -100,7 +97,7 @@ def _run_inline(calls: list[tuple[MapNode, pl.DataFrame]]) -> None:
 
 
 class DestinationNode(Node):
-    def __init__(self, destination: Destination, step: Step, run: Run) -> None:
+    def __init__(self, destination: Destination, step: Step, run: RunState) -> None:
         super().__init__(step, run)
         self.destination = destination
         self.counts.outputs[OUTPUT] = 0
@@ -167,7 +164,7 @@ class DestinationNode(Node):
         try:
             receiver.put(batch)
         except Halt:
-            self.context.check()  # One that publishes on failure goes on, though its own rejects have nowhere to go.
+            self.context.check()  # With publish="always" it goes on writing, though its rejects are not taken.
 
     def _take_writer(self) -> Writer | None:
         with contextlib.suppress(IndexError):
@@ -175,7 +172,7 @@ class DestinationNode(Node):
         return None
 
 
-def make_node(step: Step, run: Run) -> Node:
+def make_node(step: Step, run: RunState) -> Node:
     match step.component:
         case Source() as source:
             return SourceNode(source, step, run)

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import math
 import queue
 import threading
-from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError, FlowCancelled, Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Graph
 from airflow_dataflow_provider.engine.runtime.environment import Environment
-from airflow_dataflow_provider.engine.runtime.memory import Memory
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.nodes import DestinationNode, MapNode, make_node
 from airflow_dataflow_provider.engine.runtime.outlet import Narrowing
 from airflow_dataflow_provider.engine.runtime.result import FlowResult
+from airflow_dataflow_provider.engine.runtime.state import RunState, new_thread
 from airflow_dataflow_provider.engine.runtime.waiting import EVENT_CHECK_SECONDS
-
-T = TypeVar("T")
 
 # Python cannot kill a thread. One that is stuck in users' code is left behind after this long, and can publish nothing.
 GRACE_AFTER_CANCEL = 1.0
@@ -33,7 +28,7 @@ _STUCK_ABORT_SECONDS = 0.25
 _starting = threading.Lock()
 
 
-class Run:
+class Run(RunState):
     """A flow that has started. `counts` follows it live."""
 
     def __init__(
@@ -46,23 +41,9 @@ class Run:
         batch_rows: int,
         cancel: threading.Event | None,
     ) -> None:
-        self.graph = graph
-        self.environment = environment
-        self.spill_dir = spill_dir
-        self.batch_rows = batch_rows
-        self.memory = Memory(
-            memory_limit,
-            channels=sum(len(step.component.inputs) for step in graph if not step.inline_depth),
-            holders=sum(step.component.holds_rows for step in graph),
-        )
+        super().__init__(graph, environment, memory_limit=memory_limit, spill_dir=spill_dir, batch_rows=batch_rows)
         self._cancel_event = cancel
-        self._errors: list[DataflowError] = []
-        self._threads: set[threading.Thread] = set()
         self._mains: dict[Node, Future[None]] = {}
-        self._news: queue.SimpleQueue[threading.Thread | None] = queue.SimpleQueue()
-        self._resources = contextlib.ExitStack()
-        self._shared: dict[Hashable, Any] = {}
-        self._sharing: dict[Hashable, threading.Lock] = {}
         self._outcome: Future[FlowResult] = Future()
         with _starting:
             if busy := [step.name for step in graph if step.origin.completions.running]:
@@ -78,7 +59,7 @@ class Run:
             self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)
         self.counts = FlowResult({node.step.name: node.counts for node in self.nodes.values()})
         self._destinations = [node for node in self.nodes.values() if isinstance(node, DestinationNode)]
-        self._supervisor = _thread("run", self._supervise)
+        self._supervisor = new_thread("run", self._supervise)
         self._start()
 
     def result(self, timeout: float | None = None) -> FlowResult:
@@ -99,56 +80,16 @@ class Run:
         self.fail(FlowCancelled("The flow was cancelled."))
 
     @property
-    def error(self) -> DataflowError | None:
-        return self._errors[0] if self._errors else None
-
-    @property
     def _cancelled(self) -> bool:
-        """Not a flag of its own, which another thread could see before the error, or after."""
+        """Worked out from the errors, since a separate flag could not be set in the same step as they are."""
         return any(isinstance(error, FlowCancelled) for error in self._errors)
-
-    def fail(self, error: DataflowError) -> bool:
-        """Stop the run. Returns whether this error is the first, which is the one raised."""
-        self._errors.append(error)
-        self._news.put(None)
-        return self.error is error
-
-    def spawn(self, name: str, call: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-
-        def main() -> None:
-            try:
-                future.set_result(call())
-            except BaseException as error:
-                future.set_exception(error)
-            finally:
-                self._news.put(thread)
-
-        thread = _thread(name, main)
-        self._threads.add(thread)
-        try:
-            thread.start()
-        except RuntimeError:
-            self._threads.remove(thread)
-            raise
-        return future
-
-    def own(self, resource: AbstractContextManager[T]) -> T:
-        return self._resources.enter_context(resource)
-
-    def shared(self, key: Hashable, create: Callable[[], AbstractContextManager[T]]) -> T:
-        with self._sharing.setdefault(key, threading.Lock()):
-            if key not in self._shared:
-                self._shared[key] = self.own(create())
-            resource: T = self._shared[key]
-            return resource
 
     def _start(self) -> None:
         try:
             self._supervisor.start()
-        except BaseException as error:  # Such as Ctrl-C. The caller gets no run to cancel.
+        except BaseException as error:  # Such as Ctrl-C: the caller will get no run to cancel, so cancel it here.
             self.cancel()
-            if isinstance(error, RuntimeError):  # There is no thread to end it.
+            if isinstance(error, RuntimeError):  # No thread could start, so end the run on this one.
                 self._supervise()
             raise
 
@@ -185,7 +126,7 @@ class Run:
         while self._threads and (now := monotonic()) < deadline:
             if self.error is not None:
                 self._halt_nodes()
-                # One that publishes on failure is not stuck: it has a load or an upload to finish.
+                # A publish="always" destination may take as long as it needs to finish writing.
                 if not any(self._publishes_on_failure(node) and not main.done() for node, main in self._mains.items()):
                     deadline = min(deadline, now + (GRACE_AFTER_CANCEL if self._cancelled else GRACE_AFTER_FAILURE))
             timeout = min(deadline - now, math.inf if self._cancel_event is None else EVENT_CHECK_SECONDS)
@@ -232,8 +173,3 @@ class Run:
             else:
                 node.abort()
         return error
-
-
-def _thread(name: str, target: Callable[[], None]) -> threading.Thread:
-    """A daemon, so that stuck code cannot keep the process alive; with the caller's context, which logging reads."""
-    return threading.Thread(target=contextvars.copy_context().run, args=[target], name=f"dataflow {name}", daemon=True)

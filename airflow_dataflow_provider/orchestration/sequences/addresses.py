@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from airflow_dataflow_provider.engine import DataflowError
-from airflow_dataflow_provider.orchestration.sequences.plan import Plan
+from airflow_dataflow_provider.orchestration.sequences.stage_graph import StageGraph
 from airflow_dataflow_provider.orchestration.signals.probe import map_index_in
 
 XCOM_KEY = "hand_off"
 PASSED_ON = {"passed_on": True}
-"""The note of a pause or a skipped stage, whose readers turn to the stages before it."""
+"""What a pause or a skipped stage pushes. The next stage then reads the stages before it."""
 
 
 class Stored(NamedTuple):
@@ -20,14 +20,14 @@ class Stored(NamedTuple):
 
     addresses: list[str]
     editions: dict[str, str]
-    """Which run of this stage, and of each one behind it, the rows come from."""
+    """For this stage and each earlier one, a digest of the attempt that the rows come from."""
 
 
 class Addresses:
     """Finds the hand-offs of earlier stages, for one task. `map_index` is that of a mapped group, or else -1."""
 
-    def __init__(self, plan: Plan, ti: Any, map_index: int, staging: object) -> None:
-        self._plan = plan
+    def __init__(self, graph: StageGraph, ti: Any, map_index: int, staging: object) -> None:
+        self._graph = graph
         self._ti = ti
         self._map_index = map_index
         self._staging = staging
@@ -37,18 +37,18 @@ class Addresses:
         """What these stages hand on, by the stage that wrote it, in the sequence's order."""
         found: dict[str, Stored] = {}
         for name in stages:
-            stage = self._plan[name]
+            stage = self._graph[name]
             if not stage.may_write and not stage.is_pause:
                 continue
             notes = self._read_notes(name)
             if notes[0].get("passed_on"):
-                found |= self.find(self._plan.passed_on_by(name))
+                found |= self.find(self._graph.passed_on_by(name))
             elif notes[0].get("address"):
                 addresses = [note["address"] for note in notes]
                 editions = self.agree((name, note["editions"]) for note in notes)
                 edition = hashlib.sha256(" ".join(addresses).encode()).hexdigest()[:16]
                 found[name] = Stored(addresses, editions | {name: edition})
-        return {name: found[name] for name in self._plan.stages if name in found}
+        return {name: found[name] for name in self._graph.stages if name in found}
 
     def agree(self, inputs: Iterable[tuple[str, Mapping[str, str]]]) -> dict[str, str]:
         """Refuse to mix rows from before and after a stage was cleared."""
@@ -66,7 +66,7 @@ class Addresses:
 
     def _read_notes(self, name: str) -> list[dict[str, Any]]:
         if name not in self._notes:
-            stage = self._plan[name]
+            stage = self._graph[name]
             count = stage.tasks
             indexes = range(count) if stage.partitioning else [self._map_index]
             states = task_states(self._ti, stage.task_id)  # A task that failed keeps its XComs.

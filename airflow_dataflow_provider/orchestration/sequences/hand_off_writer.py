@@ -24,7 +24,7 @@ _GROUP_ROWS = 2**16
 _MOST_CHUNKS = 8
 _COLUMN_OVERHEAD_BYTES = 256
 _UNGUARDED_BATCHES = 2
-"""So few keep little alive, and the guard's import of pyarrow can take longer than the whole stage."""
+"""The first batches are not compacted: they hold little memory, and importing pyarrow can outlast a small stage."""
 
 
 class HandOffWriter(Writer):
@@ -114,7 +114,7 @@ def _fits_parquet(dtype: object) -> bool:
 
 
 def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:
-    """The columns may come from a parallel stage. If they are simply wrong, that is for their reader to say."""
+    """None if this stage lacks the columns. A parallel stage may add them, and otherwise the reader reports it."""
     if partitioning is not None and partitioning.by:
         with contextlib.suppress(ColumnError):
             partitioning.check(schema)

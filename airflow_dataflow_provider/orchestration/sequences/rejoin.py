@@ -18,7 +18,7 @@ from airflow_dataflow_provider.orchestration.sequences.shares import Share
 class Rejoin:
     """Joins `branches` on `key`, and counts in `dropped` the items that are not in all of them.
 
-    The `fork` is the hand-off that they all began from. Only it knows of the items that every branch dropped.
+    `fork` is the hand-off that they all began from. It is needed to count the items that every branch dropped.
     """
 
     def __init__(self, branches: Sequence[HandOff], key: Sequence[str], fork: HandOff | None = None) -> None:
@@ -37,7 +37,7 @@ class Rejoin:
         # Equal keys must meet to be checked, so a share by other columns is taken after the join.
         early = share if share and set(share.of.by) <= set(self._key) else None
         budget = MemoryBudget(context)
-        if len(self._known) < len(self._branches):  # Then no item is left, and there is no telling the columns.
+        if len(self._known) < len(self._branches):  # A branch with no columns has no rows, so no item is left.
             if self._known:
                 deque(self._join_streams(self._streams(early, self._key), budget), maxlen=0)
         else:

@@ -1,4 +1,4 @@
-"""Tells a stage that `when=` skipped, after which the sequence goes on, from any other skip, which spreads."""
+"""The sequence goes on after a stage that `when=` skipped. Any other skip spreads to the stages after it."""
 
 from __future__ import annotations
 

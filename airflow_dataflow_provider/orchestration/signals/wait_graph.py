@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_dataflow_provider.engine import Component, Dataflow, Graph, InvalidFlow, Step, awaited_list
+from airflow_dataflow_provider.engine import Component, Dataflow, Graph, InvalidFlow, Step, awaited_list, reachable
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.external import ExternalSignal
 from airflow_dataflow_provider.orchestration.signals.from_task import SignalFromTask, tasks_in
@@ -84,13 +84,7 @@ class WaitGraph:
         return any(_Event(self._me, None) in self._all_before(_Event(each, _RESULT)) for each in ids)
 
     def _all_before(self, last: _Event) -> dict[_Event, list[_Event]]:
-        found: dict[_Event, list[_Event]] = {}
-        pending = [last]
-        while pending:
-            if (event := pending.pop()) not in found:
-                found[event] = list(self._needs(event))
-                pending += found[event]
-        return found
+        return {event: list(self._needs(event)) for event in reachable([last], self._needs)}
 
     def _needs(self, event: _Event) -> Iterator[_Event]:
         task = self._dag.get_task(event.task_id)

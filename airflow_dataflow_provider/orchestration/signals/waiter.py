@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout, told_apart
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout, unique_names
 from airflow_dataflow_provider.orchestration import airflow_internals
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal, Poller
 from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, poll_interval
@@ -147,10 +147,8 @@ class Waiter:
         self._save()
         raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=min(seconds, self.seconds_left())))
 
-    def defer(self, poke_interval: float | None = None) -> NoReturn:
+    def defer(self, trigger_class: Callable[..., Any], poke_interval: float | None = None) -> NoReturn:
         """Leave until a task signals, or a sensor or an asset is due: the triggerer cannot poll those two."""
-        from airflow_dataflow_provider.triggers.signal import SignalTrigger
-
         if airflow_internals.is_dag_test():
             self.yield_slot()
         pending = self._pending()
@@ -162,7 +160,7 @@ class Waiter:
         ]
         self._log.info("Waiting without a worker for %s", self.pending_names())
         self._save()
-        trigger = SignalTrigger(probes, since=self._since, until=time.time() + min([self.seconds_left(), *delays]))
+        trigger = trigger_class(probes, since=self._since, until=time.time() + min([self.seconds_left(), *delays]))
         raise TaskDeferred(trigger=trigger, method_name="resume")
 
     def wait_in_flow(self, signal: AirflowSignal, context: RunContext) -> Any:
@@ -219,7 +217,7 @@ class Waiter:
 
     def _by_name(self) -> dict[str, _Wait]:
         waits = list(self._waits.values())
-        return dict(zip(told_apart(str(wait.signal) for wait in waits), waits, strict=True))
+        return dict(zip(unique_names(str(wait.signal) for wait in waits), waits, strict=True))
 
     def _pending(self) -> list[_Wait]:
         return [wait for wait in self._waits.values() if wait.status is not Status.FIRED]

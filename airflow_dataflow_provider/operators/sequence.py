@@ -11,14 +11,14 @@ from airflow.sdk import TaskGroup, TriggerRule
 from airflow_dataflow_provider.compute.relational import name_list
 from airflow_dataflow_provider.connectors.files.storage import PathLike, path_text
 from airflow_dataflow_provider.engine import Component, Dataflow, Duration, InvalidFlow, to_seconds
+from airflow_dataflow_provider.operators.stage import StageOperator
 from airflow_dataflow_provider.orchestration.airflow_internals import remove_task
 from airflow_dataflow_provider.orchestration.sequences import settings
 from airflow_dataflow_provider.orchestration.sequences.partitions import PartitionedFlow
-from airflow_dataflow_provider.orchestration.sequences.plan import Plan
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
 from airflow_dataflow_provider.orchestration.sequences.skipping import SequenceEnd
 from airflow_dataflow_provider.orchestration.sequences.stage import Role, Stage
-from airflow_dataflow_provider.orchestration.sequences.stage_operator import StageOperator
+from airflow_dataflow_provider.orchestration.sequences.stage_graph import StageGraph
 
 MAX_PARTITIONS = 1024
 _END = "sequence_end"
@@ -63,7 +63,7 @@ class TransformationSequence(TaskGroup):
         **group_arguments: Any,
     ) -> None:
         super().__init__(group_id, **group_arguments)
-        self._plan = Plan(self.group_id or group_id, [] if key is None else name_list(key, f"{group_id}: key"))
+        self._graph = StageGraph(self.group_id or group_id, [] if key is None else name_list(key, f"{group_id}: key"))
         self._staging_arguments = {
             "staging": path_text(staging),
             "staging_conn_id": staging_conn_id,
@@ -77,7 +77,7 @@ class TransformationSequence(TaskGroup):
     @property
     def transitions(self) -> list[tuple[str, str]]:
         """Each stage with a stage that runs immediately after it."""
-        return [(name, following) for name in self._plan.stages for following in self._plan.after(name)]
+        return [(name, following) for name in self._graph.stages for following in self._graph.after(name)]
 
     def add_stage(
         self,
@@ -104,19 +104,19 @@ class TransformationSequence(TaskGroup):
                 the keys of the stage's upsert.
             task_arguments: Those of `DataflowOperator`, such as `retries`, `pool` or `op_kwargs`.
         """
-        plan = self._plan
-        if name in plan.stages or name == _END:
-            raise InvalidFlow(f"The name {name!r} is taken in {plan.name}. Give each stage its own.")
+        graph = self._graph
+        if name in graph.stages or name == _END:
+            raise InvalidFlow(f"The name {name!r} is taken in {graph.name}. Give each stage its own.")
         if when is not None and not callable(when):
             raise InvalidFlow(f'{name}: when= takes a function, such as lambda params: params["full"].')
-        before = list(plan.stages)[-1:] if after is None else [self._name_of(each) for each in _listed(after)]
+        before = list(graph.stages)[-1:] if after is None else [self._name_of(each) for each in _listed(after)]
         flow = Dataflow(flow) if isinstance(flow, Component) else flow
         role = Role.of(flow, name) if isinstance(flow, Dataflow) else None
         partitioning = self._partitioning(name, partitions, partition_by)
         if partitioning and isinstance(flow, Dataflow):
             PartitionedFlow(flow, partitioning, name)
 
-        arguments: dict[str, Any] = {"flow": flow, "plan": plan, "stage": name, **self._staging_arguments}
+        arguments: dict[str, Any] = {"flow": flow, "graph": graph, "stage": name, **self._staging_arguments}
         arguments |= {"task_id": name, "dag": self.dag, "task_group": self}
         task: Any = (
             StageOperator.partial(**arguments, **task_arguments).expand(partition=list(range(partitioning.partitions)))
@@ -128,8 +128,8 @@ class TransformationSequence(TaskGroup):
         if task.trigger_rule != TriggerRule.ALL_SUCCESS:
             self._own_trigger_rule.add(name)
         self._tasks[name] = task
-        plan.stages[name] = Stage(name, task.task_id, role, when, partitioning)
-        plan.transitions |= {(each, name) for each in before}
+        graph.stages[name] = Stage(name, task.task_id, role, when, partitioning)
+        graph.transitions |= {(each, name) for each in before}
         self._sequential &= after is None
         self._link_tasks()
         return task
@@ -143,16 +143,16 @@ class TransformationSequence(TaskGroup):
         stage, following = self._editable(stage, following)
         if stage == following:
             raise InvalidFlow(f"A transition from {stage} to itself is a cycle. Name another stage.")
-        self._plan.transitions.add((stage, following))
+        self._graph.transitions.add((stage, following))
         self._link_tasks()
 
     def remove_transition(self, stage: str, following: str) -> None:
         """Stop `following` from waiting for `stage`."""
         stage, following = self._editable(stage, following)
-        if (stage, following) not in self._plan.transitions:
+        if (stage, following) not in self._graph.transitions:
             known = ", ".join(" => ".join(each) for each in self.transitions) or "none"
-            raise InvalidFlow(f"{self._plan.name} has no transition {stage} => {following}. It has: {known}.")
-        self._plan.transitions.remove((stage, following))
+            raise InvalidFlow(f"{self._graph.name} has no transition {stage} => {following}. It has: {known}.")
+        self._graph.transitions.remove((stage, following))
         _unlink(self._tasks[stage], self._tasks[following])
         self._link_tasks()
 
@@ -163,16 +163,16 @@ class TransformationSequence(TaskGroup):
     def __exit__(self, error_type: Any, error: Any, traceback: Any) -> None:
         super().__exit__(error_type, error, traceback)
         if error is None:
-            self._plan.check()
+            self._graph.check()
 
     def _editable(self, stage: str, following: str) -> tuple[str, str]:
         if self._sequential:
-            raise InvalidFlow(f"{self._plan.name} runs its stages in order. Call make_non_sequential() first.")
+            raise InvalidFlow(f"{self._graph.name} runs its stages in order. Call make_non_sequential() first.")
         return self._name_of(stage), self._name_of(following)
 
     def _name_of(self, stage: Any) -> str:
         """A stage is given by its name, or as the task that `add_stage` returned."""
-        return self._plan[next((name for name, task in self._tasks.items() if task is stage), stage)].name
+        return self._graph[next((name for name, task in self._tasks.items() if task is stage), stage)].name
 
     def _partitioning(self, name: str, partitions: int | None, by: str | Sequence[str] | None) -> Partitioning | None:
         if partitions is None:
@@ -181,20 +181,22 @@ class TransformationSequence(TaskGroup):
             return None
         if type(partitions) is not int or not 1 <= partitions <= MAX_PARTITIONS:
             raise InvalidFlow(f"{name}: partitions is a whole number from 1 to {MAX_PARTITIONS}, not {partitions!r}.")
-        return Partitioning(partitions, self._plan.key if by is None else tuple(name_list(by, f"{name}: partition_by")))
+        return Partitioning(
+            partitions, self._graph.key if by is None else tuple(name_list(by, f"{name}: partition_by"))
+        )
 
     def _link_tasks(self) -> None:
-        """Bring the tasks in line with the plan after every edit, so that the group can be linked at any time."""
-        plan = self._plan
-        for stage, following in plan.transitions:
+        """Bring the tasks in line with the graph after every edit, so that the group can be linked at any time."""
+        graph = self._graph
+        for stage, following in graph.transitions:
             if self._tasks[following].task_id not in self._tasks[stage].downstream_task_ids:
                 self._tasks[stage] >> self._tasks[following]
-        optional = {name for name, stage in plan.stages.items() if stage.when is not None and name != plan.first}
-        plan.spreading_skips = {*itertools.chain.from_iterable(map(plan.after, optional))} - self._own_trigger_rule
-        for name in plan.stages.keys() - self._own_trigger_rule:
-            rule = TriggerRule.NONE_FAILED if name in plan.spreading_skips else TriggerRule.ALL_SUCCESS
+        optional = {name for name, stage in graph.stages.items() if stage.when is not None and name != graph.first}
+        graph.spreading_skips = {*itertools.chain.from_iterable(map(graph.after, optional))} - self._own_trigger_rule
+        for name in graph.stages.keys() - self._own_trigger_rule:
+            rule = TriggerRule.NONE_FAILED if name in graph.spreading_skips else TriggerRule.ALL_SUCCESS
             self._tasks[name].trigger_rule = rule
-        last = plan.stages.keys() - {stage for stage, _ in plan.transitions}
+        last = graph.stages.keys() - {stage for stage, _ in graph.transitions}
         self._link_end([self._tasks[name] for name in last], needed=bool(last & optional))
 
     def _link_end(self, last: list[Any], *, needed: bool) -> None:

@@ -18,9 +18,9 @@ from airflow_dataflow_provider.orchestration.airflow_internals import determine_
 from airflow_dataflow_provider.orchestration.sequences import settings
 from airflow_dataflow_provider.orchestration.sequences.addresses import PASSED_ON, XCOM_KEY, Addresses, Stored
 from airflow_dataflow_provider.orchestration.sequences.partitions import PartitionedFlow
-from airflow_dataflow_provider.orchestration.sequences.plan import Plan
 from airflow_dataflow_provider.orchestration.sequences.skipping import map_index, spread_skip
 from airflow_dataflow_provider.orchestration.sequences.stage import Role
+from airflow_dataflow_provider.orchestration.sequences.stage_graph import StageGraph
 from airflow_dataflow_provider.orchestration.sequences.stage_input import Items, StageInput
 from airflow_dataflow_provider.orchestration.sequences.stage_output import StageOutput, Target
 from airflow_dataflow_provider.orchestration.sequences.staging import Staging
@@ -36,7 +36,7 @@ class StageOperator(DataflowOperator):
     def __init__(
         self,
         *,
-        plan: Plan,
+        graph: StageGraph,
         stage: str,
         staging: Any,
         staging_conn_id: str | None,
@@ -45,7 +45,7 @@ class StageOperator(DataflowOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.plan = plan
+        self.graph = graph
         self.stage = stage
         self.staging = staging
         self.staging_conn_id = staging_conn_id
@@ -54,23 +54,23 @@ class StageOperator(DataflowOperator):
 
     def prepare_template(self) -> None:
         """Airflow calls this once the DAG's file has run: the place to check edits made outside a `with` block."""
-        if self.stage == next(name for name, stage in self.plan.stages.items() if not stage.partitioning):
-            self.plan.check()
+        if self.stage == next(name for name, stage in self.graph.stages.items() if not stage.partitioning):
+            self.graph.check()
 
     def build_flow(self, context: Context) -> Dataflow:
-        ti, stage = context["ti"], self.plan[self.stage]
+        ti, stage = context["ti"], self.graph[self.stage]
         self._note: dict[str, Any] = {}
         self._items: dict[str, Items] = {}
         self._group_index = -1 if stage.partitioning else map_index(ti)
-        if self.stage in self.plan.spreading_skips:
+        if self.stage in self.graph.spreading_skips:
             spread_skip(self, ti, self._group_index)
         if stage.when is not None and not _holds(stage.when, context):
-            if self.stage != self.plan.first:  # Without the first there are no items, and the whole sequence skips.
+            if self.stage != self.graph.first:  # Without the first there are no items, and the whole sequence skips.
                 ti.xcom_push(XCOM_KEY, PASSED_ON)
             raise AirflowSkipException(f"when= is false for {self.stage}.")
         flow = super().build_flow(context)
         role = Role.of(flow, self.stage)
-        self.plan.knowing(self.stage, role).check()
+        self.graph.knowing(self.stage, role).check()
         partitioned = stage.partitioning and PartitionedFlow(flow, stage.partitioning, self.stage)
         if role.pause is not None:
             return self._pause(flow, role.pause, context)
@@ -104,11 +104,11 @@ class StageOperator(DataflowOperator):
             self.staging_conn_id,
             settings.installation(),
             ti.dag_id,
-            self.plan.name,
+            self.graph.name,
             ti.run_id,
             context["dag_run"].run_after,
         )
-        addresses = Addresses(self.plan, ti, self._group_index, staging.path)
+        addresses = Addresses(self.graph, ti, self._group_index, staging.path)
         read: list[tuple[str, Stored]] = []
 
         def choose(step: Step) -> Component:
@@ -120,7 +120,7 @@ class StageOperator(DataflowOperator):
                 self._items[step.name] = Items(
                     staging,
                     {name: stored.addresses for name, stored in branches.items()},
-                    self.plan.key,
+                    self.graph.key,
                     self._fork(branches, addresses),
                     share,
                 )
@@ -132,24 +132,24 @@ class StageOperator(DataflowOperator):
         bound = flow.substitute(choose)
         editions = addresses.agree((name, stored.editions) for name, stored in read)
         if self._note:
-            self._note |= {"editions": editions, "partitions": self.plan[self.stage].tasks}
+            self._note |= {"editions": editions, "partitions": self.graph[self.stage].tasks}
         return bound
 
     def _branches(self, stage_input: StageInput, addresses: Addresses) -> dict[str, Stored]:
-        asked = self.plan.asked_by(self.stage, stage_input.stage)
+        asked = self.graph.asked_by(self.stage, stage_input.stage)
         if not (branches := addresses.find(asked)):
             raise DataflowError(
                 f"{self.stage} has a StageInput, but {' and '.join(asked)} left nothing in staging. "
                 "End that stage in a StageOutput."
             )
-        self.plan.check_key(self.stage, list(branches))
+        self.graph.check_key(self.stage, list(branches))
         return branches
 
     def _fork(self, branches: dict[str, Stored], addresses: Addresses) -> tuple[str, list[str]] | None:
-        name = self.plan.fork_of(branches) if len(branches) > 1 else None
+        name = self.graph.fork_of(branches) if len(branches) > 1 else None
         try:
             forks = {} if name is None else addresses.find([name])
-        except DataflowError:  # It has been cleared since, and only served to count.
+        except DataflowError:  # It has been cleared since. It is only needed to count dropped items.
             return None
         for name, stored in forks.items():
             began_there = all(each.editions.get(name) == stored.editions[name] for each in branches.values())
@@ -162,14 +162,14 @@ class StageOperator(DataflowOperator):
         address = staging.new_address(f"{self.stage}{'' if index < 0 else f'.{index}'}-try{ti.try_number}")
         self._note = {"address": address}
         clean_up = None
-        if index <= 0 and self.plan.creates_items(self.stage):
+        if index <= 0 and self.graph.creates_items(self.stage):
             retention = settings.default_retention() if self.staging_retention is None else self.staging_retention
             clean_up = functools.partial(
                 staging.remove_expired,
                 timedelta(seconds=to_seconds(retention)),
                 functools.partial(settings.finished_at, ti.dag_id),
             )
-        return Target(staging, address, self.plan.partitioning_after(self.stage), clean_up)
+        return Target(staging, address, self.graph.partitioning_after(self.stage), clean_up)
 
 
 def _holds(condition: Callable[..., object], context: Context) -> bool:

@@ -13,8 +13,8 @@ from airflow_dataflow_provider.orchestration.sequences.shares import Partitionin
 from airflow_dataflow_provider.orchestration.sequences.stage import Role, Stage
 
 
-class Plan:
-    """Edits may pass through states that `check` would refuse."""
+class StageGraph:
+    """The stages and transitions of a sequence. Edits are not checked until `check` is called."""
 
     def __init__(self, name: str, key: Sequence[str]) -> None:
         self.name = name
@@ -22,7 +22,7 @@ class Plan:
         self.stages: dict[str, Stage] = {}
         self.transitions: set[tuple[str, str]] = set()
         self.spreading_skips: set[str] = set()
-        """The stages whose trigger rule was eased because they follow one with `when=`."""
+        """The stages that have the trigger rule none_failed, because they follow one with `when=`."""
 
     def __getitem__(self, name: str) -> Stage:
         if not isinstance(name, str) or name not in self.stages:
@@ -44,10 +44,10 @@ class Plan:
         return set(reachable(self.before(name), self.before))
 
     def knowing(self, name: str, role: Role) -> Self:
-        """The plan once a stage's function has built its flow."""
-        plan = copy.copy(self)
-        plan.stages = self.stages | {name: replace(self.stages[name], role=role)}
-        return plan
+        """The graph once a stage's function has built its flow."""
+        graph = copy.copy(self)
+        graph.stages = self.stages | {name: replace(self.stages[name], role=role)}
+        return graph
 
     def creates_items(self, name: str) -> bool:
         return not any(self[each].may_write for each in self.earlier(name))
@@ -139,7 +139,9 @@ class Plan:
             )
 
     def __repr__(self) -> str:
-        return f"Plan({self.name})"  # Airflow stores this with a mapped task, and it must not vary between parses.
+        return (
+            f"StageGraph({self.name})"  # Airflow stores this with a mapped task, and it must not vary between parses.
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
