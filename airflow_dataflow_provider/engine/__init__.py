@@ -26,6 +26,7 @@ from airflow_dataflow_provider.engine.model.errors import (
     FlowCancelled,
     InvalidFlow,
     WaitTimeout,
+    describe_error,
 )
 from airflow_dataflow_provider.engine.model.graph import Graph, Step, name_awaited, reachable, unique_names
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected

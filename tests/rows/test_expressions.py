@@ -1,10 +1,15 @@
+import functools
+import io
+import itertools
 import operator
 import random
+import re
 import threading
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import duckdb
+import msgspec
 import polars as pl
 import polars.selectors as cs
 import pytest
@@ -22,7 +27,7 @@ from airflow_dataflow_provider import (
     MemorySource,
     Validate,
 )
-from airflow_dataflow_provider.compute.expressions import Exact
+from airflow_dataflow_provider.compute.expressions import Exact, tree
 from tests.rows.helpers import through, with_errors
 
 TAKERS = [
@@ -337,3 +342,122 @@ def test_other_braces_in_an_expression_are_text():
 def test_a_comparison_with_none_names_is_null(compare):
     with pytest.raises(InvalidFlow, match=r"Use is_null\(\)"):
         through(ROW, Filter(compare(col("i8"), None)))
+
+
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (col("price") * (1 - 0.07), "0.9765"),
+        (col("price") * (1 - 0.93), "0.0735"),
+        (col("price") * (1 - 0.9999), "0.000105"),
+        (col("price") * (1234567.89 * 1.1), "1425925.91295"),
+        (col("price") * (1 - pl.lit(0.07)), "0.9765"),
+        (col("price") * -pl.lit(0.07), "-0.0735"),
+        (col("price") * pl.when(col("u8") > 1).then(0.07).otherwise(0.19), "0.0735"),
+        (col("u8") * 0.1 * col("price"), "0.315"),
+        (col("price") + 12345678901234.56, "12345678901235.61"),
+        (col("price") % 0.1, "0.05"),
+        (col("price").fill_null(0.0), "1.05"),
+        (pl.when(col("u8") > 9).then(col("price")).otherwise(0.125), "0.125"),
+        (pl.coalesce("price", 0.5) * 0.19, "0.1995"),
+        (pl.max_horizontal("price", 1.1), "1.1"),
+        (pl.sum_horizontal("price", 0.1), "1.15"),
+    ],
+    ids=str,
+)
+def test_money_stays_decimal(expr, expected):
+    assert type(value := value_of(expr)) is Decimal
+    assert value == Decimal(expected)
+
+
+def test_a_decimal_is_compared_with_the_constant_that_was_meant():
+    assert value_of((col("rate") == 1 - 0.81) & col("rate").is_between(1.19 - 1, 1 - 0.81))
+
+
+@pytest.mark.parametrize("factor", [1e-20, 100 / 3, float("inf"), col("f32"), col("f32") * 0.5], ids=str)
+def test_a_float_that_is_no_short_decimal_stays_a_float(factor):
+    assert value_of(col("price") * factor) == ROW.select(col("price") * factor).item()
+
+
+def test_a_list_can_be_filtered():
+    rows, large = {"items": [[1, 2, 3], [2**62]], "": [1, 2]}, col("items").list.filter(pl.element() > 1)
+    assert through(rows, DerivedColumn({"x": large}))["x"].to_list() == [[2, 3], [2**62]]
+    assert through(rows, Filter(large.list.len() == col("") + 1))[""].to_list() == [1]
+    assert through(rows, Aggregate({"x": large.list.len().sum()})).item() == 3
+    with pytest.raises(ComponentFailed, match="does not fit its integer type"):
+        through(rows, DerivedColumn({"x": col("items").list.filter(pl.element() * 4 > 1)}))
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+@pytest.mark.parametrize(
+    "expr",
+    [
+        *(col("long") + col("long"), -col("long") - col("long"), col("start") + col("long") + col("long")),
+        *(pl.concat_list("long", "long").list.sum(), col("long").sum()),
+    ],
+    ids=str,
+)
+def test_a_sum_of_durations_cannot_wrap(expr, unit):
+    def rows(count):
+        return pl.DataFrame({"long": [count] * 2, "start": 0}, {"long": pl.Duration(unit), "start": pl.Datetime(unit)})
+
+    assert_frame_equal(through(rows(7), Aggregate({"x": expr.first()})), rows(7).select(x=expr.first()))
+    with pytest.raises(ComponentFailed, match="does not fit its integer type"):
+        through(rows(2**62 + 1), Aggregate({"x": expr.first()}))
+
+
+@pytest.mark.parametrize("apply", [operator.add, operator.sub])
+def test_times_of_any_two_types_give_what_polars_gives(apply):
+    moment = pl.Series([datetime(1969, 3, 30, 1, 2, 3, 456_789), None])
+    columns = [moment.dt.date(), moment.dt.time()]
+    for unit in ("ms", "us", "ns"):
+        columns += [moment.cast(pl.Datetime(unit)), moment.cast(pl.Datetime(unit, "Europe/Paris"))]
+        columns += [pl.Series([-123_456_789_123, 1], dtype=pl.Duration(unit))]
+    compared = 0
+    for left, right in itertools.product(columns, repeat=2):
+        frame = pl.DataFrame({"a": left, "b": right})
+        for expr in (apply(col("a"), col("b")), apply(col("a"), timedelta(hours=25, microseconds=1))):
+            try:
+                expected = frame.select(expr)
+            except pl.exceptions.PolarsError:
+                continue
+            exact, compared = Exact(expr, frame.schema), compared + 1
+            assert_frame_equal(frame.select(exact.on(frame)), expected)
+            assert_frame_equal(frame.select(exact.checked), expected)
+    assert compared > 100
+
+
+def test_truncating_division_cannot_wrap():
+    assert value_of(col("least").truncdiv(-1)) == 128
+
+
+def test_an_operation_that_hides_its_arithmetic_is_refused():
+    with pytest.raises(InvalidFlow, match=r"PipeWithDtype.*BatchTransformation"):
+        value_of(col("i8").pipe_with_dtype(lambda values, _: values * values))
+
+
+def test_a_long_chain_without_arithmetic_is_left_alone():
+    assert value_of(pl.any_horizontal(functools.reduce(operator.or_, [col("i8") == n for n in range(300)])))
+
+
+def test_every_operation_of_the_installed_polars_is_known():
+    def variants(node):
+        """Polars lists them when it meets one that it does not have."""
+        with pytest.raises(pl.exceptions.ComputeError) as raised:
+            pl.Expr.deserialize(io.BytesIO(msgspec.msgpack.encode(node)))
+        return set(re.findall(r"`(\w+)`", str(raised.value).partition("expected")[2]))
+
+    namespaces = ["ListExpr", "ArrayExpr", "TemporalExpr", "Boolean", "Sql"]
+    functions = ["?", {"Sql": {"Binary": "?"}}, *({name: "?"} for name in namespaces)]
+    nodes = ["?", {"Agg": "?"}, {"BinaryExpr": {"op": "?"}}, *({"Function": {"function": each}} for each in functions)]
+    assert all(found := list(map(variants, nodes)))
+    refused = {"PipeWithDtype", "SubPlan", "Display", "DecimalArith", "TruncArith"}
+    assert set().union(*found) - {"Agg", "Binary", *namespaces} - tree.KNOWN == refused
+
+
+def test_a_polars_that_serializes_otherwise_is_refused(monkeypatch):
+    serialize = type(col("a").meta).serialize
+    monkeypatch.setattr(type(col("a").meta), "serialize", lambda meta: serialize(meta).replace(b"left", b"west"))
+    tree._check_polars.cache_clear()
+    with pytest.raises(InvalidFlow, match="serializes expressions in an unknown way"):
+        value_of(col("i8"))

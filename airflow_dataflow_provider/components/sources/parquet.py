@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.expressions import exact_condition, explained, row_expression
+from airflow_dataflow_provider.compute.expressions import exact_condition, row_expression
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.connectors.files.parquet.reader import (
     coalesced,
@@ -65,10 +65,7 @@ class ParquetSource(FileSource):
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
         reading = _Reading(self, files[0], context)
         yield pl.DataFrame(schema=reading.output)
-        try:
-            yield from coalesced(reading.rows(list(own)))
-        except pl.exceptions.PolarsError as error:
-            raise explained(error) from None
+        yield from coalesced(reading.rows(list(own)))
 
 
 class _Reading:

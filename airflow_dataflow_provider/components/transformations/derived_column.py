@@ -8,12 +8,11 @@ import polars as pl
 from airflow_dataflow_provider.compute.expressions import (
     columns_read,
     exact_value,
-    explained,
     named_expressions,
     without_chosen_types,
 )
 from airflow_dataflow_provider.compute.python import Failure, reject, tolerated, without
-from airflow_dataflow_provider.engine import ColumnUse, Map, Options, Output, RunContext, Transform
+from airflow_dataflow_provider.engine import ColumnUse, Map, Options, Output, RunContext, Transform, describe_error
 
 _ROW_FAULTS = (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError)
 
@@ -87,7 +86,8 @@ def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, conte
             spans += [(start + half, count - half, suspects), (start, half, suspects)]
         elif errors:
             expr, error = errors[0]
-            failures[start] = Failure(str(explained(error)).partition("\n")[0], expr.meta.output_name(), error)
+            message = " ".join(describe_error(error)).partition("\n")[0]
+            failures[start] = Failure(message, expr.meta.output_name(), error)
     return failures
 
 

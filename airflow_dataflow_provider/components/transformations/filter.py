@@ -4,7 +4,7 @@ from typing import Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import columns_read, exact_condition, explained, row_expression
+from airflow_dataflow_provider.compute.expressions import columns_read, exact_condition, row_expression
 from airflow_dataflow_provider.engine import ColumnUse, Map, Options, RunContext, Transform
 
 
@@ -35,11 +35,4 @@ class Filter(Map):
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         condition = exact_condition(self.condition, schema)
-
-        def keep(batch: pl.DataFrame) -> pl.DataFrame:
-            try:
-                return batch.filter(condition.on(batch))
-            except pl.exceptions.InvalidOperationError as error:
-                raise explained(error) from None
-
-        return keep
+        return lambda batch: batch.filter(condition.on(batch))

@@ -14,7 +14,7 @@ from airflow_dataflow_provider.compute.relational import (
     Pivoter,
     SpilledRows,
     aggregate,
-    can_be_narrowed,
+    can_be_filtered,
     columns_of,
     name_list,
     whole_groups,
@@ -109,9 +109,9 @@ class Pivot(Stream):
         if self.aggregations:
             aggregator, exprs = Aggregator(self.aggregations, keys, schema), self.aggregations.values()
             narrowed = BatchReader(map(aggregator.narrow, rows))
-            is_simple = all(can_be_narrowed(expr, schema) for expr in exprs)
+            is_simple = all(can_be_filtered(expr, schema) for expr in exprs)
             if is_simple and narrowed.fits(budget.chunk_bytes // 2) and pivoter.is_narrow:
-                yield pivoter.at_once(narrowed.peek(), exprs)
+                yield pivoter.aggregate_narrow(narrowed.peek(), exprs)
                 return
             cells = aggregate(narrowed, aggregator, budget)
         else:

@@ -1,13 +1,15 @@
-"""The rules for users' Polars expressions: checked when a component is built, and bound when its schema arrives."""
+"""Users' Polars expressions, with exact arithmetic."""
 
-from airflow_dataflow_provider.compute.expressions.arithmetic import Exact, explained
+from airflow_dataflow_provider.compute.expressions.arithmetic import Exact
 from airflow_dataflow_provider.compute.expressions.binding import (
+    columns_read,
     evaluate,
     exact_condition,
     exact_value,
+    expression,
+    named_expressions,
+    row_expression,
 )
-from airflow_dataflow_provider.compute.expressions.checks import expression, named_expressions, row_expression
-from airflow_dataflow_provider.compute.expressions.reading import columns_read
 from airflow_dataflow_provider.compute.expressions.untyped import without_chosen_types
 
 __all__ = [
@@ -16,7 +18,6 @@ __all__ = [
     "evaluate",
     "exact_condition",
     "exact_value",
-    "explained",
     "expression",
     "named_expressions",
     "row_expression",

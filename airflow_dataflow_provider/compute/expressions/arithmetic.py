@@ -1,129 +1,162 @@
-"""Expressions in which no integer wraps and no decimal product is rounded.
+"""Expressions in which no integer or time wraps, and decimals stay exact.
 
 Only the operands of arithmetic are cast, so a column that is copied or compared keeps its type and its speed.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
-import re
+import math
 from collections.abc import Callable
+from decimal import Decimal
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import tree
-from airflow_dataflow_provider.compute.expressions.decimals import rewrite_decimals
-from airflow_dataflow_provider.compute.expressions.integers import Integers
-from airflow_dataflow_provider.compute.expressions.magnitudes import LARGEST, Risks
-from airflow_dataflow_provider.compute.expressions.operations import (
-    DIVIDING,
-    MENTIONS_ARITHMETIC,
-    Operation,
-    operands_of,
+from airflow_dataflow_provider.compute.expressions.integers import (
+    MAX_VALUE,
+    Integers,
+    cast_operands,
+    guarded,
+    rewrite_nested,
 )
-from airflow_dataflow_provider.compute.expressions.times import rewrite_times
-from airflow_dataflow_provider.compute.expressions.tree import Columns
+from airflow_dataflow_provider.compute.expressions.tree import Node
 from airflow_dataflow_provider.compute.expressions.untyped import with_types
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
+from airflow_dataflow_provider.engine import ColumnError
 
-_MAX_DEPTH = 200
-_SURELY_SHALLOW_BYTES = 1000
-_OVERFLOW = re.compile(
-    r"conversion from (`(i128|decimal\[38,0\])` to `[iu](64|128)`|`(f64|u128)` to `i128`)"
-    r"|conversion from `[iu]128` to `decimal\[38,0\]`|overflow in decimal .* Decimal\(38, 0\)"
-)
+_MAX_SCALE = 38
+_DIVIDEND_PLACES = 6
+"""A quotient gets six places more than its dividend, up to twelve."""
+_MAX_CONSTANT_PLACES = 10
+_KEEP_DECIMALS = tree.ADDING | tree.CHOOSING | {"Multiply", "Mul", "Negate", "Abs", "Alias"}
+_MIX_NUMBERS = _KEEP_DECIMALS | tree.DIVIDING | tree.COMPARING | {"FloorDivide", "TruncDivide", "Modulus"}
+_UNITS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_PER_DURATION_ARGUMENT = (7 * 86_400, 86_400, 3_600, 60, 1, 1e-3, 1e-6, 1e-9)
 
 
 class Exact:
-    """An expression of one column, with exact arithmetic. Run it on the input as it is.
+    """An expression of one column, with exact arithmetic.
 
     Checking each result takes 128-bit work, at several times the cost. So `on` looks at how large a batch's values
     are, and leaves the checks out where they could not fail.
     """
 
-    def __init__(self, expr: pl.Expr, schema: Columns) -> None:
+    def __init__(self, expr: pl.Expr, schema: tree.Columns) -> None:
         expr = with_types(expr, schema)
-        self._unchecked, self._risks = _rewritten(expr, schema, checked=False)
-        self._with_checks = lambda: _rewritten(expr, schema, checked=True)[0]
+        self._integers = Integers(checked=False)
+        self._unchecked = tree.rewrite(expr, schema, functools.partial(_exact, self._integers))
+        self._checked = functools.cache(
+            lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))
+        )
 
     def then(self, step: Callable[[pl.Expr], pl.Expr]) -> Exact:
         """With a last step that does no arithmetic, such as an alias."""
-        longer = Exact.__new__(Exact)
-        longer._unchecked, longer._risks = step(self._unchecked), self._risks
-        longer._with_checks = lambda: step(self.checked)
+        longer = copy.copy(self)
+        longer._unchecked, longer._checked = step(self._unchecked), functools.cache(lambda: step(self.checked))
         return longer
 
-    @functools.cached_property
+    @property
     def checked(self) -> pl.Expr:
         """The form that is right for any rows: for a lazy query."""
-        return self._with_checks() if self._risks.steps else self._unchecked
+        return self._checked() if self._integers.risky_steps else self._unchecked
 
     def on(self, batch: pl.DataFrame) -> pl.Expr:
         """The quickest form that is right for these rows, or any of them."""
-        return self._unchecked if self._risks.are_absent(batch) else self.checked
+        return self._unchecked if self._integers.fits(batch) else self.checked
 
 
-def explained(error: Exception) -> Exception:
-    """What Polars raised, in plain words if it was one of the checks that failed."""
-    if not _OVERFLOW.search(str(error)):
-        return error
-    return DataflowError(
-        "a result does not fit its integer type. "
-        "Cast an operand first: to pl.Decimal(38, 0) for up to 38 digits, or to pl.Float64.",
-        str(error).partition("\n")[0],
-    )
-
-
-def _rewritten(expr: pl.Expr, schema: Columns, *, checked: bool) -> tuple[pl.Expr, Risks]:
-    integers, serialized = Integers(checked=checked), _serialized(expr)
-    if not MENTIONS_ARITHMETIC.search(serialized):
-        return expr, integers.risks
-    try:
-        root, changed = tree.parse(serialized), False
-        if len(serialized) > _SURELY_SHALLOW_BYTES and tree.depth(root) > _MAX_DEPTH:
-            raise RecursionError
-        if b"Selector" in serialized:
-            tree.expand_selectors(root, schema)
-        for node, typer in tree.bottom_up(root, schema):
-            name, slots = operands_of(node)
-            # Polars works out the sums and products of written numbers without loss.
-            if slots and (name == "Pow" or any(tree.number(holder[key]) is None for holder, key in slots)):
-                _rewrite(operation := Operation(node, name, slots, typer), integers)
-                changed |= operation.changed
-        return tree.to_expr(root) if changed else expr, integers.risks
-    except RecursionError:
-        raise InvalidFlow(
-            f"an expression with arithmetic is nested over {_MAX_DEPTH} levels deep. "
-            "Use pl.sum_horizontal for a long sum, or replace_strict or a Lookup for a long chain of conditions."
-        ) from None
-
-
-def _rewrite(operation: Operation, integers: Integers) -> None:
-    name, dtypes = operation.name, operation.dtypes
-    are_whole = all(type(dtype) in LARGEST for dtype in dtypes)
+def _exact(integers: Integers, node: Node) -> Node:
+    if node.op in _MIX_NUMBERS and "Float" in node.ops and any(each.dtype.is_decimal() for each in node.operands):
+        node = node.with_inputs(*(_as_decimal(each) or each for each in node.operands))
+    if node.op not in tree.ARITHMETIC:
+        return node
+    if node.op != "Pow" and all(each.op in ("Int", "Float") for each in node.operands):
+        return node  # Polars works out the sums and products of written numbers without loss.
+    dtypes = [each.dtype for each in node.operands]
+    are_whole = all(type(dtype) in MAX_VALUE for dtype in dtypes)
     if any(dtype.is_decimal() for dtype in dtypes):
-        rewrite_decimals(operation)
-    elif name in DIVIDING:
-        return
-    elif name == "Duration" or any(dtype.is_temporal() for dtype in dtypes):
-        rewrite_times(operation)
-    elif name == "MeanHorizontal":
-        if are_whole:
-            operation.cast_operands(pl.Float64())
-    elif name == "CumSumHorizontal" or any(dtype.is_nested() for dtype in dtypes):
-        integers.nested(operation)
-    elif are_whole:
-        integers.plain(operation)
+        return _exact_decimals(node)
+    if node.op in tree.DIVIDING:
+        return node
+    if node.op == "Duration" or any(dtype.is_temporal() for dtype in dtypes):
+        return _exact_times(integers, node)
+    if node.op == "MeanHorizontal":
+        return cast_operands(node, pl.Float64()) if are_whole else node
+    if node.op == "CumSumHorizontal" or any(dtype.is_nested() for dtype in dtypes):
+        return rewrite_nested(node)
+    return integers.rewrite(node) if are_whole else node
 
 
-def _serialized(expr: pl.Expr) -> bytes:
-    """Empty for a Python function that cannot be pickled, and has no arithmetic around it."""
-    try:
-        return expr.meta.serialize()
-    except pl.exceptions.PolarsError as error:
-        if all(part.meta.is_column() for part in expr.meta.pop()) and str(expr).endswith(".python_udf()"):
-            return b""
-        raise InvalidFlow(
-            f"the Python function in {expr} cannot be pickled, which it takes to keep the arithmetic around it exact. "
-            "Apply it to plain columns in a DerivedColumn of its own, or use RowTransformation."
-        ) from error
+def _exact_decimals(node: Node) -> Node:
+    """No product is rounded. Polars itself fails where one overflows."""
+    if node.op in tree.PRODUCTS:
+        raise ColumnError("a product over the rows of a decimal column would be rounded. Cast it to pl.Float64.")
+    if node.op == "Pow":
+        return node.with_inputs(*(each.cast(pl.Float64()) for each in node.operands))
+    dtypes = [each.dtype for each in node.operands]
+    if not all(dtype.is_decimal() or dtype.is_integer() for dtype in dtypes):
+        return node
+    scales = [getattr(dtype, "scale", 0) for dtype in dtypes]
+    if node.op in tree.MULTIPLYING and sum(scales) > _MAX_SCALE:
+        raise ColumnError(
+            f"the product {node.expr} needs {sum(scales)} decimal places, of at most {_MAX_SCALE}. "
+            "Cast a factor to fewer places, or to pl.Float64."
+        )
+    if node.op in tree.DIVIDING and scales[0] < _DIVIDEND_PLACES:
+        node = node.with_inputs(node.inputs[0].cast(pl.Decimal(_MAX_SCALE, _DIVIDEND_PLACES)))
+    if node.op == "Multiply" or node.op in tree.DIVIDING:
+        # Polars' SQL operators add up the scales, where its own round to the larger one.
+        return node.like(pl.sql_expr("a * b" if node.op == "Multiply" else "a / b")).with_inputs(*node.inputs)
+    return node
+
+
+def _as_decimal(node: Node) -> Node | None:
+    """The node in decimals or integers, if it is a float only because of constants such as 0.19."""
+    if node.op == "Float":
+        return None if (value := _decimal_of(node.value)) is None else node.like(pl.lit(value))
+    if not node.dtype.is_float():
+        return node if node.dtype.is_numeric() or node.dtype == pl.Null else None
+    operands = [_as_decimal(each) for each in node.operands] if node.op in _KEEP_DECIMALS else [None]
+    return None if None in operands else _exact_decimals(node.with_inputs(*filter(None, operands)))
+
+
+def _decimal_of(value: float) -> Decimal | None:
+    """The short decimal that a float stands for, if any. Python makes 0.9299999999999999 of `1 - 0.07`."""
+    if abs(value) < 1e15:
+        rounding_error = min(max(4 * math.ulp(value), 1e-14), 1e-9)
+        for places in range(_MAX_CONSTANT_PLACES + 1):
+            if abs((near := round(value, places)) - value) <= rounding_error and bool(near) == bool(value):
+                return Decimal(repr(near))
+    return None
+
+
+def _exact_times(integers: Integers, node: Node) -> Node:
+    """Times and durations are 64-bit counts of their unit."""
+    unit, operands = getattr(node.dtype, "time_unit", None), node.operands
+    has_durations = any(each.dtype == pl.Duration for each in operands)
+    if unit is None or (unit != "ns" and not has_durations and node.op != "Duration"):
+        return node  # Only nanoseconds run out at real dates, in the year 2262.
+    if node.op == "Duration":
+        parts = zip(operands, _SECONDS_PER_DURATION_ARGUMENT, strict=True)
+        seconds = pl.sum_horizontal(part.expr.cast(pl.Float64) * size for part, size in parts)
+        return guarded(node, (seconds * _UNITS_PER_SECOND[unit]).cast(pl.Int128).cast(pl.Int64))
+    if node.op == "OffsetBy":
+        coarse = node.with_inputs(node.like(operands[0].expr.dt.cast_time_unit("us")))
+        return guarded(node, coarse.cast(node.dtype).expr)
+    if node.op == "Multiply" and any(each.dtype.is_float() for each in operands):  # Polars would give null.
+        left, right = (each.expr.to_physical().cast(pl.Float64) for each in operands)
+        return guarded(node, (left * right).cast(pl.Int128).cast(pl.Int64))
+    if node.op == "MeanHorizontal" or any(
+        each.dtype.is_float() or each.dtype in (pl.Time, pl.Null) for each in operands
+    ):
+        return node
+    counts = cast_operands(node.with_inputs(*(_in_unit(each, unit) for each in operands)), pl.Int64())
+    return integers.rewrite(counts).cast(node.dtype)
+
+
+def _in_unit(node: Node, unit: pl._typing.TimeUnit) -> Node:
+    if node.dtype.is_integer() or getattr(node.dtype, "time_unit", None) == unit:
+        return node
+    zone = getattr(node.dtype, "time_zone", None)
+    return node.cast(pl.Duration(unit) if node.dtype == pl.Duration else pl.Datetime(unit, zone))

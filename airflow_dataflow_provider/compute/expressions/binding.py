@@ -1,23 +1,64 @@
-"""Row expressions once the schema is known."""
+"""Users' expressions: checked when a component is built, and bound to the columns when its first batch arrives."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions.arithmetic import Exact, explained
-from airflow_dataflow_provider.compute.expressions.checks import row_fault
-from airflow_dataflow_provider.compute.expressions.tree import Columns, with_constants_blanked
+from airflow_dataflow_provider.compute.expressions import tree
+from airflow_dataflow_provider.compute.expressions.arithmetic import Exact
 from airflow_dataflow_provider.compute.expressions.untyped import with_types
-from airflow_dataflow_provider.engine import ColumnError, InvalidFlow, require_columns
+from airflow_dataflow_provider.engine import ALL_COLUMNS, ColumnError, InvalidFlow, require_columns, template_in
+
+_ONLY_A_SCHEMA_DECIDES = re.compile(r"is_in|replace|Series")
+
+
+def expression(value: object, where: str) -> pl.Expr:
+    """`value`, if it is an expression. `where` names the component and its argument."""
+    if isinstance(value, pl.Expr):
+        if template := template_in(str(value)):
+            raise InvalidFlow(
+                f"{where} holds the template {template}, but expressions are not templated. "
+                "Build the flow in a function, with @task.dataflow, which takes the run's values as arguments. "
+                'For that very text, join two parts: pl.lit("{") + "{ ...".'
+            )
+        # `list.filter` calls its element the column "", which rewriting corrects.
+        return tree.rewrite(value, {}) if "" in value.meta.root_names() else value
+    if isinstance(value, str):
+        raise InvalidFlow(
+            f"{where} is the plain text {value!r}, where a Polars expression is needed. Write pl.col({value!r}) "
+            f"for a column, pl.lit({value!r}) for a constant, or pl.sql_expr({value!r}) for SQL."
+        )
+    fix = "For a Python function, use RowTransformation." if callable(value) else "For a constant, use pl.lit(...)."
+    raise InvalidFlow(f"{where} is a {type(value).__name__}, where a Polars expression is needed. {fix}")
+
+
+def row_expression(value: object, where: str) -> pl.Expr:
+    """Like `expression`, and refuses one that is already known to look beyond its own row."""
+    expr = expression(value, where)
+    with contextlib.suppress(pl.exceptions.PolarsError):  # Some say nothing without a schema.
+        if (fault := _row_fault(expr)) and not _ONLY_A_SCHEMA_DECIDES.search(str(expr)):
+            raise InvalidFlow(f"{where}: {fault}")
+    return expr
+
+
+def named_expressions(
+    values: object, where: str, check: Callable[[object, str], pl.Expr] = row_expression
+) -> dict[str, pl.Expr]:
+    """A `{name: expression}` argument, each one passed through `check`."""
+    if not isinstance(values, Mapping) or not values or not all(isinstance(name, str) for name in values):
+        raise InvalidFlow(f'{where} takes a dict of names and expressions, such as {{"big": pl.col("size") > 9}}.')
+    return {name: check(value, f"{where}: {name!r}") for name, value in values.items()}
 
 
 def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
-    """`expr` with exact arithmetic, once it is sure to give each row one value from that row alone."""
-    columns = _columns_read(expr, schema)
+    """`expr` with exact arithmetic. It is refused unless it gives each row one value, from that row alone."""
+    columns = _schema_used(expr, schema)
     expr = with_types(expr, columns)
-    if (fault := row_fault(expr, columns)) and row_fault(with_constants_blanked(expr), columns):
+    if (fault := _row_fault(expr, columns)) and _row_fault(tree.rewrite(expr, {}, _without_constants), columns):
         raise InvalidFlow(fault)
     return Exact(expr, columns)
 
@@ -25,7 +66,7 @@ def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
 def exact_condition(expr: pl.Expr, schema: pl.Schema) -> Exact:
     """Like `exact_value`, for an expression that must be true, false or null."""
     bound = exact_value(expr, schema)
-    dtype = pl.dtype_of(bound.checked).collect_dtype(_columns_read(expr, schema))
+    dtype = pl.dtype_of(bound.checked).collect_dtype(_schema_used(expr, schema))
     if dtype == pl.Null:
         return bound.then(lambda nulls: nulls.cast(pl.Boolean))
     if dtype != pl.Boolean:
@@ -33,8 +74,22 @@ def exact_condition(expr: pl.Expr, schema: pl.Schema) -> Exact:
     return bound
 
 
-def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
-    """As little of the schema as `expr` needs, since every question to Polars converts all that it is given."""
+def evaluate(batch: pl.DataFrame, bound: Sequence[Exact]) -> list[pl.Series]:
+    """Each bound expression's values, one a row, also where it is a constant."""
+    columns = batch.select(each.on(batch).alias(str(index)) for index, each in enumerate(bound)).get_columns()
+    return [each if len(each) == batch.height else each.new_from_index(0, batch.height) for each in columns]
+
+
+def columns_read(exprs: Iterable[pl.Expr], keys: Iterable[str] = ()) -> Collection[str]:
+    """The keys and the columns that the expressions name. What a selector picks depends on all the columns."""
+    exprs = list(exprs)
+    if any(expr.meta.has_multiple_outputs() or "cs." in str(expr) for expr in exprs):
+        return ALL_COLUMNS
+    return list(dict.fromkeys([*keys, *(name for expr in exprs for name in expr.meta.root_names())]))
+
+
+def _schema_used(expr: pl.Expr, schema: pl.Schema) -> tree.Columns:
+    """The part of the schema that `expr` needs. Polars converts all the columns that it is given, at every call."""
     names = expr.meta.root_names()
     require_columns(schema, names)
     if not expr.meta.has_multiple_outputs():
@@ -45,10 +100,37 @@ def _columns_read(expr: pl.Expr, schema: pl.Schema) -> Columns:
     return schema
 
 
-def evaluate(batch: pl.DataFrame, bound: Sequence[Exact]) -> list[pl.Series]:
-    """Each bound expression's values, one a row, also where it is a constant."""
-    try:
-        columns = batch.select(each.on(batch).alias(str(place)) for place, each in enumerate(bound)).get_columns()
-    except pl.exceptions.PolarsError as error:
-        raise explained(error) from None
-    return [each if len(each) == batch.height else each.new_from_index(0, batch.height) for each in columns]
+def _without_constants(node: tree.Node) -> tree.Node:
+    """With a null for an argument such as that of `is_in(series.implode())`. Polars takes any Series for a column."""
+
+    def blanked(part: tree.Node) -> tree.Node:
+        if "Series" not in part.ops or not part.ops.isdisjoint({"Column", "Selector", "Element", "Field", "Len"}):
+            return part
+        values = pl.select(part.expr).to_series()
+        return part.like(pl.lit(None)).cast(values.dtype) if len(values) == 1 else part
+
+    return node.with_inputs(*map(blanked, node.inputs)) if node.is_function else node
+
+
+def _row_fault(expr: pl.Expr, schema: Mapping[str, pl.DataType] | None = None) -> str | None:
+    """Why `expr` cannot be worked out one row at a time, with what to use instead."""
+    meta = expr.meta
+    if not meta.is_row_separable(schema=schema):
+        if re.search(r"[=<>] \(null\)", str(expr)):
+            return f"{expr} compares with None, which is never true. Use is_null() or is_not_null()."
+        if ".strptime(" in str(expr):
+            hint = " A date or time parsed with no format takes it from the batch: give one, or use DataConversion."
+        elif ".python_udf(" in str(expr):
+            hint = " For map_batches, pass is_elementwise=True or use BatchTransformation."
+        else:
+            hint = ""
+        return (
+            f"{expr} looks at other rows, so its value would depend on the batch.{hint} "
+            "Use Aggregate for totals, or BlockTransformation for windows, ranks, shifts and running totals."
+        )
+    if not (meta.is_length_preserving(schema=schema) or meta.is_scalar(schema=schema)):
+        return (
+            f"{expr} changes the number of rows. "
+            "Use Filter to drop rows, or RowMultiplication, Unpivot or BlockTransformation to make more."
+        )
+    return None

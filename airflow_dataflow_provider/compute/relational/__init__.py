@@ -15,7 +15,7 @@ from airflow_dataflow_provider.compute.relational.keys import (
 )
 from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, TextGuard
 from airflow_dataflow_provider.compute.relational.order import Cursor, Flags, SortOrder, with_key_starts
-from airflow_dataflow_provider.compute.relational.pivot import Pivoter, can_be_narrowed
+from airflow_dataflow_provider.compute.relational.pivot import Pivoter, can_be_filtered
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
 from airflow_dataflow_provider.compute.relational.sort import sort_batches
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, spill, whole_groups
@@ -35,7 +35,7 @@ __all__ = [
     "TextGuard",
     "aggregate",
     "aggregate_presorted",
-    "can_be_narrowed",
+    "can_be_filtered",
     "columns_of",
     "common_type",
     "distinct_rows",

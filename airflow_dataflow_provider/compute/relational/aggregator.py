@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import Exact, explained
+from airflow_dataflow_provider.compute.expressions import Exact, columns_read
 from airflow_dataflow_provider.compute.relational.frames import columns_of
 from airflow_dataflow_provider.compute.relational.partials import Fold, Split, Splitter
 from airflow_dataflow_provider.engine import ColumnError, require_columns
@@ -18,6 +18,8 @@ _ROWS = "__rows"
 
 
 class Aggregator:
+    """Gives the result at once with `whole`, or in steps: `start` on each chunk, `merge` the states, then `finish`."""
+
     def __init__(self, aggregations: Mapping[str, pl.Expr], by: Sequence[str], schema: pl.Schema) -> None:
         require_columns(schema, by)
         self.by = list(by)
@@ -28,9 +30,7 @@ class Aggregator:
 
     def columns_for(self, exprs: Iterable[pl.Expr], keys: Sequence[str] = ()) -> list[str]:
         """The input's columns that these use; at least one, or the rows could not be counted."""
-        needed = set(keys)
-        for expr in exprs:
-            needed.update(self._input if has_selector(expr) else expr.meta.root_names())
+        needed = columns_read(exprs, keys)
         return [name for name in self._input if name in needed] or self._input.names()[:1]
 
     def narrow(self, batch: pl.DataFrame) -> pl.DataFrame:
@@ -103,11 +103,4 @@ def _on(rows: pl.DataFrame, aggregations: Mapping[str, Exact]) -> dict[str, pl.E
 
 
 def _collect(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
-    try:
-        return query.collect(engine="streaming" if rows >= _STREAMING_ROWS else "in-memory")
-    except pl.exceptions.PolarsError as error:
-        raise explained(error) from None
-
-
-def has_selector(expr: pl.Expr) -> bool:
-    return expr.meta.has_multiple_outputs() or "cs." in str(expr)
+    return query.collect(engine="streaming" if rows >= _STREAMING_ROWS else "in-memory")

@@ -16,8 +16,8 @@ from airflow_dataflow_provider.compute.relational.spill import Partitioner, Spil
 from airflow_dataflow_provider.engine import size_of
 
 _PROMPT_KEYS = 2**16
+"""Up to this many keys, new rows leave with their batch."""
 _GROWTH = 7
-_WIDE_ROW_BYTES = 128
 _MAX_PARTS = 128
 _ASCENDING_BYTES = 16 * 2**20
 _FEW_COLUMNS = 2
@@ -33,13 +33,10 @@ def distinct_rows(
     reader, known = BatchReader(batches), BatchReader(seen_keys)
     keys = known.empty.columns
     seen, guard = known.take(budget.chunk_bytes), TextGuard(budget.chunk_bytes // 2)
-    # The table that finds the repeats is small beside wide rows, so twice as many of them fit.
-    is_wide = budget.depth and size_of(reader.peek()) > reader.peek().height * _WIDE_ROW_BYTES
-    size = budget.chunk_bytes * (2 if is_wide else 1)
-    # Each step looks at every key so far, so the steps grow with them. Spilled rows have no reason to hurry.
+    # Each step hashes all the keys so far, so steps grow with them. Rows read back from disk go a chunk at a time.
     while known.ended and not reader.ended and size_of(seen) <= budget.chunk_bytes // 2:
         step = math.inf if budget.depth else _GROWTH * seen.height if seen.height > _PROMPT_KEYS else 0
-        rows = reader.take(size, step)
+        rows = reader.take(budget.chunk_bytes, step)
         yield (rows := _new(rows, seen))
         if rows.height and not reader.ended:
             seen = pl.concat([seen, guard.admit(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
@@ -53,24 +50,24 @@ def distinct_rows(
                 every_key = SpilledRows(spool, known.empty, budget.context)
                 every_key.extend(seen)
                 seen = _highest(seen)
-                yield from _unseen_while_ascending(reader, seen, every_key, budget)
+                yield from _distinct_while_ascending(reader, seen, every_key, budget)
                 if not reader.has_rows():
                     return
             del seen, guard
             *seen_parts, seen_hot = partitioner.partition(every_key, keys)
             del every_key
         *parts, hot = partitioner.partition(itertools.chain([reader.empty], reader), keys)
-        for part, seen_part in partitioner.coalesced(parts, seen_parts):
+        for part, seen_part in zip(parts, seen_parts, strict=True):
             if part.pages:
                 yield from distinct_rows(part, seen_part, budget.deeper())
         if not seen_hot.pages:
             yield next(iter(hot)).head(1)
 
 
-def _unseen_while_ascending(
+def _distinct_while_ascending(
     reader: BatchReader, seen: pl.DataFrame, every_key: SpilledRows, budget: MemoryBudget
 ) -> Iterator[pl.DataFrame]:
-    """Only the keys with the highest first column can come again. All are kept on disk, in case the order breaks."""
+    """While the first column ascends, only its last value can repeat. All keys go to disk, in case the order breaks."""
     ascending = BatchReader(while_ascending(reader, seen.columns[0], after=seen))
     while not ascending.ended and size_of(seen) <= budget.chunk_bytes // 2:
         yield (rows := _new(ascending.take(min(budget.chunk_bytes, _ASCENDING_BYTES)), seen))
@@ -79,17 +76,17 @@ def _unseen_while_ascending(
 
 
 def _highest(keys: pl.DataFrame) -> pl.DataFrame:
-    """The last of some ascending keys, as many as have the same first column."""
+    """Of keys whose first column ascends, those with its last value."""
     order = SortOrder(keys.columns[0])
     return detach(keys.slice(order.count_before(keys, order.key_at(keys, -1))))
 
 
 def _new(rows: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
-    is_new = first_of_its_values(seen.vstack(columns_of(rows, seen.columns))).slice(seen.height)
+    is_new = _is_first(seen.vstack(columns_of(rows, seen.columns))).slice(seen.height)
     return rows if is_new.all() else rows.filter(is_new)
 
 
-def first_of_its_values(keys: pl.DataFrame) -> pl.Series:
+def _is_first(keys: pl.DataFrame) -> pl.Series:
     """Whether each row is the first with its values."""
     if keys.width <= _FEW_COLUMNS or keys.width * keys.height < _FEW_VALUES:
         return _is_first_by_value(keys)

@@ -32,7 +32,7 @@ def stacked(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """These columns as "0", "1", ...: names that no query reads as a pattern, and that clash with none added."""
+    """These columns, named "0", "1" and so on, so that a query takes no name for a pattern."""
     return renamed(batch, {name: str(position) for position, name in enumerate(names)})
 
 

@@ -70,7 +70,7 @@ def _pieces(batches: Batches, order: SortOrder) -> Iterator[tuple[tuple[int, boo
 
 
 def fold(reader: BatchReader, aggregator: Aggregator, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
-    """The result for a feed that has rows."""
+    """The result, where every aggregation folds and there are rows."""
     has_many_groups = (
         bool(aggregator.by) and _count_groups(reader.peek(), aggregator) * _ROWS_PER_GROUP > reader.peek().height
     )
@@ -118,7 +118,7 @@ def _started(reader: BatchReader, aggregator: Aggregator, budget: MemoryBudget) 
 
 
 def _merged(states: Batches, aggregator: Aggregator, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
-    """One state for each group. They are merged as they pile up, and spilled once that no longer makes room."""
+    """One state for each group. They are merged as they pile up, and spilled once merging frees too little."""
     reader = BatchReader(states)
     held = reader.take(budget.chunk_bytes)
     while not reader.ended and _count_groups(held, aggregator) <= max(1, held.height // 2):
@@ -130,9 +130,9 @@ def _merged(states: Batches, aggregator: Aggregator, budget: MemoryBudget) -> It
     reader.push_back(held)
     del held
     with Partitioner(budget, states) as partitioner:
-        *parts, hot = partitioner.partition(reader, aggregator.by)
-        for (part,) in [*partitioner.coalesced(parts), *partitioner.coalesced([hot])]:
-            yield from _merged(part, aggregator, budget.deeper())
+        for part in partitioner.partition(reader, aggregator.by):
+            if part.pages:
+                yield from _merged(part, aggregator, budget.deeper())
 
 
 def _count_groups(rows: pl.DataFrame, aggregator: Aggregator) -> int:
@@ -143,16 +143,16 @@ def _count_groups(rows: pl.DataFrame, aggregator: Aggregator) -> int:
 def aggregate_large_group(
     rows: SpilledRows, state: pl.DataFrame, aggregator: Aggregator, budget: MemoryBudget
 ) -> pl.DataFrame:
-    """Its row of the result, given the `state` of its folds."""
+    """The row of the result for one group that does not fit in memory, given the `state` of its folds."""
     ranked = {name: each for split in aggregator.splits.values() if split for name, each in split.ranked.items()}
-    state = state.with_columns([_read_off(each, rows, budget).alias(name) for name, each in ranked.items()])
+    state = state.with_columns([_ranked_value(each, rows, budget).alias(name) for name, each in ranked.items()])
     unsplit = {
         name: _in_memory(name, rows, aggregator, budget) for name, split in aggregator.splits.items() if split is None
     }
     return aggregator.finish(state, unsplit)
 
 
-def _read_off(ranked: Ranked, rows: SpilledRows, budget: MemoryBudget) -> pl.Series:
+def _ranked_value(ranked: Ranked, rows: SpilledRows, budget: MemoryBudget) -> pl.Series:
     count = 0
 
     def values() -> Iterator[pl.DataFrame]:
@@ -168,7 +168,7 @@ def _read_off(ranked: Ranked, rows: SpilledRows, budget: MemoryBudget) -> pl.Ser
         return pl.Series([sum(starts.sum() for _, starts in with_key_starts(batches, [_VALUE]))])
     neighbours: list[pl.DataFrame] = []
     passed, position = 0, 0.0
-    for batch in batches:  # By the first of them, every value is counted.
+    for batch in batches:  # A sort reads all its input first, so `count` is final.
         position = ranked.quantile * max(count - 1, 0)
         if not neighbours or passed + batch.height > math.floor(position):
             neighbours.append(batch[max(math.floor(position) - passed, 0) : math.ceil(position) + 1 - passed])
@@ -179,7 +179,7 @@ def _read_off(ranked: Ranked, rows: SpilledRows, budget: MemoryBudget) -> pl.Ser
 
 
 def _in_memory(name: str, rows: SpilledRows, aggregator: Aggregator, budget: MemoryBudget) -> pl.Series:
-    """An aggregation that nothing is known about needs all its values at once."""
+    """An aggregation that cannot be split needs all its values at once."""
     expr = aggregator.aggregations[name]
     needed = aggregator.columns_for([expr], aggregator.by)
     values = pl.concat([columns_of(page, needed) for page in rows], rechunk=False)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 MISS = -1
 _DENSE_SLOTS_PER_CODE = 8
 _CACHED_SLOTS = 2**16
-"""A table this small is made sparser, so that fewer codes need the next."""
+"""A table that fits in the processor's cache is made sparser, so that fewer codes collide."""
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _EMPTY = np.uint64(2**64 - 1)
 
@@ -36,7 +36,7 @@ class KeyIndex:
             later = np.flatnonzero(self._table.firsts != np.arange(self._keys.height, dtype=np.int32))
             firsts = self._table.firsts[later]
             if not self._is_hashed or take_rows(self._keys, later).equals(take_rows(self._keys, firsts)):
-                break  # Else two keys share a hash, and another seed parts them.
+                break  # Otherwise two keys share a hash, so try another seed.
         self.repeated = later if whole is None else whole[later]
         """The rows whose key an earlier row has."""
         self.originals = firsts if whole is None else whole[firsts]
@@ -68,7 +68,7 @@ class KeyIndex:
 
 
 def take_rows(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
-    """These rows of it, with nulls for a `MISS`."""
+    """These rows, with nulls for a `MISS`."""
     rows = rows.astype(np.int32, copy=False)
     indices = pl.Series(rows.view(np.uint32))
     return frame[indices.set(pl.Series(rows == MISS), None) if rows.min(initial=0) == MISS else indices]
@@ -81,7 +81,7 @@ def filter_rows(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
 
 def _physical(keys: pl.DataFrame) -> pl.Series:
     key = keys.to_series()
-    return key if key.dtype.is_integer() else key.to_physical()  # It is a query, even where it changes nothing.
+    return key if key.dtype.is_integer() else key.to_physical()  # It runs a query even if nothing changes.
 
 
 def _without_nulls(keys: pl.DataFrame) -> Rows | None:
@@ -95,7 +95,7 @@ Codes = NDArray[np.uint64]
 
 
 def table_of(codes: Codes) -> DirectTable | HashTable:
-    """Its `find` gives each code's first place, or `MISS`; its `firsts` is that for the codes that it was given."""
+    """A table whose `find` gives each code's first index in `codes`, or `MISS`. Its `firsts` is `find(codes)`."""
     signed = codes.view(np.int64)
     lowest, highest = (int(signed.min()), int(signed.max())) if len(codes) else (0, 0)
     is_dense = highest - lowest <= _DENSE_SLOTS_PER_CODE * len(codes)
@@ -103,24 +103,25 @@ def table_of(codes: Codes) -> DirectTable | HashTable:
 
 
 class DirectTable:
-    """For codes that lie close together."""
+    """An array with a slot for every code, for codes that lie close together."""
 
     def __init__(self, codes: Codes, lowest: int, highest: int) -> None:
         self._before = np.uint64((lowest - 1) % 2**64)
-        self._places = np.full(highest - lowest + 3, MISS, np.int32)  # The two ends take all that is outside.
+        self._indices = np.full(highest - lowest + 3, MISS, np.int32)  # The two ends take all that is outside.
         slots = (codes - self._before).view(np.int64)
-        self._places[slots[::-1]] = np.arange(len(codes), dtype=np.int32)[::-1]  # The last write to a slot wins.
-        self.firsts = self._places.take(slots)
+        self._indices[slots[::-1]] = np.arange(len(codes), dtype=np.int32)[::-1]  # The last write to a slot wins.
+        self.firsts = self._indices.take(slots)
 
     def find(self, codes: Codes) -> Rows:
-        return self._places.take((codes - self._before).view(np.int64), mode="clip")
+        return self._indices.take((codes - self._before).view(np.int64), mode="clip")
 
 
 class HashTable:
-    """A code times an odd number is as unique as the code. The top bits of that product are its slot, which holds
-    the other bits and then the place. So one read from memory both finds a code and proves it.
+    """Multiplicative hashing, in a few array operations.
 
-    The codes that lose their slot to another go into a smaller table, with another odd number.
+    Multiplying by an odd number keeps codes distinct. The product's top bits choose the slot, and the slot holds its
+    other bits and the code's index, so one read both finds a code and confirms it. Codes that collide go into a
+    smaller table with another multiplier.
     """
 
     def __init__(self, codes: Codes, level: int = 1) -> None:
@@ -131,21 +132,21 @@ class HashTable:
         self._scratch = np.empty((3, 0), np.uint64)
         slots, rest, entries = self._split(codes)
         self._entries[slots[::-1]] = np.bitwise_or(rest, np.arange(len(codes), dtype=np.uint64), entries)[::-1]
-        self.firsts, losers = self._read(slots, rest, entries)
+        self.firsts, collided = self._read(slots, rest, entries)
         self._scratch = np.empty((3, 0), np.uint64)
-        self._next = HashTable(codes[losers], level + 1) if len(losers) else None
-        self._losers = np.append(losers, MISS).astype(np.int32)
+        self._next = HashTable(codes[collided], level + 1) if len(collided) else None
+        self._collided = np.append(collided, MISS).astype(np.int32)
         if self._next is not None:
-            self.firsts[losers] = losers[self._next.firsts]
+            self.firsts[collided] = collided[self._next.firsts]
 
     def find(self, codes: Codes) -> Rows:
-        indices, losers = self._read(*self._split(codes))
-        if self._next is not None and len(losers):
-            indices[losers] = self._losers[self._next.find(codes[losers])]
+        indices, collided = self._read(*self._split(codes))
+        if self._next is not None and len(collided):
+            indices[collided] = self._collided[self._next.find(codes[collided])]
         return indices
 
     def _split(self, codes: Codes) -> tuple[NDArray[np.int64], Codes, Codes]:
-        """Their slots, their other bits, and room for their entries: reused, as fresh memory doubles the time."""
+        """Their slots, their other bits, and space for their entries. The arrays are reused, which halves the time."""
         if self._scratch.shape[1] < len(codes):
             self._scratch = np.empty((3, len(codes)), np.uint64)
         slots, rest, entries = self._scratch[:, : len(codes)]
@@ -155,7 +156,7 @@ class HashTable:
         return slots.view(np.int64), rest, entries
 
     def _read(self, slots: NDArray[np.int64], rest: Codes, entries: Codes) -> tuple[Rows, NDArray[np.intp]]:
-        """The places that this table has, and which of the codes found another in their slot."""
+        """The indices that this table holds, and which of the codes found another code in their slot."""
         self._entries.take(slots, mode="clip", out=entries)
         rest ^= entries
         others = np.flatnonzero(rest >= self._count)

@@ -72,12 +72,12 @@ def _added_names(left: set[str], right: list[str], keys: Container[str], suffix:
 
 
 class BuildSide:
-    """Indexed once, and joined with any number of left batches."""
+    """The right rows of a join, in memory: indexed once, and probed with any number of left batches."""
 
     def __init__(self, rows: pl.DataFrame, layout: JoinLayout, budget: MemoryBudget) -> None:
         self._rows = rows = rows.rechunk()
         self._layout = layout
-        self._room = budget
+        self._budget = budget
         self._values = columns_of(rows, layout.added)
         self._step = budget.batch_rows(self._values)
         self._index = index = KeyIndex(self._keys(rows))
@@ -117,7 +117,7 @@ class BuildSide:
 
     def _repeated_pairs(self, left: pl.DataFrame, found: Rows) -> Iterator[pl.DataFrame]:
         """Number all the pairs, and make them a batch at a time."""
-        step = self._room.batch_rows(left, self._values)
+        step = self._budget.batch_rows(left, self._values)
         ends = self._counts[found].cumsum()
         starts = ends - self._counts[found]
         for start in range(0, int(ends[-1]), step):
@@ -138,38 +138,40 @@ class BuildSide:
 
 
 def hash_join(left: Batches, right: Batches, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
-    """Both sides have come through `layout`. They are feeds at first, and pages once they have been dealt."""
+    """Both sides have come through `layout`. If the right one does not fit in memory, both are partitioned by key."""
     reader = BatchReader(right)
     if (rows := reader.take_all(budget.chunk_bytes, _max_rows(budget))) is not None:
         rows = rows.rechunk()
-        yield from _in_memory(left, rows, layout, budget)
+        yield from _join_in_memory(left, rows, layout, budget)
     elif not layout.keys:
         with spill(reader, budget) as right_pages, spill(left, budget) as left_pages:
-            yield from _of_one_key(left_pages, right_pages, layout, budget.deeper())
-    elif not budget.depth and _may_merge(left := BatchReader(left), reader, layout):
-        yield from _merged(BatchReader(left), reader, layout, budget)
+            yield from _join_one_key(left_pages, right_pages, layout, budget.deeper())
+    elif not budget.depth and _both_ascend(left := BatchReader(left), reader, layout):
+        yield from _join_ascending(BatchReader(left), reader, layout, budget)
     else:
         with Partitioner(budget, right) as partitioner:
-            yield from _part_by_part(left, reader, partitioner, layout, budget)
+            yield from _join_partitioned(left, reader, partitioner, layout, budget)
 
 
-def _part_by_part(
+def _join_partitioned(
     left: Batches, right: Batches, partitioner: Partitioner, layout: JoinLayout, budget: MemoryBudget
 ) -> Iterator[pl.DataFrame]:
     *right_parts, right_hot = partitioner.partition(right, layout.keys)
     *left_parts, left_hot = partitioner.partition(left, layout.keys)
     for left_part, right_part in zip(left_parts, right_parts, strict=True):
         yield from hash_join(left_part, right_part, layout, budget.deeper())
-    yield from _of_one_key(left_hot, right_hot, layout, budget.deeper())
+    yield from _join_one_key(left_hot, right_hot, layout, budget.deeper())
 
 
-def _may_merge(left: BatchReader, right: BatchReader, layout: JoinLayout) -> bool:
+def _both_ascend(left: BatchReader, right: BatchReader, layout: JoinLayout) -> bool:
     key, *others = layout.keys
     return layout.how in ("inner", "left") and not others and all(ascends(side.peek()[key]) for side in (left, right))
 
 
-def _merged(left: BatchReader, right: BatchReader, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
-    """If all the right side ascends, the left rows need not be spilled for as long as they do too."""
+def _join_ascending(
+    left: BatchReader, right: BatchReader, layout: JoinLayout, budget: MemoryBudget
+) -> Iterator[pl.DataFrame]:
+    """If the whole right side ascends, merge the left rows with it, unspilled, for as long as they ascend too."""
     (key,), order = layout.keys, SortOrder(layout.keys)
     with spill(while_ascending(right, key), budget) as pages:
         if not right.has_rows():
@@ -178,22 +180,24 @@ def _merged(left: BatchReader, right: BatchReader, layout: JoinLayout, budget: M
             if not left.has_rows():
                 return
         with Partitioner(budget) as partitioner:
-            yield from _part_by_part(left, itertools.chain(pages, right), partitioner, layout, budget)
+            yield from _join_partitioned(left, itertools.chain(pages, right), partitioner, layout, budget)
 
 
-def _in_memory(left: Batches, right: pl.DataFrame, layout: JoinLayout, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+def _join_in_memory(
+    left: Batches, right: pl.DataFrame, layout: JoinLayout, budget: MemoryBudget
+) -> Iterator[pl.DataFrame]:
     held = BuildSide(right, layout, budget)
-    if isinstance(left, SpilledRows):  # They are small, and each step has its overhead.
+    if isinstance(left, SpilledRows):  # Pages are small, so several make one probe.
         left = BatchReader(left).chunks(min(budget.chunk_bytes, _PROBE_BYTES))
     for batch in left:
         yield from held.probe(batch)
     yield held.unmatched()
 
 
-def _of_one_key(
+def _join_one_key(
     left: SpilledRows, right: SpilledRows, layout: JoinLayout, budget: MemoryBudget
 ) -> Iterator[pl.DataFrame]:
-    """Either every row matches every other, or none does."""
+    """Join rows that all have one key: every pair matches, unless the key has a null."""
     if not (left.pages and right.pages) or any(map(pl.Series.has_nulls, columns_of(next(iter(right)), layout.keys))):
         yield from map(layout.padded, left if layout.keeps_left else ())
         yield from map(layout.padded, right if layout.keeps_right else ())
@@ -202,7 +206,7 @@ def _of_one_key(
     elif layout.how != "anti":
         for block in BatchReader(right).chunks(budget.chunk_bytes, _max_rows(budget)):
             if block.height:
-                yield from _in_memory(left, block, layout, budget)
+                yield from _join_in_memory(left, block, layout, budget)
 
 
 def _max_rows(budget: MemoryBudget) -> int:
@@ -212,14 +216,9 @@ def _max_rows(budget: MemoryBudget) -> int:
 def merge_join(
     left: Cursor, right: Cursor, layout: JoinLayout, order: SortOrder, budget: MemoryBudget
 ) -> Iterator[pl.DataFrame]:
+    """Join two sorted inputs, a batch of each at a time. The output is sorted too."""
     while left.fill() and right.fill():
-        key = min(left.last_key, right_end := right.last_key)
-        if key < right_end and not layout.keeps_right:
-            # All that the left batch can match is here. The rows of its last key stay, for the next one.
-            held = BuildSide(right.rows.head(order.count_through(right.rows, key)), layout, budget)
-            yield from held.probe(left.take(left.rows.height), in_runs=True)
-            right.take_before(key)
-            continue
+        key = min(left.last_key, right.last_key)
         left_rows, right_rows = left.take_before(key), right.take_before(key)
         if left_rows.height and right_rows.height:
             held = BuildSide(right_rows, layout, budget)
@@ -234,9 +233,9 @@ def merge_join(
     yield from _unmatched(left.take_rest(), right.take_rest(), layout)
 
 
-def _interleaved(joined: Batches, unused: pl.DataFrame, order: SortOrder) -> Iterator[pl.DataFrame]:
+def _interleaved(joined: Batches, unmatched: pl.DataFrame, order: SortOrder) -> Iterator[pl.DataFrame]:
     """The right rows without a match belong among the others."""
-    waiting = Cursor(iter([unused]), order)
+    waiting = Cursor(iter([unmatched]), order)
     for rows in joined:
         if waiting.fill() and (earlier := waiting.take_before(order.key_at(rows, -1))).height:
             rows = order.sort(rows.vstack(earlier))

@@ -18,14 +18,14 @@ _MAX_BLOAT = 1.5
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """How much a component may hold, and how many times the rows at hand have been spilled."""
+    """How much a component may hold. `depth` is how many times the rows at hand have been spilled."""
 
     context: RunContext
     depth: int = 0
 
     @property
     def chunk_bytes(self) -> int:
-        """The rows to work on at once. The rest of the budget is for a copy, a kernel's tables and its result."""
+        """The size of the rows to work on at once. The rest is for a copy of them, a hash table and the result."""
         return max(self.context.memory_budget // 4, MIN_REREAD_BYTES if self.depth else 1)
 
     @property
@@ -40,7 +40,7 @@ class MemoryBudget:
         return min(self.context.batch_rows, rows_in(self.batch_bytes, *frames))
 
     def pages_per_chunk(self, columns: int, most: int) -> int:
-        """Into how many pages a chunk can be cut before they get too small to be worth a write each."""
+        """How many pages a chunk can be cut into, up to `most`, while each is still worth a write."""
         affordable = self.chunk_bytes // max(_MIN_PAGE_BYTES, columns * _MIN_COLUMN_BYTES)
         return max(_MIN_PAGES, min(affordable, most))
 
@@ -52,7 +52,10 @@ def rows_in(size: int, *frames: pl.DataFrame) -> int:
 
 
 class TextGuard:
-    """Lets the batches that someone holds keep `allowance` bytes of buffers alive, and then copies their text out."""
+    """Filtered or sliced text keeps all its parent's buffers alive, which its size does not show.
+
+    The batches that it admits may keep `allowance` bytes alive in that way. After that, their text is copied.
+    """
 
     def __init__(self, allowance: float) -> None:
         self._allowance = allowance
@@ -85,7 +88,7 @@ def detach(batch: pl.DataFrame) -> pl.DataFrame:
 
 
 def _copied(column: pl.Series) -> pl.Series:
-    """Adding to plain text writes it out anew, ten times as fast as `detach`."""
+    """Appending to text copies it, ten times as fast as `detach`."""
     return column + "" if column.dtype == pl.String else detach(column.to_frame()).to_series()
 
 

@@ -22,7 +22,7 @@ _FIRST_NULL, _LAST_NULL = (-2,), (2,)
 
 
 class SortOrder:
-    """Keys, each with a direction and a place for nulls. As in Polars, NaN is above every number."""
+    """Keys, each with a direction and a position for nulls. As in Polars, NaN is above every number."""
 
     def __init__(self, by: Names, descending: Flags = False, nulls_last: Flags = False, argument: str = "by") -> None:
         self.by = name_list(by, argument)
@@ -40,14 +40,14 @@ class SortOrder:
         return query.collect(engine="streaming")
 
     def indices(self, batch: pl.DataFrame) -> pl.Series:
-        """The numbers of the rows, as they are when sorted."""
+        """The rows' indices in sorted order."""
         keys = numbered(batch, self.by)
         if pl.String not in keys.dtypes:
             by = pl.arg_sort_by(
                 keys.columns, descending=self.descending, nulls_last=self.nulls_last, maintain_order=True
             )
             return keys.select(by).to_series()
-        # Given the number as a last key, Polars packs each row's keys side by side, and text compares thrice as fast.
+        # With the index as a last key, Polars encodes each row's keys as bytes, which compare faster than text.
         query = keys.with_row_index().lazy()
         query = query.sort(
             [*keys.columns, "index"], descending=[*self.descending, False], nulls_last=[*self.nulls_last, False]
@@ -62,7 +62,7 @@ class SortOrder:
         return bisect.bisect_left(range(batch.height), key, key=self._keys_of(batch))
 
     def count_through(self, batch: pl.DataFrame, key: Key) -> int:
-        """Likewise, with those that have it."""
+        """The same, including the rows that have the key."""
         return bisect.bisect_right(range(batch.height), key, key=self._keys_of(batch))
 
     def checked(self, batches: Iterable[pl.DataFrame], where: str = "its input") -> Iterator[pl.DataFrame]:
@@ -139,7 +139,7 @@ def _comparable(column: pl.Series) -> pl.Series:
 
 
 class Cursor:
-    """`rows` is what is left of the current batch. The next is pulled only when `fill` finds it empty."""
+    """Reads a sorted input. `rows` is what is left of the current batch, and `fill` pulls the next once it is empty."""
 
     def __init__(self, batches: Iterator[pl.DataFrame], order: SortOrder) -> None:
         self._batches = batches
@@ -169,7 +169,7 @@ class Cursor:
         return self.take(self._order.count_before(self.rows, key))
 
     def take_through(self, key: Key) -> pl.DataFrame:
-        """Likewise, with those that have it."""
+        """The same, including the rows that have the key."""
         return self.take(self._order.count_through(self.rows, key))
 
     def take_group(self, key: Key) -> Iterator[pl.DataFrame]:

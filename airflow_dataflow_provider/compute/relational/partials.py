@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import tree
-from airflow_dataflow_provider.compute.expressions.tree import Node
+from airflow_dataflow_provider.compute.expressions.tree import Node, parse
 
 _QUANTILES_OF_TWO_NEIGHBOURS = ("Nearest", "Lower", "Higher", "Midpoint", "Linear")
 _SAFELY_SUMMED_DIGITS = 28
@@ -42,7 +41,7 @@ class _Inseparable(Exception):
 
 
 class Splitter:
-    """Aggregations that it splits share their equal pieces."""
+    """Splits several aggregations, which then share the partial results that they have in common."""
 
     def __init__(self, schema: pl.Schema) -> None:
         self._schema = schema
@@ -53,66 +52,46 @@ class Splitter:
     def split(self, expr: pl.Expr) -> Split | None:
         self._folds, self._ranked = {}, {}
         try:
-            finish = tree.to_expr(self._replace(tree.to_node(expr)))
+            finish = self._finish(parse(expr, self._schema)).expr
             pieces = [fold.start.alias(name) for name, fold in self._folds.items()]
             pieces += [pl.lit(0.0).alias(name) for name in self._ranked]
             schema = pl.LazyFrame(schema=self._schema).select(pieces).collect_schema()
             is_by_row = finish.meta.is_row_separable(schema=schema) and expr.meta.is_scalar(schema=self._schema)
-        except (_Inseparable, pl.exceptions.PolarsError):
+        except (_Inseparable, RecursionError, pl.exceptions.PolarsError):
             return None
         return Split(finish, self._folds, self._ranked) if is_by_row else None
 
-    def _replace(self, item: Any) -> Any:
-        if item == "Len":
-            return tree.to_node(self._count(pl.len()))
-        if isinstance(item, list):
-            return [self._replace(each) for each in item]
-        if not isinstance(item, dict) or "Literal" in item:
-            return item
-        if "Column" in item or "Selector" in item:
+    def _finish(self, node: Node) -> Node:
+        """The node, with each aggregation in it read from the partial results."""
+        if node.op in ("Column", "Selector"):
             raise _Inseparable
-        if (piece := self._piece(item)) is not None:
-            return tree.to_node(piece)
-        return {key: each if key in ("evaluation", "function") else self._replace(each) for key, each in item.items()}
+        if node.op == "Len":
+            return node.like(self._count(pl.len()))
+        if node.is_aggregation:
+            return node.like(self._aggregation(node, self._by_row(node.inputs[0])))
+        return node.with_inputs(*map(self._finish, node.inputs[: 1 if node.op in ("Eval", "StructEval") else None]))
 
-    def _piece(self, node: Node) -> pl.Expr | None:
-        """What stands for this node in `finish`, if it is an aggregation that is known here."""
-        match node:
-            case {"Agg": {"Sum": values}}:
-                return self._sum(self._by_row(values))
-            case {"Agg": {"Count": {"input": values}}} | {"Function": {"function": "NullCount", "input": [values]}}:
-                self._by_row(values)
-                return self._count(tree.to_expr(node))
-            case {"Agg": {"Mean": values}}:
-                return self._mean(self._by_row(values), self._dtype(tree.to_expr(node)))
-            case {"Agg": {"Var": [values, ddof]}}:
-                return self._variance(self._by_row(values), ddof).cast(self._dtype(tree.to_expr(node)))
-            case {"Agg": {"Std": [values, ddof]}}:
-                return self._variance(self._by_row(values), ddof).sqrt().cast(self._dtype(tree.to_expr(node)))
-            case {"Agg": {"First": values} | {"Last": values}}:
-                # Behind a filter, a chunk with no rows would pass for one that starts with a null.
-                if not self._by_row(values).meta.is_length_preserving(schema=self._schema):
-                    raise _Inseparable
-                return self._repeated(node, values)
-            case (
-                {"Agg": {"Min": {"input": values}} | {"Max": {"input": values}}}
-                | {"Agg": {"FirstNonNull": values} | {"LastNonNull": values}}
-                | {"Function": {"function": {"Boolean": {"Any": _} | {"All": _}}, "input": [values]}}
-            ):
-                self._by_row(values)
-                return self._repeated(node, values)
-            case {"Agg": {"NUnique": values}}:
-                return self._rank(node, Ranked(self._by_row(values)))
-            case {"Agg": {"Median": values}}:
-                return self._rank(node, Ranked(self._by_row(values), 0.5))
-            case {
-                "Function": {
-                    "function": {"Quantile": {"method": method}},
-                    "input": [values, {"Literal": {"Scalar": {"Float64": quantile}}}],
-                }
-            } if method in _QUANTILES_OF_TWO_NEIGHBOURS:
-                return self._rank(node, Ranked(self._by_row(values), quantile, method.lower()))
-        return None
+    def _aggregation(self, node: Node, values: pl.Expr) -> pl.Expr:
+        match node.op:
+            case "Sum":
+                return self._sum(values)
+            case "Count" | "NullCount":
+                return self._count(node.expr)
+            case "Mean":
+                return self._mean(values, node.dtype)
+            case "Var" | "Std":
+                variance = self._variance(values, node.value)
+                return (variance if node.op == "Var" else variance.sqrt()).cast(node.dtype)
+            case "First" | "Last" if not values.meta.is_length_preserving(schema=self._schema):
+                pass  # Behind a filter, a chunk with no rows would look like one that starts with a null.
+            case "First" | "Last" | "FirstNonNull" | "LastNonNull" | "Min" | "Max" | "Any" | "All":
+                # These merge their own results: the least of the least is the least.
+                return self._fold(node.expr, lambda state: node.with_inputs(node.like(state)).expr)
+            case "NUnique" | "Median":
+                return self._rank(node, Ranked(values, 0.5 if node.op == "Median" else None))
+            case "Quantile" if node.value in _QUANTILES_OF_TWO_NEIGHBOURS and node.inputs[1].op == "Literal":
+                return self._rank(node, Ranked(values, pl.select(node.inputs[1].expr).item(), node.value.lower()))
+        raise _Inseparable
 
     def _sum(self, values: pl.Expr) -> pl.Expr:
         dtype = self._dtype(values)
@@ -147,26 +126,22 @@ class Splitter:
         )
         return pl.when(count > ddof).then(squares / (count - ddof))
 
-    def _repeated(self, node: Node, values: Node) -> pl.Expr:
-        """For an aggregation that merges its own results, as the least of the least is the least."""
-        return self._fold(tree.to_expr(node), lambda state: tree.to_expr(tree.replaced(node, values, state)))
-
     def _fold(self, start: pl.Expr, merge: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
         name = self._name(start)
         self._folds[name] = Fold(start, merge(pl.col(name)))
         return pl.col(name)
 
     def _rank(self, node: Node, ranked: Ranked) -> pl.Expr:
-        expr = tree.to_expr(node)
-        self._ranked[self._name(expr)] = ranked
-        return pl.col(self._name(expr)).cast(self._dtype(expr))
+        name = self._name(node.expr)
+        self._ranked[name] = ranked
+        return pl.col(name).cast(node.dtype)
 
     def _name(self, expr: pl.Expr) -> str:
         return self._names.setdefault(expr.meta.serialize(), f"__piece_{len(self._names)}")
 
     def _by_row(self, node: Node) -> pl.Expr:
         """The node as an expression, provided that it gives the same values however the rows are cut up."""
-        expr = tree.to_expr(node)
+        expr = node.expr
         if expr.meta.is_scalar(schema=self._schema) or not expr.meta.is_row_separable(schema=self._schema):
             raise _Inseparable
         return expr

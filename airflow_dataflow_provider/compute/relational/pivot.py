@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.expressions import tree
-from airflow_dataflow_provider.compute.relational.aggregator import Aggregator, has_selector
+from airflow_dataflow_provider.compute.expressions.tree import Node, parse
+from airflow_dataflow_provider.compute.relational.aggregator import Aggregator
 from airflow_dataflow_provider.compute.relational.frames import columns_of, numbered
 from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, detach
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
@@ -18,15 +18,15 @@ from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, size_of
 
 MAX_COLUMNS = 10_000
 _MIN_TABLE_BYTES = 2**20
-_PLACE_BYTES = 8
+_INDEX_BYTES = 8
 _MAX_NARROW_COLUMNS = 8
-"""Each of them takes a pass over all the rows."""
+"""Up to this many, an aggregation for each column is quicker than grouping twice."""
 _NULL_OF_NO_ROWS = {"Min", "Max", "Mean", "First", "Last"}
 _ZERO_OF_NO_ROWS = {"Sum", "Count"}
 
 
 class Pivoter:
-    """Pass every input batch through `note`, and then frames of cells that split no index through `widen`."""
+    """Pass every input batch through `note`. Then give `widen` frames of cells, each with all the cells of its rows."""
 
     def __init__(
         self, on: str, index: list[str], values: list[str], expected: Sequence[Any] | None, dtype: pl.DataType
@@ -61,12 +61,13 @@ class Pivoter:
     def is_narrow(self) -> bool:
         return 0 < len(self._headings) * len(self._values) <= _MAX_NARROW_COLUMNS
 
-    def at_once(self, rows: pl.DataFrame, aggregations: Iterable[pl.Expr]) -> pl.DataFrame:
-        """A narrow table straight from all the input's rows, without cells."""
-        masks = [
-            rows[self._on].eq_missing(self._headings.slice(position, 1)) for position in range(len(self._headings))
-        ]
-        table = side_by_side(rows, self._index, masks, aggregations)
+    def aggregate_narrow(self, rows: pl.DataFrame, aggregations: Iterable[pl.Expr]) -> pl.DataFrame:
+        """The table straight from all the input's rows, with a filtered aggregation for each of its columns."""
+        masks = [f"__mask_{index}" for index in range(len(self._headings))]
+        on = rows[self._on]
+        rows = rows.hstack([on.eq_missing(self._headings.slice(n, 1)).alias(mask) for n, mask in enumerate(masks)])
+        cells = [_filtered(parse(expr, {}), pl.col(mask)) for expr in aggregations for mask in masks]
+        table = Aggregator({f"__cell_{n}": cell for n, cell in enumerate(cells)}, self._index, rows.schema).whole(rows)
         table.columns = [*self._index, *self._names()]
         return table
 
@@ -80,7 +81,7 @@ class Pivoter:
         rows = keys.with_row_index("cell").group_by(keys.columns).agg("cell")["cell"]
         column_of = self._column_numbers(cells[self._on])
         values = columns_of(cells, self._values)
-        row_bytes = width * (size_of(values) // max(cells.height, 1) + _PLACE_BYTES) + 1
+        row_bytes = width * (size_of(values) // max(cells.height, 1) + _INDEX_BYTES) + 1
         step = max(1, max(budget.chunk_bytes // 2, _MIN_TABLE_BYTES) // row_bytes)
         for start in range(0, max(len(rows), 1), step):
             members = rows.slice(start, step)
@@ -122,46 +123,22 @@ class Pivoter:
         )
 
 
-def can_be_narrowed(aggregation: pl.Expr, schema: pl.Schema) -> bool:
+def can_be_filtered(aggregation: pl.Expr, schema: pl.Schema) -> bool:
     """Whether it is a count of rows, or a common aggregation of a value that each row has."""
     try:
-        node = tree.to_node(aggregation)
+        node = parse(aggregation, schema)
     except pl.exceptions.PolarsError:  # It has a Python function that cannot be pickled.
         return False
-    if node == "Len":
-        return True
-    if (values := _values(node)) is None:
-        return False
-    meta = tree.to_expr(values).meta
-    is_of_columns = bool(meta.root_names()) and not has_selector(aggregation)
+    if not node.is_aggregation or node.op not in _NULL_OF_NO_ROWS | _ZERO_OF_NO_ROWS:
+        return node.op == "Len"
+    meta = node.inputs[0].expr.meta
+    is_of_columns = "Column" in node.ops and "Selector" not in node.ops
     return is_of_columns and meta.is_row_separable(schema=schema) and meta.is_length_preserving(schema=schema)
 
 
-def side_by_side(
-    rows: pl.DataFrame, index: list[str], masks: Sequence[pl.Series], aggregations: Iterable[pl.Expr]
-) -> pl.DataFrame:
-    """The index, and then each aggregation over the rows of each mask in turn."""
-    masks = [mask.alias(f"__mask_{position}") for position, mask in enumerate(masks)]
-    rows = rows.hstack(masks)
-    narrowed = [_narrowed(expr, pl.col(mask.name)) for expr in aggregations for mask in masks]
-    return Aggregator({f"__cell_{position}": expr for position, expr in enumerate(narrowed)}, index, rows.schema).whole(
-        rows
-    )
-
-
-def _narrowed(aggregation: pl.Expr, mask: pl.Expr) -> pl.Expr:
-    """Null where the mask has no row."""
-    node = tree.to_node(aggregation)
-    if node == "Len":
+def _filtered(aggregation: Node, mask: pl.Expr) -> pl.Expr:
+    """The aggregation of the rows in the mask: null where there are none."""
+    if aggregation.op == "Len":
         return pl.when(mask.any()).then(mask.sum())
-    values = _values(node)
-    assert values is not None
-    expr = tree.to_expr(tree.replaced(node, values, tree.to_expr(values).filter(mask)))
-    return expr if _NULL_OF_NO_ROWS.issuperset(node["Agg"]) else pl.when(mask.any()).then(expr)
-
-
-def _values(node: tree.Node) -> tree.Node | None:
-    [(name, body)] = node.get("Agg", {"": None}).items()
-    if name not in _NULL_OF_NO_ROWS | _ZERO_OF_NO_ROWS or not isinstance(body, dict):
-        return None
-    return body.get("input", body)
+    expr = aggregation.with_inputs(aggregation.like(aggregation.inputs[0].expr.filter(mask))).expr
+    return expr if aggregation.op in _NULL_OF_NO_ROWS else pl.when(mask.any()).then(expr)

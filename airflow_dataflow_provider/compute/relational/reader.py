@@ -44,7 +44,7 @@ class BatchReader:
         guard = TextGuard(size)
         for batch in self:
             if batch.height:
-                # The last one is about to be worked on, and a lone one is spared the check.
+                # The last batch is not held for long, so it needs no check.
                 if taken and not self.is_compact:
                     taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
@@ -91,9 +91,9 @@ def ascends(key: pl.Series) -> bool:
 
 
 def while_ascending(reader: BatchReader, key: str, after: pl.DataFrame | None = None) -> Iterator[pl.DataFrame]:
-    """The next batches, up to the first that breaks the order of `key`, which stays in the feed.
+    """The next batches, up to the first that breaks the order of `key`. With `after`, they follow those rows.
 
-    With `after`, they must go on from the last of those rows.
+    Rows often come in the order of an id. While they do, equal keys are together without any partitioning.
     """
     order = SortOrder(key)
     highest = None if after is None else order.key_at(after, -1)

@@ -11,7 +11,7 @@ from airflow_dataflow_provider.compute.relational.frames import columns_of, stac
 from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, detach, rows_in
 from airflow_dataflow_provider.compute.relational.order import SortOrder
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
-from airflow_dataflow_provider.compute.relational.spill import SpilledRows, gathered
+from airflow_dataflow_provider.compute.relational.spill import SpilledRows
 from airflow_dataflow_provider.engine import Spool, size_of
 
 _CACHE_LINE_BYTES = 64
@@ -19,7 +19,7 @@ _MAX_PAGES_PER_CHUNK = 128
 _MIN_PAGES_PER_STEP = 16
 
 _Ordered = tuple[pl.DataFrame, pl.Series]
-"""Rows in one piece, and the numbers of those to take, in order."""
+"""Rows, and the indices of those to take, in order."""
 
 
 def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
@@ -29,7 +29,7 @@ def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, budget: Memo
             yield order.sort_narrow(rows)
         else:
             rows = rows.rechunk()
-            yield from _in_batches(rows, order.indices(rows), budget)
+            yield from _in_order(rows, order.indices(rows), budget.batch_rows(rows))
         return
     with budget.context.spool() as spool:
         sorter = _Sorter(order, budget, spool, reader.empty)
@@ -47,7 +47,7 @@ class _Run(SpilledRows):
 class _Sorter:
     def __init__(self, order: SortOrder, budget: MemoryBudget, spool: Spool, empty: pl.DataFrame) -> None:
         self._order = order
-        self._room = budget
+        self._budget = budget
         self._spool = spool
         self._empty = empty
         self._runs: list[_Run] = []
@@ -76,17 +76,17 @@ class _Sorter:
             yield self._empty
             return
         for rows, indices in self._merge(runs):
-            yield from _in_batches(rows, indices, self._room)
+            yield from _in_order(rows, indices, self._budget.batch_rows(rows))
             del rows
 
     def _new_run(self) -> _Run:
-        run = _Run(self._spool, self._empty, self._room.context)
+        run = _Run(self._spool, self._empty, self._budget.context)
         run.first_keys = columns_of(self._empty, self._order.by)
         return run
 
     def _write(self, run: _Run, rows: pl.DataFrame, indices: pl.Series) -> None:
         count = rows_in(self._page_bytes, rows)
-        for page in gathered(rows, _slices(indices, count)):
+        for page in _in_order(rows, indices, count):
             run.append(page)
         run.first_keys = run.first_keys.vstack(detach(columns_of(rows, self._order.by)[indices.gather_every(count)]))
 
@@ -104,7 +104,7 @@ class _Sorter:
             yield self._release(waiting, first_keys[upcoming], pages[upcoming[0]][0] if upcoming else 0)
 
     def _release(self, waiting: list[list[pl.DataFrame]], limit: pl.DataFrame, run: int) -> _Ordered:
-        """Take from `waiting` all that sorts before `limit`, the next key of that `run`; everything, if it is empty."""
+        """Take from `waiting` the rows that sort before `limit`, the next key of `run`. With no limit, take all."""
         ends = list(itertools.accumulate(sum(page.height for page in pages) for pages in waiting))
         rows = stacked(page for pages in waiting for page in pages).rechunk()
         keys, split = columns_of(rows, self._order.by), ends[run]
@@ -126,9 +126,6 @@ def _without_first(count: int, pages: list[pl.DataFrame]) -> list[pl.DataFrame]:
     return []
 
 
-def _in_batches(rows: pl.DataFrame, indices: pl.Series, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
-    return (rows[some] for some in _slices(indices, budget.batch_rows(rows)))
-
-
-def _slices(indices: pl.Series, count: int) -> Iterator[pl.Series]:
-    return (indices.slice(start, count) for start in range(0, len(indices), count))
+def _in_order(rows: pl.DataFrame, indices: pl.Series, count: int) -> Iterator[pl.DataFrame]:
+    """The rows at these indices, `count` at a time. `rows` should be in one piece, which is ten times as fast."""
+    return (rows[indices.slice(start, count)] for start in range(0, len(indices), count))

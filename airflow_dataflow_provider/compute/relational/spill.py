@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
@@ -16,9 +15,7 @@ from airflow_dataflow_provider.compute.relational.reader import BatchReader
 from airflow_dataflow_provider.engine import Page, RunContext, Spool, size_of
 
 PAGE_BYTES = 8 * 2**20
-_PAGES_AT_ONCE = 16
 _MAX_PARTS = 64
-_JOINED_BYTES = 8 * 2**20
 _SAMPLE_ROWS = 512
 _HOT_SHARE = 1 / 16
 
@@ -27,6 +24,7 @@ class SpilledRows:
     """Rows on a spool, which can be read any number of times in the order of writing."""
 
     is_compact = True
+    """Rows that are read back keep no other buffers alive."""
 
     def __init__(self, spool: Spool, empty: pl.DataFrame, context: RunContext) -> None:
         self.empty = empty
@@ -57,21 +55,8 @@ class SpilledRows:
         return map(self.read, self.pages) if self.pages else iter([self.empty])
 
 
-def gathered(rows: pl.DataFrame, pages: Iterable[pl.Series]) -> Iterator[pl.DataFrame]:
-    """The rows with these numbers, for each page. They are picked for several at once, which takes half the time.
-
-    `rows` should be in one piece: picking from several is ten times slower.
-    """
-    pages = iter(pages)
-    while some := list(itertools.islice(pages, _PAGES_AT_ONCE)):
-        rows_of_pages, start = rows[pl.concat(some, rechunk=True)], 0
-        for page in some:
-            yield rows_of_pages.slice(start, len(page))
-            start += len(page)
-
-
 class SpillQueue:
-    """Batches to take back once. Two chunks' worth stay in memory as they are."""
+    """Batches to be read once, in order. The first two chunks' worth stay in memory."""
 
     def __init__(self, spool: Spool, budget: MemoryBudget) -> None:
         self._spool = spool
@@ -94,7 +79,7 @@ class SpillQueue:
 
 @contextlib.contextmanager
 def spill(batches: Iterable[pl.DataFrame], budget: MemoryBudget) -> Iterator[SpilledRows]:
-    """Put a stream on disk for the length of the block."""
+    """Keep a stream on disk until the `with` block ends."""
     reader = BatchReader(batches)
     with budget.context.spool() as spool:
         pages = SpilledRows(spool, reader.empty, budget.context)
@@ -105,15 +90,15 @@ def spill(batches: Iterable[pl.DataFrame], budget: MemoryBudget) -> Iterator[Spi
 
 
 class Partitioner:
-    """Deals one or more streams onto disk. Equal keys land in the same part of each, in their order of arrival.
+    """Hash-partitions one or more streams onto disk. Equal keys land in the same part of each, in their order.
 
-    No hash can split one key. So a frequent one gets the last part to itself, for the caller to treat apart; every
-    other part is smaller than the whole, and can be dealt again in a deeper room.
+    No hash can split one key. So the most frequent key, if it is hot, gets the last part to itself, for the caller to
+    handle apart. Every other part is then smaller than the whole, and can be partitioned again if it does not fit.
     """
 
     def __init__(self, budget: MemoryBudget, source: object = None, max_parts: int = _MAX_PARTS) -> None:
-        """Where the `source` is a part of an earlier deal, its size tells how many parts will do."""
-        self._room = budget
+        """If the `source` is already on disk, its size tells how many parts are enough."""
+        self._budget = budget
         needed = 2 + 2 * source.size // budget.chunk_bytes if isinstance(source, SpilledRows) else max_parts
         self._wanted = min(needed, max_parts)
         self._count = 0
@@ -121,39 +106,27 @@ class Partitioner:
         self._spool = budget.context.spool()
 
     def partition(self, batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> list[SpilledRows]:
-        reader, size = BatchReader(batches), self._room.chunk_bytes
+        reader, size = BatchReader(batches), self._budget.chunk_bytes
         if not self._count:
-            self._count = self._room.pages_per_chunk(reader.empty.width, self._wanted)
-        parts = [SpilledRows(self._spool, reader.empty, self._room.context) for _ in range(self._count + 1)]
+            self._count = self._budget.pages_per_chunk(reader.empty.width, self._wanted)
+        parts = [SpilledRows(self._spool, reader.empty, self._budget.context) for _ in range(self._count + 1)]
         while not reader.ended:
             self._partition_chunk(reader.take(size).rechunk(), keys, parts)
         return parts
 
-    def coalesced(self, *streams: list[SpilledRows]) -> Iterator[list[SpilledRows]]:
-        """The parts that have rows, with the pages of each stream. Small ones come together: each costs a query."""
-        most = min(self._room.chunk_bytes // 2, _JOINED_BYTES)
-        groups: list[list[SpilledRows]] = []
-        for part in zip(*streams, strict=True):
-            if size := sum(each.size for each in part):
-                if not groups or size + sum(each.size for each in groups[-1]) > most:
-                    groups.append([SpilledRows(self._spool, each.empty, self._room.context) for each in part])
-                for group, each in zip(groups[-1], part, strict=True):
-                    group.pages += each.pages
-        return iter(groups)
-
     def _partition_chunk(self, chunk: pl.DataFrame, keys: Sequence[str], parts: list[SpilledRows]) -> None:
         if chunk.height:
             numbers = self._part_numbers(numbered(chunk, keys))
-            rows = numbers.to_frame("part").with_row_index().group_by("part").agg("index")
-            for number, page in zip(rows["part"], gathered(chunk, rows["index"]), strict=True):
-                parts[number].append(page)
+            groups = numbers.to_frame("part").with_row_index().group_by("part").agg("index")
+            for number, indices in zip(groups["part"], groups["index"], strict=True):
+                parts[number].append(chunk[indices])
 
     def _part_numbers(self, keys: pl.DataFrame) -> pl.Series:
-        hashes = keys.hash_rows(seed=self._room.depth)
+        hashes = keys.hash_rows(seed=self._budget.depth)
         if self._hot_key is None:
             sample = hashes.gather_every(max(1, len(hashes) // _SAMPLE_ROWS))
             commonest, count = sample.value_counts(sort=True).row(0)
-            is_hot = count >= len(sample) * _HOT_SHARE or self._room.depth > 1
+            is_hot = count >= len(sample) * _HOT_SHARE or self._budget.depth > 1
             self._hot_key = keys[hashes.eq(commonest).arg_true().head(int(is_hot))]
         numbers = hashes // 2**32 % self._count  # Polars' own tables use these hashes' other bits.
         if self._hot_key.height:
@@ -171,7 +144,7 @@ class Partitioner:
 def whole_groups(
     batches: Iterable[pl.DataFrame], keys: Sequence[str], budget: MemoryBudget
 ) -> Iterator[pl.DataFrame | SpilledRows]:
-    """Frames that fit in memory and split no group; and as `Pages`, each single group that is too large for that."""
+    """Frames of whole groups that fit in memory. A single group that does not fit comes as `SpilledRows`."""
     reader = BatchReader(batches)
     if (rows := reader.take_all(budget.chunk_bytes)) is not None:
         yield rows
@@ -181,8 +154,9 @@ def whole_groups(
     else:
         with Partitioner(budget, batches) as partitioner:
             *parts, hot = partitioner.partition(reader, keys)
-            for (part,) in partitioner.coalesced(parts):
-                yield from whole_groups(part, keys, budget.deeper())
+            for part in parts:
+                if part.pages:
+                    yield from whole_groups(part, keys, budget.deeper())
             yield _loaded_if_small(hot, budget)
 
 

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
+_OVERFLOW = re.compile(
+    r"conversion from (`(i128|decimal\[38,0\])` to `[iu](64|128)`|`(f64|u128)` to `i128`)"
+    r"|conversion from `[iu]128` to `decimal\[38,0\]`|overflow in decimal .* Decimal\(38, 0\)"
+)
+
 
 class DataflowError(Exception):
     """Base of every error of this package.
@@ -41,12 +48,19 @@ class Halt(BaseException):
     """Unwinds a thread whose run has failed. Not an `Exception`, so that users' handlers let it pass."""
 
 
+def describe_error(error: BaseException) -> tuple[str, str]:
+    """Its summary and its detail. Polars reports an overflow as a failed cast, which this puts in plain words."""
+    if isinstance(error, DataflowError):
+        return error.summary, error.detail
+    if _OVERFLOW.search(str(error)):
+        fix = "Cast an operand first: to pl.Decimal(38, 0) for up to 38 digits, or to pl.Float64."
+        return f"a result does not fit its integer type. {fix}", str(error).partition("\n")[0]
+    return f"{type(error).__name__}:", str(error)
+
+
 def blame(name: str, error: BaseException, advice: str = "") -> DataflowError:
     """The error with which a run fails when the component `name` raises `error`."""
-    if isinstance(error, DataflowError):
-        summary, detail = error.summary, error.detail
-    else:
-        summary, detail = f"{type(error).__name__}:", str(error)
+    summary, detail = describe_error(error)
     kind = type(error) if isinstance(error, InvalidFlow | WaitTimeout) else ComponentFailed
     blamed = kind(f"{name} failed: {summary}", f"{detail} {advice}".strip())
     if isinstance(blamed, ComponentFailed):
