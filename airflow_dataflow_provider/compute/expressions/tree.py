@@ -87,9 +87,7 @@ class Node:
 
     @property
     def expr(self) -> pl.Expr:
-        import msgspec
-
-        return pl.Expr.deserialize(io.BytesIO(msgspec.msgpack.encode(self._raw)))
+        return _encode(self._raw)
 
     @functools.cached_property
     def dtype(self) -> pl.DataType:
@@ -205,6 +203,12 @@ def _decode(serialized: bytes) -> Any:
     return msgspec.msgpack.decode(serialized)
 
 
+def _encode(raw: Any) -> pl.Expr:
+    import msgspec
+
+    return pl.Expr.deserialize(io.BytesIO(msgspec.msgpack.encode(raw)))
+
+
 def _variant(raw: Any) -> tuple[str, Any]:
     return (raw, None) if isinstance(raw, str) else next(iter(raw.items()))
 
@@ -278,7 +282,7 @@ def _outputs(columns: Columns, expr: pl.Expr) -> pl.Schema:
 def _dtype(columns: Columns, raw: Any) -> pl.DataType:
     if "Column" in raw:
         return columns[raw["Column"]]
-    expr = Node(raw, [], pl.Null).expr
+    expr = _encode(raw)
     if not expr.meta.has_multiple_outputs():
         return pl.dtype_of(expr).collect_dtype(columns)
     dtypes = set(_outputs(columns, expr).dtypes())
