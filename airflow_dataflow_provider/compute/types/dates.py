@@ -34,9 +34,8 @@ OTHER_DATE = (
     r"^(?:[0-9]{4}/[0-9]{1,2}/[0-9]{1,2}"
     rf"|[0-9]{{1,2}}[- ]{_MONTH_NAME}[- ][0-9]{{4}}|{_MONTH_NAME} [0-9]{{1,2}},? [0-9]{{4}})$"
 )
-"""The other spellings that have one reading on every day of the year, and could be nothing but a date."""
+"""The other formats that have one reading on every day of the year, and could be nothing but a date."""
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
-_MANY = 10_000
 _DAY_SECONDS = 86_400
 _UNIT_SECONDS = {"weeks": 7 * _DAY_SECONDS, "days": _DAY_SECONDS, "hours": 3600, "minutes": 60, "seconds": 1}
 _DURATION = (
@@ -46,7 +45,7 @@ _DURATION = (
 
 
 def parse_moment(text: pl.Series, dtype: pl.DataType, options: ParseOptions, *, inferred: bool) -> pl.Series:
-    """Parse a Date or Datetime: by the given formats, else as ISO 8601, else in any spelling with one reading."""
+    """Parse a Date or Datetime: by the given formats, else as ISO 8601, else in any format with one reading."""
     parsers = [partial(_by_format, dtype=dtype, date_format=each) for each in options.date_formats]
     if not any(re.search("%Y.*%d.*%m", each) for each in options.date_formats):  # Or ISO 8601 would be misread.
         allowed = _inferred_pattern(dtype) if inferred else "^[0-9]{4}-" if options.date_formats else ""
@@ -95,12 +94,7 @@ def _by_format(text: pl.Series, dtype: pl.DataType, date_format: str) -> pl.Seri
 def _usual_iso(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     """The quick way, for the forms that programs write."""
     if not isinstance(dtype, pl.Datetime):
-        if len(text) >= _MANY:
-            from airflow_dataflow_provider.compute.types.iso_dates import parse_iso_dates  # It imports numpy.
-
-            if (days := parse_iso_dates(text)) is not None:
-                return days
-        days = only(text, text.str.len_bytes() == 10).str.to_date("%Y-%m-%d", strict=False)
+        days = only(text, text.str.len_bytes() == 10).str.to_date("%Y-%m-%d", strict=False, cache=False)
         return only(days, (days >= date(1000, 1, 1)) & (days <= date.max))
     fraction = rf"(?:\.[0-9]{{1,{_DIGITS[dtype.time_unit]}}})?"
     zone = UTC if dtype.time_zone else "$"
