@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic
@@ -115,27 +116,29 @@ class Reader(Generic[B]):
 
     def _note_marks(self, block: B, records: Records, parsed: _Parsed) -> None:
         """A column's decimal mark comes from the sample, which other files may have filled."""
-        text, names = records.frame if records.text is None else records.text, self._choose(block)
-        numbers = [
-            (column.alias(""), names[column.name], self._conversions[names[column.name]].options)
-            for column in text
-            if column.dtype == pl.String and self._conversions[names[column.name]].dtype.is_numeric()
-        ]
-        doubts_point = bool(numbers) and self._format.doubts_point(block)
-        if not doubts_point and not any(options.decimal_comma or options.thousands for *_, options in numbers):
-            return
+        names = self._choose(block)
+        doubts_point = functools.cache(lambda: self._format.doubts_point(block))
+        columns, is_needed = [], False
+        for column in records.frame if records.text is None else records.text:
+            name, conversion = names[column.name], self._conversions[names[column.name]]
+            if column.dtype == pl.String and conversion.dtype.is_numeric():
+                values, options = column.alias(""), conversion.options
+                mark, other = ",." if options.decimal_comma else ".,"
+                doubtful = has_two_readings(values, mark + other if options.thousands else mark)
+                if mark == "." and doubtful.any() and not doubts_point():
+                    doubtful &= values.str.contains(",", literal=True)
+                columns.append((name, mark, values, doubtful))
+                is_needed |= doubtful.any()
+        if not is_needed and len(block.files) > 1:
+            return  # These files end here, so no later block needs what they show.
         first_records = block.first_records()
 
         def files_with(mask: pl.Series) -> list[Location]:
             indexes = mask.arg_true() if records.indexes is None else records.indexes.filter(mask)
             return [block.files[at] for at in _files_of(first_records, indexes + parsed.records)[1].unique().sort()]
 
-        for values, name, options in numbers:
-            mark, other = ",." if options.decimal_comma else ".,"
-            doubted = (mark if doubts_point or options.decimal_comma else "") + (other if options.thousands else "")
-            doubtful = has_two_readings(values, doubted or other)
-            if doubted and doubtful.any():
-                parsed.marks_needed |= {(file, mark): name for file in files_with(doubtful)}
+        for name, mark, values, doubtful in columns:
+            parsed.marks_needed |= {(file, mark): name for file in files_with(doubtful)}
             shown = values.str.contains(mark, literal=True) & ~doubtful
             parsed.marks_shown |= {(file, mark) for file in files_with(shown)}
 
