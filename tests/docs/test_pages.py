@@ -9,13 +9,13 @@ from unittest import mock
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 # A text block straight after the code is its output.
 CODE = re.compile(r"^```python\n(?P<code>.*?)^```$(\n\n```text\n(?P<output>.*?)^```$)?", re.MULTILINE | re.DOTALL)
 
 pytestmark = pytest.mark.xdist_group("docs")
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def prose(page):
@@ -49,7 +49,7 @@ def test_relative_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[.*\]\(docs/(.+?)\)", prose(ROOT / "README.md"), re.MULTILINE))
+    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.+?)\)", prose(ROOT / "README.md"), re.MULTILINE))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
