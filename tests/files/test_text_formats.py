@@ -58,6 +58,9 @@ def emails(note_at):
         ("Report|run 2026-01-01||id;name|1;a", "id", 1),
         ("Report||name;city|a;x", "name", 1),
         ("Report||id;name", "id", 0),
+        ("# a; b|# c; d; e|id;x|1;2", "id", 1),
+        ("name;qty||ann;n/a||bob;1||cy;3", "name", 3),
+        ("a;b|1;2|x;y;z|3;4|5;6", "a", 4),
         ("From;2026-01-01||id;name;amt|1;a;2", "id", 1),
         ("Report|country;2025;2026|x;1;2", "country", 1),
         ("2024;2025|10;20|11;21", "2024", 2),
@@ -79,6 +82,9 @@ def test_only_what_can_be_no_part_of_the_table_is_skipped(table, text, first_nam
         ("a;b|p;q||id;x;y|r;s;t|u;v;w", 3, "id"),
         ("email|ann|bob||id;x|1;2", 4, "id"),
         ("id;name|A;ann;x;u|B;bob;y;v|C;cy;z;w", 1, "A"),
+        ("name;qty||ann;n/a|bob;1|cy;3", 2, "ann"),
+        ("Report||amount|1|2", 2, "amount"),
+        ("#;name|1;a||id;x;y|1;2;3", 3, "id"),
         ("Customers|name;city|a;x|b;y", 1, "name"),
         ("||Account;12|From;2026-01-01||day;text;amount|2026-01-02;rent;5", 5, "day"),
     ],
@@ -136,6 +142,12 @@ def test_one_file_does_not_set_the_decimal_mark_of_another(first, second):
     Path("b.csv").write_text(second)
     with pytest.raises(ComponentFailed, match=r"'kg'.*b\.csv.*a\.csv.*decimal_comma="):
         read(CsvSource("*.csv"))
+
+
+def test_one_file_does_not_hide_the_decimal_comma_of_another(table):
+    table("price;qty|2.5;1.25", "a")
+    with pytest.raises(ComponentFailed, match="decimal_comma="):
+        read(table("price;qty|19,99;1.500", "b")())
 
 
 def test_one_workbook_does_not_set_the_decimal_mark_of_another(table):

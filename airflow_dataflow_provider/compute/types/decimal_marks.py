@@ -15,15 +15,14 @@ def has_two_readings(text: pl.Series, marks: str = ".,") -> pl.Series:
 
 
 def shows_decimal_comma(text: pl.DataFrame) -> bool:
-    """Whether a column has a value such as 19,99, and no number that contradicts it."""
+    """Whether a column has a value such as 19,99, and no list such as 1,2,3."""
     if not text.width:
         return False
     with_commas = text.select(pl.all().str.contains(",", literal=True).any()).row(0)
     for column, has_commas in zip(text, with_commas, strict=True):
         if has_commas:
             values = column.alias("").str.strip_chars(f"{AROUND_NUMBERS}+-")
-            numbers = values.filter(values.str.contains(r"^[0-9][0-9., \u00a0\u202f']*$"))
-            shown = numbers.str.contains(",", literal=True) & ~has_two_readings(numbers)
-            if shown.any() and numbers.str.contains(_COMMA_NUMBER).all():
+            numbers = values.filter(values.str.contains(r"^[0-9][0-9. \u00a0\u202f']*,[0-9., ]*$"))
+            if numbers.str.contains(_COMMA_NUMBER).all() and not has_two_readings(numbers).all():
                 return True
     return False

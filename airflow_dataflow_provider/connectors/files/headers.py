@@ -18,7 +18,6 @@ _VALUE = re.compile(r"[-+]?\.?[0-9](?:[0-9.,:/ T-]|[eE][-+][0-9])*Z?")
 _PERIOD = re.compile(r"(?:.*[-/.])?(?:19|20)[0-9]{2}(?:[-/].*)?")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+")
 _IDENTIFIER = re.compile(r"[a-z][a-zA-Z0-9]*|\w+_\w+|ID")
-_COMMENT = re.compile(r"#|sep=")
 
 
 class FirstRows:
@@ -45,16 +44,18 @@ class FirstRows:
                 f"They start with {self._cells(first)[0][:100]!r} and {self._cells(header)[0][:100]!r}.",
             )
         if self._could_be_data(header):
+            also = f" and skip_rows={skip}" if skip else ""
             raise DataflowError(
                 f"row {skip + 1} of {where} could be data rather than a header. If the file has no header, give "
-                f"header=False. If that row is the header, give skip_rows={skip}.",
+                f"header=False{also}. If that row is the header, give skip_rows={skip}.",
                 f"It holds {', '.join(self._cells(header))[:100]!r}.",
             )
 
     def _find(self) -> int:
         wide = [index for index in self._filled if self._counts[index] > 1]
         if not wide:
-            return self._filled[0]
+            first, *others = self._filled
+            return others[0] if others and self._follows_gap(others[0]) and self._is_clear_header(others[0]) else first
         header, widest = wide[0], self._counts[wide[0]]
         for index in wide[1:]:
             if self._starts_another_table(index, header, widest):
@@ -71,24 +72,28 @@ class FirstRows:
         return above[-1] if lacks_only_first or is_name else header
 
     def _starts_another_table(self, index: int, header: int, width: int) -> bool:
-        after_gap, count = self._follows_gap(index), self._counts[index]
-        is_other_shape = count > width or (index == header + 1 and len(self._rows[index]) < width)
-        if not (after_gap or is_other_shape) or self._rows[index] == self._rows[header]:
-            return False
-        if self._is_clear_header(index):
-            return after_gap or count > width or not self._has_more_below(index, count)
-        is_first_wider = all(self._counts[each] <= width for each in range(header, index))
-        is_wider = count > width if after_gap else count >= 2 * width
-        return is_wider and is_first_wider and not self._values(index) and self._has_more_below(index, width)
+        """Whether this row may be the header, in place of the one at `header`, which fills `width` cells."""
+        count, after_gap = self._counts[index], self._follows_gap(index)
+        if count > width and self._has_more_below(index, width):
+            is_first = all(self._counts[each] <= width for each in range(header, index))
+            is_words = is_first and (after_gap or count >= 2 * width) and not self._values(index)
+            return is_words or self._is_clear_header(index)
+        starts_run = after_gap and not self._follows_gap(index + 2) and self._rows[index] != self._rows[header]
+        is_shorter = index == header + 1 and len(self._rows[index]) < width and not self._has_more_below(index, count)
+        return (starts_run or is_shorter or self._is_comment(index - 1)) and self._is_clear_header(index)
 
     def _are_titles(self, header: int) -> bool:
         """Whether the rows above `header` can be neither a table nor its header."""
-        above = [index for index in self._filled if index < header and not _COMMENT.match(self._cells(index)[0])]
+        above = [index for index in self._filled if index < header and not self._is_comment(index)]
         if not above:
             return True
         wide = [index for index in above if self._counts[index] > 1]
-        if len(above) > _MAX_TITLES or len(wide) > 1 or (wide and self._counts[wide[0] + 1]):
+        if len(above) > _MAX_TITLES or len(wide) > 1:
             return False
+        if any(self._counts[index] >= self._counts[header] for index in above):
+            return False  # It is wide enough to be the header.
+        if wide and self._counts[wide[0] + 1]:
+            return False  # It has a row below it.
         if any(index - 1 in above and len(" ".join(self._cells(index)).split()) == 1 for index in above):
             return False  # One word or number below another row is a value in its column.
         if self._is_clear_header(header):
@@ -132,7 +137,11 @@ class FirstRows:
         return [each for each in self._filled if each > index]
 
     def _follows_gap(self, index: int) -> bool:
-        return index > 0 and not self._counts[index - 1]
+        return 0 < index <= len(self._counts) and not self._counts[index - 1]
+
+    def _is_comment(self, index: int) -> bool:
+        cells = self._cells(index)
+        return bool(cells) and cells[0].startswith(("#", "sep=") if len(cells) == 1 else "# ")
 
     def _cells(self, index: int) -> list[str]:
         return [cell for cell in self._rows[index] if cell]
