@@ -33,6 +33,7 @@ def clean(args: Namespace) -> None:
 
     for path, conn_id in [(path, None) for path in args.staging] if args.staging else hand_offs.known_stagings():
         with attempt(path):
+            print(masked(f"Looking for hand-offs in {path}"))
             for found in hand_offs.run_folders(path, conn_id):
                 with attempt(found.folder):
                     if owner := found.remove_if_expired(args.limit, dry_run=args.dry_run):

@@ -30,7 +30,7 @@ from airflow_dataflow_provider.engine import (
     WaitTimeout,
     refuse_other_flows,
 )
-from airflow_dataflow_provider.orchestration import lineage, load_id, reports
+from airflow_dataflow_provider.orchestration import lineage, load_id, metrics, reports
 from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs
 from airflow_dataflow_provider.orchestration.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
@@ -64,6 +64,8 @@ class DataflowOperator(BaseOperator):
         emits: XCom keys, each with a component or its name. The XCom is pushed, with the component's counts, when
             that completes: another task can wait for it with an `XComSignal` while this one still runs.
         deferrable: Wait for Airflow's signals without a worker, and only then start the flow.
+        on_rejects_callback: A function, or a list of them, called as `(context, counts)` when a try that rejected rows
+            has ended, well or not. `counts` holds the number of rejected rows by component.
         kwargs: Any operator's.
 
     Example:
@@ -74,7 +76,7 @@ class DataflowOperator(BaseOperator):
 
     template_fields: Sequence[str] = ("flow", "op_args", "op_kwargs")
     template_fields_renderers = {"flow": "json", "op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
-    shallow_copy_attrs: Sequence[str] = ("python_callable",)
+    shallow_copy_attrs: Sequence[str] = ("python_callable", "on_rejects_callback")
     ui_color = "#cfe8f3"
     _resumed = False
     _killed = False
@@ -91,6 +93,7 @@ class DataflowOperator(BaseOperator):
         op_kwargs: Mapping[str, Any] | None = None,
         emits: Mapping[str, Component | str] | None = None,
         deferrable: bool = False,
+        on_rejects_callback: metrics.RejectsCallback | list[metrics.RejectsCallback] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -100,6 +103,7 @@ class DataflowOperator(BaseOperator):
         self.op_kwargs = op_kwargs or {}
         self.emits = dict(emits or {})
         self.deferrable = deferrable
+        self.on_rejects_callback = metrics.callback_list(on_rejects_callback)
         if self.flow is not None:
             self._check(self.flow)
         elif not callable(flow):
@@ -223,6 +227,8 @@ class DataflowOperator(BaseOperator):
                 run.wait(_STOP_SECONDS)
             environment.submit(record)
             self.log.info("Rows:\n%s", run.counts)
+            metrics.send_metrics(run, environment.context["ti"])
+            metrics.add_rejects_callbacks(self, self.on_rejects_callback, run)
 
     def _await(self, future: Future[T]) -> T:
         future.add_done_callback(self._wake)

@@ -14,12 +14,12 @@ class SignalInbox(EmptyOperator):
     """The task to which outside systems post a run's `ExternalSignal`s.
 
     It succeeds without running, so what is posted stays until the inbox or the run is cleared. It needs no
-    dependencies, and takes no inlets, outlets, or execute and success callbacks. Those in `default_args`, and
-    callbacks that a cluster policy adds, pass it by.
+    dependencies, and takes no inlets, outlets, or execute and success callbacks. It ignores those in
+    `default_args`, and callbacks that a cluster policy adds.
 
     Example:
-        >>> ExternalSignal(SignalInbox(task_id="approvals"), key="finance")
-        ExternalSignal(approvals, key=finance)
+        >>> ExternalSignal(SignalInbox(task_id="inbox"), key="bank")
+        ExternalSignal(inbox, key=bank)
     """
 
     is_signal_inbox = True

@@ -155,7 +155,8 @@ with DAG("signals_outside", default_args={"on_success_callback": lambda _: None,
     waiter("waits", ExternalSignal(SignalInbox(task_id="inbox"), expect=ANY), post_execute=fail_once)
 
 with DAG("signals_refusal", default_args={"retries": 1, "retry_delay": 0}):
-    waiter("waits", ExternalSignal(SignalInbox(task_id="inbox")))
+    inbox = SignalInbox(task_id="inbox")
+    waiter("waits", ExternalSignal(inbox), ExternalSignal(inbox, key="never"), deferrable=True)
 
 
 def take_message(folder):
@@ -178,6 +179,6 @@ with DAG("signals_sensor_in_flow"):
 
 with DAG("signals_timeouts"):
     never = ExternalSignal(SignalInbox(task_id="inbox"))
-    waiter("runs", never, timeout=1)
+    waiter("runs", never, timeout=1, retries=1, retry_delay=0)
     waiter("defers", never, timeout=2, deferrable=True)
     WaitForSignalSensor(task_id="reschedules", wait_for=never, mode="reschedule", timeout="2s", soft_fail=True)

@@ -166,20 +166,22 @@ def test_in_a_mapped_group_each_waiter_has_its_own_signaller(airflow, folder):
 
 
 @side_by_side
-def test_false_is_a_refusal_with_no_retry_and_cannot_be_overwritten(airflow, folder):
+def test_a_refusal_ends_the_wait_with_no_retry_and_cannot_be_overwritten(airflow, folder):
     run = start(airflow, "signals_refusal", folder)
+    run.wait_for_task("waits", "deferred")
     with pytest.raises(DataflowError, match="HTTP 403"):
         send(run, user="viewer")
     with pytest.raises(DataflowError, match="HTTP 404"):
         send(run, inbox="nope")
-    send(run, False)
-    send(run, False)
+    send(run, "Rejected: totals do not match")
+    send(run, "Rejected: totals do not match")
     with pytest.raises(DataflowError, match="already holds another value"):
-        send(run, 0)
+        send(run, True)
 
     waits = run.wait_for_task("waits")
     assert (waits["state"], waits["try_number"]) == ("failed", 1)
     assert "was refused" in run.log("waits")
+    assert not list(folder.iterdir())
 
 
 @side_by_side
@@ -197,6 +199,7 @@ def test_a_timeout_names_the_signal_and_counts_from_the_first_start(airflow, fol
 
     assert run.states() == {"inbox": "success", "runs": "failed", "defers": "failed", "reschedules": "skipped"}
     for name in ("runs", "defers"):
+        assert run.tasks()[name]["try_number"] == 1
         assert re.search(r"AirflowSensorTimeout: .*ExternalSignal\(inbox", run.log(name))
 
 
@@ -213,11 +216,11 @@ def test_example_wait_for_file(airflow, folder):
 
 
 @side_by_side
-def test_example_wait_for_approval_is_released_by_the_documented_call_and_only_for_its_run(airflow, folder):
+def test_example_wait_for_system_is_released_by_the_documented_call_and_only_for_its_run(airflow, folder):
     if not shutil.which("curl"):
         pytest.skip("curl is not installed")
-    other = start(airflow, "wait_for_approval", folder / "other")
-    run = start(airflow, "wait_for_approval", folder, run_id="manual__2024-03-01T00:00:00+00:00")
+    other = start(airflow, "wait_for_system", folder / "other")
+    run = start(airflow, "wait_for_system", folder, run_id="manual__2024-03-01T00:00:00+00:00")
     run.wait_for_task("pay", "deferred")
     other.wait_for_task("pay", "deferred")
 

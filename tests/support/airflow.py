@@ -13,9 +13,11 @@ import os
 import secrets
 import signal
 import socket
+import socketserver
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -76,6 +78,9 @@ class LiveAirflow:
         port = (config or {}).get("api.port") or free_port()
         self.url = f"http://127.0.0.1:{port}{prefix}"
         self.passwords = {user: secrets.token_hex(8) for user in ROLES}
+        self.metrics = []
+        """The provider's metrics so far, as StatsD lines with their tags."""
+        self._statsd = socketserver.UDPServer(("127.0.0.1", 0), lambda sent, *_: self.metrics.append(sent[0].decode()))
         self._services = services
         self._programs = {"scheduler": [sys.executable, "-c", PRELOAD]} if preload else {}
         self._processes = {}
@@ -103,6 +108,11 @@ class LiveAirflow:
             "dag_processor.dag_file_processor_timeout": PATIENCE,
             "dag_processor.min_file_process_interval": 3600,
             "logging.namespace_levels": "http.access=WARNING",
+            "metrics.metrics_allow_list": r"^dataflow\.",
+            "metrics.statsd_host": "127.0.0.1",
+            "metrics.statsd_influxdb_enabled": True,
+            "metrics.statsd_on": True,
+            "metrics.statsd_port": self._statsd.server_address[1],
             "scheduler.scheduler_idle_sleep_time": 0.5,
             "scheduler.use_job_schedule": False,
             "workers.execution_api_timeout": 60,
@@ -127,6 +137,7 @@ class LiveAirflow:
         self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
         self._database = sqlalchemy.create_engine(self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"])
         self.cli("db", "migrate")
+        threading.Thread(target=self._statsd.serve_forever, daemon=True).start()
         try:
             for name in self._services:
                 self.start(name, name, *SERVICES[name])
@@ -149,6 +160,8 @@ class LiveAirflow:
                 process.send_signal(signal.SIGKILL)
         for service in self._processes.values():
             service.wait()
+        self._statsd.shutdown()
+        self._statsd.server_close()
         self._client.close()
         self._database.dispose()
 

@@ -88,7 +88,10 @@ def old_owner(folder: Location, installation: str, limit: datetime, dag_id: str,
     named = _RUN_FOLDER.fullmatch(folder.name)
     if not named or named[1] > limit.strftime(_STAMP) or folders.is_link(folder):
         return None
-    marker = json.loads(folders.read(folder / _MARKER))
+    try:
+        marker = json.loads(folders.read(folder / _MARKER))
+    except FileNotFoundError:  # Not ours, or another clean-up has just removed it.
+        return None
     owner = Owner(marker.get("dag_id", dag_id), marker.get("sequence", sequence), marker["run_id"])
     is_ours = named[2] == _digest(installation, *owner)
     return owner if is_ours and datetime.fromisoformat(marker["written"]) <= limit else None

@@ -25,6 +25,8 @@ class _ApprovalProbe(RejectionProbe):
 
     def poll(self) -> PollResult:
         result = super().poll()
+        if not result.status.is_final:  # An answer may take days, so no waiter should hold a worker for it.
+            return PollResult(Status.UNSTARTED)
         if result.status is not Status.FIRED:
             return result
         values = {}

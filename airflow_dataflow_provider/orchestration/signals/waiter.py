@@ -203,6 +203,7 @@ class Waiter:
             case Status.FIRED:
                 self._log.info("%s has fired", signal)
             case Status.SKIPPED | Status.REJECTED:
+                self._log.info("%s will not fire: %s", signal, reason)
                 raise AirflowSkipException(f"{signal} will not fire: {reason}.")
             case Status.FAILED:
                 raise DataflowError(f"{signal} can no longer fire: {reason}. Fix that task and clear both.")
