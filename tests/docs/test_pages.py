@@ -53,6 +53,11 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
+def test_a_guide_links_to_each_reference_page():
+    guides = "".join(prose(page) for page in ROOT.glob("docs/*.md"))
+    assert [page.name for page in ROOT.glob("docs/reference/*.md") if f"](reference/{page.name}" not in guides] == []
+
+
 def test_the_component_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs/make_components.py"))
     assert script["PAGE"].read_text() == script["render"](), "Run: python docs/make_components.py"

@@ -11,11 +11,13 @@ from airflow.providers.standard.sensors.filesystem import FileSensor
 from airflow.providers.standard.sensors.python import PythonSensor
 from airflow.providers.standard.sensors.time import TimeSensor
 from airflow.providers.standard.sensors.time_delta import WaitSensor
-from airflow.sdk import DAG, Asset, PokeReturnValue, TaskGroup
+from airflow.sdk import DAG, Asset, AssetAlias, PokeReturnValue, TaskGroup
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_dataflow_provider import (
     ANY,
+    ApprovalSignal,
+    AssetSignal,
     Dataflow,
     DataflowError,
     DataflowOperator,
@@ -38,6 +40,7 @@ from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
 from airflow_dataflow_provider.orchestration.signals.probe import PollResult, Probe, Status, poll_interval
 from airflow_dataflow_provider.orchestration.signals.wait_graph import signals_of_flow
 from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
+from airflow_dataflow_provider.orchestration.templating import changed
 
 
 @pytest.fixture(autouse=True)
@@ -295,3 +298,53 @@ def test_none_is_not_sent():
 
 def test_looks_are_under_a_second_apart_at_first_and_then_back_off():
     assert poll_interval(0) <= poll_interval(60) < 1 < poll_interval(600) < poll_interval(86_400) <= 30
+
+
+def test_an_approval_needs_an_approval_operator():
+    with TaskGroup("group"):
+        EmptyOperator(task_id="plain")
+    for name in ("group", "group.plain"):
+        with pytest.raises(InvalidFlow, match=f"needs an ApprovalOperator, and {name} is not one"):
+            check(waiter(f"on_{name}", ApprovalSignal(name)))
+
+
+def test_a_circle_is_found_where_the_signal_names_its_own_dag():
+    with pytest.raises(InvalidFlow, match="load waits for load"):
+        check(waiter("load", TaskSignal("load", dag_id="test")))
+
+
+@pytest.mark.parametrize("text", ["yesterday", "03/01/2024", "P1D", 5])
+def test_a_date_that_is_not_one(text):
+    load = waiter("load", signal := TaskSignal("load", logical_date=text))
+    with pytest.raises(AirflowFailException, match="is not a time"):
+        signal.poller(context_of(load) | {"dag_run": SimpleNamespace(logical_date=None)})
+
+
+@pytest.mark.parametrize("argument", ["run_id", "logical_date"])
+def test_a_run_that_renders_as_none_is_not_taken_for_the_default(argument):
+    load = waiter("load", signal := TaskSignal("publish", dag_id="far", **{argument: "{{ none }}"}))
+    with pytest.raises(InvalidFlow, match=f"The {argument} of .* was rendered empty"):
+        changed(signal, lambda value, _: None if value == "{{ none }}" else value).poller(context_of(load))
+
+
+def test_an_asset_signal_needs_an_asset():
+    with pytest.raises(InvalidFlow, match="needs an Asset"):
+        AssetSignal(AssetAlias("alias"))
+
+
+@pytest.mark.parametrize(
+    ("signal", "sentence"),
+    [
+        (lambda: ApprovalSignal("ok", map_index=1), "Press Approve under Required Actions on the task ok[1]."),
+        (lambda: TaskSignal("a", dag_id="far"), "Let a (DAG far, run for the same logical date) succeed."),
+        (lambda: XComSignal("a", key="n", run_id="r"), "Let the task a (run r) push the XCom 'n'."),
+        (lambda: ExternalSignal("inbox", key="k"), "Post true as the XCom 'k' of the task inbox in this run."),
+        (lambda: SensorSignal(FileSensor, filepath="x"), "Meet the condition that FileSensor(filepath=x) checks."),
+        (
+            lambda: AssetSignal("rates", after="2024-03-01"),
+            "Update the asset rates, by a task or with Create Asset Event, at or after 2024-03-01.",
+        ),
+    ],
+)
+def test_each_signal_says_how_to_release_it(signal, sentence):
+    assert signal().how_to_release() == sentence
