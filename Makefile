@@ -39,7 +39,7 @@ airflow: .airflow/airflow.db .airflow/passwords.json
 	python -m webbrowser "$$AIRFLOW__API__BASE_URL" < /dev/null & \
 	wait $$server || { tail -n 20 .airflow/airflow.log >&3; exit 1; }
 
-test: .venv/test.installed
+test: .venv/test.installed .venv/azurite/node_modules
 	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/lint.installed
@@ -62,6 +62,11 @@ soak: .venv/test.installed
 	.venv/bin/uv pip install --quiet --python .venv --constraints $(PINS) --build-constraints $(PINS) \
 		--excludes requirements/excluded.txt --compile-bytecode --editable . --group $*
 	@touch $@
+
+.venv/azurite/node_modules: $(wildcard requirements/azurite/*.json) | .venv/bin/uv
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund
 
 .airflow/airflow.db: .venv/demo.installed
 	@echo "Setting up Airflow in .airflow."
