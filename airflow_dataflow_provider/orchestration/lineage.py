@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from airflow.sdk import Asset
 
@@ -55,4 +55,4 @@ def sqlite_dataset(asset: Asset, lineage_context: object) -> Any:
     from openlineage.client.event_v2 import Dataset
 
     database, _, table = urlsplit(asset.uri).path.rpartition("/")
-    return Dataset(namespace=f"sqlite://{database}", name=table)
+    return Dataset(namespace=f"sqlite://{database}", name=unquote(table))

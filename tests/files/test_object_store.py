@@ -1,5 +1,5 @@
-import io
-import random
+"""What is particular to S3, and to connecting to any store."""
+
 import sys
 
 import polars as pl
@@ -14,11 +14,9 @@ from airflow_dataflow_provider import (
     JsonSource,
     MemorySource,
     ParquetDestination,
-    ParquetSource,
 )
-from airflow_dataflow_provider.connectors.files.parquet import reader as parquet_reader
 from tests.files.helpers import Attempt, Lineage, read, write
-from tests.files.test_storage import FORMATS, ROWS
+from tests.files.test_storage import ROWS
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -26,13 +24,6 @@ pytestmark = pytest.mark.xdist_group("s3")
 @pytest.fixture
 def bucket(s3):
     return s3.new_bucket()
-
-
-@FORMATS
-def test_round_trip(s3, bucket, name, source, destination):
-    write(ROWS, destination(f"s3://{bucket}/a [1] #?/{name}", conn_id=s3.conn_id))
-    assert s3.keys(bucket) == [f"a [1] #?/{name}"]
-    assert read(source(f"s3://{bucket}/a [1] #?/{name}", conn_id=s3.conn_id)).equals(ROWS)
 
 
 def test_globs_see_new_objects_and_lineage_has_no_connection(s3, bucket):
@@ -50,19 +41,6 @@ def test_globs_see_new_objects_and_lineage_has_no_connection(s3, bucket):
     assert lineage.assets == [(f"{root}/[in]/a.json", False), (f"{root}/[in]/x/b.json", False), (f"{root}/out", True)]
 
 
-def test_a_failed_run_leaves_the_old_object(s3, bucket):
-    s3.client.put_object(Bucket=bucket, Key="t", Body=b"old")
-    failing = JsonDestination(f"s3://{bucket}/t", conn_id=s3.conn_id, on_completion=lambda: 1 / 0)
-    for rows, destination in (
-        (ROWS, failing),
-        ([{"a": float("nan")}], JsonDestination(failing.path, conn_id=s3.conn_id)),
-    ):
-        with pytest.raises(ComponentFailed):
-            write(rows, destination)
-        assert s3.keys(bucket) == ["t"]
-        assert s3.client.get_object(Bucket=bucket, Key="t")["Body"].read() == b"old"
-
-
 def test_the_retry_removes_what_a_killed_run_left(s3, bucket):
     url, staged = f"s3://{bucket}/d/t.jsonl", []
     write(ROWS, JsonDestination(url, conn_id=s3.conn_id, on_completion=lambda: staged.extend(s3.keys(bucket))))
@@ -72,24 +50,6 @@ def test_the_retry_removes_what_a_killed_run_left(s3, bucket):
     write(ROWS, JsonDestination(url, conn_id=s3.conn_id))
     assert s3.keys(bucket) == ["d/t.jsonl"]
     assert not s3.client.list_multipart_uploads(Bucket=bucket).get("Uploads")
-
-
-def test_a_large_parquet_object_is_fetched_in_parts_and_by_column(s3, bucket, monkeypatch):
-    monkeypatch.setattr(parquet_reader, "_WHOLE_FILE_BYTES", 0)
-    monkeypatch.setattr(parquet_reader, "_WINDOW_BYTES", 1000)
-    noise = random.Random(1).randbytes
-    rows = pl.DataFrame({"id": pl.Series(range(500), dtype=pl.Int128), "blob": [noise(4000) for _ in range(500)]})
-    rows = rows.with_columns(inner=pl.struct(a=pl.concat_list(pl.col("id").cast(pl.Int32))))
-    stored = io.BytesIO()
-    rows.write_parquet(stored, row_group_size=100)
-    s3.client.put_object(Bucket=bucket, Key="t", Body=stored.getvalue())
-    assert read(ParquetSource(f"s3://{bucket}/t", conn_id=s3.conn_id)).equals(rows)
-
-    fetched, copy = [], parquet_reader._copy
-    monkeypatch.setattr(parquet_reader, "_copy", lambda *args: (fetched.append(args[3] - args[2]), copy(*args)))
-    source = ParquetSource(f"s3://{bucket}/t", conn_id=s3.conn_id, columns=["inner"], filter=pl.col("id") % 7 == 0)
-    assert read(source).equals(rows.gather_every(7).select("inner"))
-    assert 0 < sum(fetched) < 50_000
 
 
 def test_faults_are_named_before_anything_is_published(s3, bucket, tmp_path):

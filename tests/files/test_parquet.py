@@ -14,13 +14,13 @@ from airflow_dataflow_provider import (
     ComponentFailed,
     Dataflow,
     InvalidFlow,
-    Map,
     MemorySource,
     ParquetDestination,
     ParquetSource,
     Source,
 )
-from airflow_dataflow_provider.connectors.files.parquet import reader as parquet_reader
+from airflow_dataflow_provider.components.sources import parquet as parquet_source
+from airflow_dataflow_provider.connectors.files.parquet import scans
 from airflow_dataflow_provider.connectors.files.parquet.writer import ParquetWriter
 from tests.files.helpers import read, read_with_errors, write
 
@@ -101,18 +101,13 @@ def test_columns_and_filter_agree_with_duckdb():
     assert read(ParquetSource("t.parquet", columns=["a"], filter=pl.col("a") > 9)).schema == {"a": pl.Int64}
 
 
-def test_a_large_file_is_read_in_slices_of_one_version(monkeypatch):
-    class ReplaceTheFile(Map):
-        def transform(self, batch):
-            if batch.height:
-                MANY[:1].write_parquet("new")
-                os.replace("new", "t.parquet")
-            return batch
-
-    monkeypatch.setattr(parquet_reader, "_LARGE_FILE_BYTES", 0)
-    monkeypatch.setattr(parquet_reader, "_SLICE_BYTES", 0)
+def test_a_large_file_is_read_in_slices(monkeypatch, mocker):
+    monkeypatch.setattr(parquet_source, "_LARGE_FILE_BYTES", 0)
+    monkeypatch.setattr(scans, "_SLICE_BYTES", 0)
+    sliced = mocker.spy(pl.LazyFrame, "slice")
     MANY.write_parquet("t.parquet", row_group_size=70_000, compression="uncompressed")
-    assert read(ParquetSource("t.parquet") >> ReplaceTheFile()).equals(MANY)
+    assert read(ParquetSource("t.parquet")).equals(MANY)
+    assert sliced.call_count > 2
 
 
 def test_what_is_not_needed_is_not_decoded():
@@ -123,7 +118,7 @@ def test_what_is_not_needed_is_not_decoded():
             file.seek(metadata.row_group(group).column(column).data_page_offset)
             file.write(b"\xff" * 100)
     assert read(ParquetSource("t.parquet", columns=["id"], filter=pl.col("id") >= 399_999)).rows() == [(399_999,)]
-    with pytest.raises(ComponentFailed, match=r"t\.parquet .* damaged"):
+    with pytest.raises(ComponentFailed, match=r"column 'id' of t\.parquet is damaged"):
         read(ParquetSource("t.parquet"))
 
 
@@ -169,12 +164,22 @@ def test_a_file_with_other_columns_is_named(second, message):
     assert read(ParquetSource("*.parquet", columns=["a"])).height == 2
 
 
-@pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n" * 9, b"PAR1" + bytes(40) + b"PAR1"])
-def test_a_file_that_is_not_parquet_is_named(content):
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is not a Parquet file: it is empty"),
+        (b"a,b\n1,2\n" * 9, "is not a Parquet file"),
+        (b"PAR1" + bytes(40), "lacks its Parquet footer"),
+        (b"PAR1" + bytes(40) + b"PAR1", "lacks its Parquet footer"),
+        (b"PAR1" + b"\xff" * 40 + b"\x20\0\0\0PAR1", "is damaged"),
+        (b"PARE" + bytes(40) + b"PARE", "is an encrypted"),
+    ],
+)
+def test_a_file_that_is_not_parquet_is_named(content, message):
     MANY[:1].write_parquet("1.parquet")
     Path("2.parquet").write_bytes(content)
     for path in ("2.parquet", "*.parquet"):
-        with pytest.raises(ComponentFailed, match=r"2\.parquet is not a Parquet file"):
+        with pytest.raises(ComponentFailed, match=rf"2\.parquet {message}"):
             read(ParquetSource(path))
 
 
@@ -189,6 +194,26 @@ def test_a_folder_that_spark_partitioned_gives_its_columns_and_only_committed_ro
         read(ParquetSource("lake/**/*.parquet", columns=["city"]))["city"].to_list() == ["São Paulo"] * 2 + [None] * 2
     )
     assert read(ParquetSource("lake/year=2025/*/*.parquet")).columns == ["n", "city"]
+
+
+def test_a_column_of_the_null_type_takes_its_type_from_a_later_file():
+    days = [(None, [], {"x": None}), (None, [], {"x": 1}), ("late", [1.5], None), (None, [], {"x": None})]
+    for day, (note, tags, inner) in enumerate(days):
+        pl.DataFrame({"note": [note], "tags": [tags], "inner": [inner], "never": [None]}).write_parquet(f"{day}")
+    types = {"note": pl.String, "tags": pl.List(pl.Float64), "inner": pl.Struct({"x": pl.Int64}), "never": pl.Null}
+    rows = read(ParquetSource("*"))
+    assert rows.schema == types and rows.rows() == [(*day, None) for day in days]
+    assert [read(ParquetSource("*").share(index, 4)).schema for index in range(4)] == [types] * 4
+    assert read(ParquetSource("*", columns=["tags"], filter=pl.col("note") == "late")).rows() == [([1.5],)]
+
+
+def test_a_file_with_no_rows_sets_no_columns_or_types():
+    for name in ("1", "3"):
+        pl.DataFrame(schema={"id": pl.String, "ssn": pl.String}).write_parquet(name)
+    assert read(ParquetSource("*")).schema == {"id": pl.String, "ssn": pl.String}
+    MANY[:2].write_parquet("2")
+    assert read(ParquetSource("*")).equals(MANY[:2])
+    assert read(ParquetSource("*", schema={"id": pl.Int8})).height == 2
 
 
 def test_a_filter_whose_arithmetic_overflows_fails_the_run():

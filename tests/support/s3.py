@@ -1,15 +1,14 @@
 """A local S3 server, and an Airflow connection to it."""
 
 import json
-import socket
-import subprocess
 import sys
-import time
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
+
+from tests.support._servers import free_port, serving
 
 CONN_ID = "local_s3"
 _CREDENTIALS = {"aws_access_key_id": "testing", "aws_secret_access_key": "not-a-real-secret"}
@@ -38,9 +37,7 @@ def s3():
         pytest.importorskip(module)
     import boto3
 
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     endpoint = f"http://127.0.0.1:{port}"
     connection = {
         "conn_type": "aws",
@@ -54,24 +51,5 @@ def s3():
         "AWS_ENDPOINT_URL": endpoint,  # Even a test that loses its connection stays on this machine.
     }
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
-    ):
-        try:
-            for name, value in env.items():
-                patch.setenv(name, value)
-            client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **_CREDENTIALS)
-            _await_port(port, server)
-            yield S3(endpoint, env, client)
-        finally:
-            server.kill()
-
-
-def _await_port(port, server):
-    while server.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-    raise RuntimeError("The S3 server did not start.")
+    with serving(command, port, env):
+        yield S3(endpoint, env, boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **_CREDENTIALS))

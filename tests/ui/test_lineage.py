@@ -72,3 +72,24 @@ def test_a_uri_that_airflow_refuses_does_not_fail_the_load(collector):
     report_asset("postgres://host/too/many/parts/here", written=True)
     report_asset("postgres://host/db/public/sales", written=True)
     assert [each.asset.uri for each in collector.collected_assets.outputs] == ["postgres://host:5432/db/public/sales"]
+
+
+@pytest.mark.xdist_group("databases")
+def test_names_with_a_hash_or_a_question_mark_stay_whole(collector, s3, sqlite, tmp_path, mocker):
+    from airflow.providers.openlineage.utils.utils import translate_airflow_asset
+
+    bucket = s3.new_bucket()
+    for key in ("po#1.csv", "po#2.csv", "why?a.csv"):
+        s3.client.put_object(Bucket=bucket, Key=key, Body=b"id\n1\n")
+    files = CsvSource(f"s3://{bucket}/*.csv", conn_id=s3.conn_id)
+    files >> ParquetDestination(tmp_path / "a#b?c")
+    files >> DbDestination(conn_id=sqlite.conn_id, table="po#1?", mode="append", create=True)
+    mocker.patch("airflow_dataflow_provider.engine.Environment.asset_used", TaskEnvironment.asset_used)
+    Dataflow(files).run()
+
+    assets = collector.collected_assets
+    inputs, outputs = (
+        {translate_airflow_asset(each.asset, None).name for each in side} for side in (assets.inputs, assets.outputs)
+    )
+    assert inputs == {"po%231.csv", "po%232.csv", "why%3Fa.csv"}
+    assert outputs == {f"{tmp_path}/a%23b%3Fc", "po#1?"}

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Unpack
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.types.nesting import empty_structs_as_text
-from airflow_dataflow_provider.connectors.files.storage import PathLike, Rewrite, StagedFile, locate, path_text, stage
+from airflow_dataflow_provider.connectors.files.storage import (
+    Location,
+    PathLike,
+    Rewrite,
+    StagedFile,
+    locate,
+    path_text,
+    stage,
+)
 from airflow_dataflow_provider.engine import Destination, DestinationOptions, Rejected, RunContext, Writer
 
 
@@ -45,6 +54,14 @@ class FileDestination(Destination):
         except BaseException:
             staged.discard()
             raise
+
+
+def files_written(context: RunContext) -> Iterator[Location]:
+    """The files that this run's destinations write."""
+    for component in context.components:
+        if isinstance(component, FileDestination):
+            with contextlib.suppress(Exception):  # A fault in the path is for that destination to report.
+                yield locate(component.path, component.conn_id, context)
 
 
 class _FileWriter(Writer):

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import polars as pl
 
+from airflow_dataflow_provider.components.destinations.file import files_written
 from airflow_dataflow_provider.compute.python import declared_types
 from airflow_dataflow_provider.compute.types import match_names
 from airflow_dataflow_provider.connectors.files.storage import (
+    InputFiles,
     Location,
     PathLike,
-    find_files,
     locate,
     note_read,
     path_text,
@@ -71,13 +72,15 @@ class FileSource(Source):
     def read(self, context: RunContext) -> Iterable[Output]:
         several = isinstance(self.path, Sequence) and not isinstance(self.path, str)
         patterns = [locate(path, self.conn_id, context) for path in (self.path if several else [self.path])]
-        files = list(dict.fromkeys(file for pattern in patterns for file in find_files(pattern)))
+        inputs = InputFiles(patterns, lambda: files_written(context), context)
+        files = list(inputs.versions)
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
         note_read(files, context)
         index, count = self._share
         own = files if count == 1 else [file for file in files if _ticket(file) % count == index]
-        return self.read_files(files, _reported(own, context), context)
+        with inputs.unchanged(own):
+            yield from self.read_files(files, _reported(own, context), context)
 
     def share(self, index: int, count: int) -> Self:
         shared = copy.copy(self)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from airflow_dataflow_provider.engine.model.component import Component
 from airflow_dataflow_provider.engine.model.contracts import Destination
 from airflow_dataflow_provider.engine.model.errors import Halt
 from airflow_dataflow_provider.engine.model.graph import downstream, reachable, upstream
@@ -59,6 +60,11 @@ class RunContext:
         origin = self._node.step.origin
         fed = reachable(reachable([origin], upstream), downstream)
         return any(isinstance(each, Destination) and each.transactional for each in fed if each is not origin)
+
+    @property
+    def components(self) -> list[Component]:
+        """Every component of the run, with its templates rendered."""
+        return [step.component for step in self._run.graph]
 
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)

@@ -1,164 +1,168 @@
-"""Parquet files as Polars scans, wherever they are stored."""
+"""One Parquet file: its columns, and its rows from Polars, or from pyarrow where Polars cannot read them."""
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
-import tempfile
-from collections.abc import Collection, Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+from typing import IO, Any
 
 import polars as pl
 
+from airflow_dataflow_provider.connectors.files.parquet import arrow, footer, int96
+from airflow_dataflow_provider.connectors.files.parquet.dtypes import (
+    holds_long_decimal,
+    holds_nanoseconds,
+    in_microseconds,
+)
+from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of, fetched_scans, scan, sliced_scans
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
+from airflow_dataflow_provider.engine import DataflowError, RunContext
 
-_MAGIC = b"PAR1"
-_BATCH_BYTES = 2**20
-_MAX_JOINED = 256
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+
+_SMALL_FILE_BYTES = 2**20
 _WHOLE_FILE_BYTES = 8 * 2**20
-_TINY_FILE_BYTES = 32 * 2**10
-_LARGE_FILE_BYTES = 128 * 2**20
-_SLICE_BYTES = 8 * 2**20
-_WINDOW_BYTES = 128 * 2**20
-_REQUEST_BYTES = 32 * 2**20
 
 
-class _Window(NamedTuple):
-    first_row: int
-    rows: int
-    spans: list[tuple[int, int]]
-    """The byte ranges that hold its columns."""
+class ParquetFile:
+    def __init__(self, location: Location, context: RunContext) -> None:
+        self.location = location
+        self._context = context
+        self._content: bytes | None = None
+        self._polars_fault = ""
+        self._types: dict[str, pl.DataType] = {}
+        with location.open_stored(read_ahead=False) as stored:
+            self.size = stored.seek(0, os.SEEK_END)
+            if not location.is_local and self.size <= _WHOLE_FILE_BYTES:  # One request is quicker than several.
+                stored.seek(0)
+                self._content = stored.read()
+            self._footer = footer.read_footer(stored if self._content is None else io.BytesIO(self._content), location)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it surely has neither of the two things that Polars misreads without an error."""
+        return not footer.may_count_no_rows(self._footer) and not footer.may_have_int96(self._footer)
 
-def read_schema(file: Location) -> pl.Schema:
-    with naming(file):
-        if file.is_local:
-            return scan(file.path).collect_schema()
-        with _open_remote(file) as stored:
-            return scan(_MAGIC + _footer(stored)).collect_schema()
+    @property
+    def is_empty(self) -> bool:
+        return footer.may_count_no_rows(self._footer) and not self._rows_in_groups
 
+    @cached_property
+    def schema(self) -> dict[str, pl.DataType]:
+        """All its columns. For the type that a column is read as, ask `types`."""
+        return self._polars_schema if self._polars_schema is not None else self._arrow_schema[0]
 
-def scan(source: Any, **options: Any) -> pl.LazyFrame:
-    return pl.scan_parquet(source, glob=False, hive_partitioning=False, _expand_paths=False, **options)
+    def types(self, columns: Iterable[str]) -> dict[str, pl.DataType]:
+        """The types that these columns are read as. Raises if one of them cannot be read."""
+        return {name: self._types.get(name) or self._types.setdefault(name, self._type(name)) for name in columns}
 
+    def suits_polars(self, columns: Iterable[str]) -> bool:
+        """Whether to try Polars. It reads nothing where the footer counts 0 rows, as some old writers leave it."""
+        is_miscounted = footer.may_count_no_rows(self._footer) and self._metadata.num_rows < self._rows_in_groups
+        return (
+            self._polars_schema is not None
+            and not is_miscounted
+            and not any(holds_long_decimal(self.schema[name]) for name in columns)
+        )
 
-def scans(file: Location, columns: Collection[str] | None, context: RunContext) -> Iterator[pl.LazyFrame]:
-    """Scans that together hold the file's rows, in `columns` at least. Each is good until the next is asked for."""
-    if file.is_local:
-        yield scan(file.path)
-        return
-    with _open_remote(file) as stored:
-        if stored.size <= _WHOLE_FILE_BYTES:
-            yield scan(stored.read())
+    @cached_property
+    def int96_columns(self) -> list[str]:
+        """Those whose unit is not known. A writer that stores Arrow's schema has given the unit there."""
+        if not footer.may_have_int96(self._footer) or b"ARROW:hidden" in (self._metadata.metadata or ()):
+            return []
+        times = (name for name, dtype in self.schema.items() if holds_nanoseconds(dtype))
+        return [name for name in times if "INT96" in footer.physical_types(self._metadata, name)]
+
+    def batches(
+        self, columns: Collection[str], query: Callable[[pl.LazyFrame], pl.LazyFrame], *, in_slices: bool
+    ) -> Iterator[pl.DataFrame]:
+        """The result of `query`, which must keep the order of rows, on scans that hold at least `columns`."""
+        types, done = self.types(columns), 0
+        if self.suits_polars(columns):
+            try:
+                for rows in self._scans(types, in_slices):
+                    for batch in batches_of(query(rows), is_small=self.size < _SMALL_FILE_BYTES):
+                        done += batch.height
+                        yield batch
+                return
+            except POLARS_ERRORS as error:
+                if not _is_from_decoding(error):
+                    raise
+                self._context.log.info("%s: Polars cannot read %s, so pyarrow does", self._context.name, self.location)
+        with self._open() as stored:
+            for group in arrow.row_groups(stored, types, self.location):
+                batch = query(group.lazy()).collect()
+                yield batch.slice(done)
+                done = max(done - batch.height, 0)
+
+    def _scans(self, types: dict[str, pl.DataType], in_slices: bool) -> Iterator[pl.LazyFrame]:
+        options: dict[str, Any] = {"schema": types, "extra_columns": "ignore"} if self.int96_columns else {}
+        if in_slices or (not self.location.is_local and self._content is None):
+            with self._open() as stored:
+                if self.location.is_local:
+                    yield from sliced_scans(stored, self._footer, **options)
+                else:
+                    yield from fetched_scans(stored, self._footer, types, self._context, **options)
         else:
-            yield from _windows(stored, columns, context)
+            yield scan(self._source, **options) if options else self._scan
+
+    def _type(self, name: str) -> pl.DataType:
+        dtype = self.schema[name]
+        if self._polars_schema is None or holds_long_decimal(dtype):
+            types, unreadable = self._arrow_schema
+            if name in unreadable:
+                raise DataflowError(
+                    f"column {name!r} of {self.location} cannot be read: {unreadable[name]}. "
+                    "Leave it out with columns=."
+                )
+            dtype = types[name]
+        if name not in self.int96_columns:
+            return dtype
+        if not int96.is_from_spark(self._metadata):
+            with self._open() as stored:
+                if int96.needs_nanoseconds(stored, name, self.location, self._context):
+                    return dtype
+        return in_microseconds(dtype)
+
+    def _open(self) -> IO[bytes]:
+        return self.location.open_stored(read_ahead=False) if self._content is None else io.BytesIO(self._content)
+
+    @property
+    def _source(self) -> str | bytes:
+        """What Polars scans. For a large object that is only the footer, which is enough for the schema."""
+        return self.location.path if self.location.is_local else self._content or self._footer
+
+    @cached_property
+    def _scan(self) -> pl.LazyFrame:
+        return scan(self._source)
+
+    @cached_property
+    def _polars_schema(self) -> dict[str, pl.DataType] | None:
+        try:
+            return dict(self._scan.collect_schema())
+        except POLARS_ERRORS as error:
+            self._polars_fault = str(error)
+            return None
+
+    @cached_property
+    def _arrow_schema(self) -> tuple[dict[str, pl.DataType], dict[str, str]]:
+        try:
+            return arrow.read_schema(self._footer, self.location)
+        except DataflowError as error:  # Polars' reason may name the column.
+            raise DataflowError(error.summary, f"{error.detail} Polars: {self._polars_fault}") from error
+
+    @cached_property
+    def _metadata(self) -> Any:
+        with arrow.decoding(self.location):
+            return footer.parse(self._footer)
+
+    @cached_property
+    def _rows_in_groups(self) -> int:
+        return sum(self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups))
 
 
-def is_tiny(file: Location) -> bool:
-    return file.is_local and os.path.getsize(file.path) < _TINY_FILE_BYTES
-
-
-def is_large(file: Location) -> bool:
-    return file.is_local and os.path.getsize(file.path) > _LARGE_FILE_BYTES
-
-
-def short_scans(file: Location) -> Iterator[pl.LazyFrame]:
-    """A local file's scan in slices of whole row groups. Polars would else decode far ahead of a slow reader."""
-    with file.open_stored() as stored:
-        whole = scan(f"/dev/fd/{stored.fileno()}")  # Not by name: the file may be replaced meanwhile.
-        whole.collect_schema()
-        for window in _plan(_footer(stored), None, _SLICE_BYTES):
-            yield whole.slice(window.first_row, window.rows)
-
-
-def coalesced(outputs: Iterable[Output]) -> Iterator[Output]:
-    """Join the tiny batches that small files and narrow filters give, since each step pays for every batch."""
-    held: list[pl.DataFrame] = []
-    size = 0.0
-    for output in outputs:
-        if not isinstance(output, pl.DataFrame):
-            yield output
-            continue
-        held.append(output)
-        size += output.estimated_size()
-        if size >= _BATCH_BYTES or len(held) >= _MAX_JOINED:
-            yield pl.concat(held)
-            held, size = [], 0
-    if held:
-        yield pl.concat(held)
-
-
-@contextlib.contextmanager
-def naming(file: Location) -> Iterator[None]:
-    """Polars does not say which file it could not decode, and lays a filter's faults on the format too."""
-    try:
-        yield
-    except pl.exceptions.ComputeError as error:
-        if "parquet" not in str(error).lower() or "in the following expression" in str(error):
-            raise
-        raise DataflowError(f"{file} is not a Parquet file, or is damaged. Get the file again.", str(error)) from error
-
-
-def _open_remote(file: Location) -> Any:
-    return file.fs.open(file.path, "rb", cache_type="none")
-
-
-def _footer(stored: Any) -> bytes:
-    size = stored.seek(0, os.SEEK_END)
-    stored.seek(max(size - 8, 0))
-    ending: bytes = stored.read()
-    if not ending.endswith(_MAGIC):
-        return ending
-    stored.seek(max(size - 8 - int.from_bytes(ending[:4], "little"), 0))
-    return bytes(stored.read())
-
-
-def _windows(stored: Any, columns: Collection[str] | None, context: RunContext) -> Iterator[pl.LazyFrame]:
-    """Polars cannot read through fsspec. So copy a few row groups at a time into a file that is otherwise a hole."""
-    footer = _footer(stored)
-    scan(_MAGIC + footer).collect_schema()
-    if context.spill_dir:
-        os.makedirs(context.spill_dir, exist_ok=True)
-    for first_row, row_count, spans in _plan(footer, columns, _WINDOW_BYTES):
-        with tempfile.TemporaryFile(dir=context.spill_dir) as sparse:
-            for start, end in spans:
-                _copy(stored, sparse, start, end, context)
-            sparse.seek(stored.size - len(footer))
-            sparse.write(footer)
-            sparse.flush()
-            yield scan(f"/dev/fd/{sparse.fileno()}").slice(first_row, row_count)
-
-
-def _plan(footer: bytes, columns: Collection[str] | None, window_bytes: int) -> Iterator[_Window]:
-    """Runs of row groups whose `columns` take about `window_bytes`."""
-    import pyarrow.parquet
-
-    # Hide Polars' own types, some of which pyarrow refuses: only offsets are needed.
-    metadata = pyarrow.parquet.read_metadata(io.BytesIO(_MAGIC + footer.replace(b"ARROW:schema", b"ARROW:hidden")))
-    prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
-    window_bytes = max(window_bytes, len(footer) * 64)  # Each window may have the footer parsed again.
-    first_row, rows, size, spans = 0, 0, 0, list[tuple[int, int]]()
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if size >= window_bytes:
-            yield _Window(first_row, rows, spans)
-            first_row, rows, size, spans = first_row + rows, 0, 0, []
-        rows += group.num_rows
-        for chunk in map(group.column, range(group.num_columns)):
-            if f"{chunk.path_in_schema}.".startswith(prefixes):
-                start = chunk.dictionary_page_offset or chunk.data_page_offset
-                end = start + chunk.total_compressed_size
-                size += end - start
-                if spans and 0 <= start - spans[-1][1] < 2**16:  # A small gap costs less than a request.
-                    start = spans.pop()[0]
-                spans.append((start, end))
-    yield _Window(first_row, rows, spans)
-
-
-def _copy(source: IO[bytes], target: IO[bytes], start: int, end: int, context: RunContext) -> None:
-    source.seek(start)
-    target.seek(start)
-    for position in range(start, end, _REQUEST_BYTES):
-        context.check()
-        target.write(source.read(min(_REQUEST_BYTES, end - position)))
+def _is_from_decoding(error: BaseException) -> bool:
+    """Polars blames the format for a filter's errors too, but then quotes the expression."""
+    return "in the following expression" not in str(error)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 
 from airflow_dataflow_provider.connectors.files.storage.location import Location
 from airflow_dataflow_provider.connectors.files.storage.staging import STAGED_SUFFIX
+from airflow_dataflow_provider.connectors.files.storage.versions import Version, find_version, listed_version
 from airflow_dataflow_provider.engine import DataflowError
 
 # What is hidden, the lock of an open workbook, and what Spark and Hadoop keep beside their data.
@@ -22,42 +24,45 @@ _NOT_DATA = (
 )
 
 
-def find_files(pattern: Location) -> list[Location]:
+def find_files(pattern: Location) -> dict[Location, Version]:
     """The file itself, or else all that `*`, `?` and `**` match, by name. Finding none is an error."""
-    system = os.path if pattern.is_local else pattern.fs
-    if not pattern.is_local:
-        pattern.fs.invalidate_cache()  # Others write to the store too.
-    if system.isfile(pattern.path):
-        return [pattern]
-    if "*" in pattern.path or "?" in pattern.path:
-        if paths := sorted(path for path in _matches(pattern) if _is_data(f"/{path}", f"/{pattern.path}")):
-            return [pattern.at(path) for path in paths]
+    is_glob = "*" in pattern.path or "?" in pattern.path
+    # A store may deny that we look at one name, and still list the files that match it.
+    with contextlib.suppress(OSError) if is_glob else contextlib.nullcontext():
+        if version := find_version(pattern):
+            return {pattern: version}
+    if is_glob:
+        if files := list_files(pattern):
+            return files
         problem = f"no file matches {pattern}."
-    elif system.isdir(pattern.path):
+    elif (os.path if pattern.is_local else pattern.fs).isdir(pattern.path):
         raise DataflowError(f"{pattern} is a folder. Name a file, or a glob such as {pattern / '*'}.")
     else:
-        if not pattern.is_local:
-            _check_access(pattern)
         problem = f"the file {pattern} does not exist."
     brackets = " Only * and ? are wildcards: brackets stand for themselves." if "[" in pattern.path else ""
     raise DataflowError(f"{problem} Check the path, or use wait_for= if it is still to be written.{brackets}")
 
 
-def _matches(pattern: Location) -> set[str]:
+def list_files(pattern: Location) -> dict[Location, Version]:
+    """The data files that a glob matches now, by name."""
     escaped = pattern.path.replace("[", "[[]")
     if pattern.is_local:
-        return set(filter(os.path.isfile, glob.iglob(escaped, recursive=True)))
-    found = pattern.fs.glob(escaped, detail=True)
-    return {path for path, info in found.items() if info["type"] == "file" and not path.endswith("/")}
+        listing = dict.fromkeys(glob.iglob(escaped, recursive=True))
+    else:
+        pattern.fs.invalidate_cache()  # Others write to the store too.
+        listing = pattern.fs.glob(escaped, detail=True)
+    files = {}
+    for path in sorted(listing):
+        info = listing[path]
+        if path.endswith("/") or (info and info["type"] == "directory") or not _is_data(f"/{path}", f"/{pattern.path}"):
+            continue
+        file = pattern.at(path)
+        # A listing does not follow symbolic links.
+        if version := listed_version(file, info) if info and info["type"] == "file" else find_version(file):
+            files[file] = version
+    return files
 
 
 def _is_data(path: str, pattern: str) -> bool:
+    """Whether it is no staged file, and has no part from `_NOT_DATA` but those that the pattern spells out."""
     return not path.endswith(STAGED_SUFFIX) and all(path.count(start) <= pattern.count(start) for start in _NOT_DATA)
-
-
-def _check_access(file: Location) -> None:
-    """Raise what `isfile` hides: a store that refuses us, or cannot be reached."""
-    try:
-        file.fs.info(file.path)
-    except FileNotFoundError:
-        return

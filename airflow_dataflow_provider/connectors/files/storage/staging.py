@@ -12,8 +12,9 @@ import hashlib
 import os
 import stat
 from concurrent.futures import Future, wait
-from typing import IO, cast
+from typing import IO, Any, cast
 
+from airflow_dataflow_provider.connectors.files.storage import azure, sftp
 from airflow_dataflow_provider.connectors.files.storage.location import Location
 from airflow_dataflow_provider.engine import DataflowError, RunContext
 
@@ -69,7 +70,7 @@ class StagedFile(abc.ABC):
 
 def stage(target: Location, context: RunContext) -> StagedFile:
     """Begin a file, and remove what killed runs left of it. Two writers of one file in a run are an error."""
-    path = os.path.realpath(target.path) if target.is_local else target.path
+    path = target.real_path
     if not target.name or (target.is_local and os.path.isdir(path)):
         raise DataflowError(f"{target} is a folder. Give the path of a file.")
     writer = context.shared(("file", target.fs, path), lambda: contextlib.nullcontext(context.name))
@@ -78,7 +79,9 @@ def stage(target: Location, context: RunContext) -> StagedFile:
     folder, name = os.path.split(path)
     # A digest, since the target's own name may be as long as a name can be.
     prefix = os.path.join(folder, f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.")
-    return _LocalFile(target, path, prefix, context) if target.is_local else _StoredObject(target, prefix)
+    if target.is_local:
+        return _LocalFile(target, path, prefix, context)
+    return _SftpFile(target, prefix) if target.scheme in sftp.SCHEMES else _StoredObject(target, prefix)
 
 
 def _new_name(prefix: str) -> str:
@@ -117,7 +120,7 @@ class _LocalFile(StagedFile):
             for owner in ((-1, old.st_gid), (old.st_uid, -1)):
                 with contextlib.suppress(OSError):
                     os.fchown(file.fileno(), *owner)
-            with contextlib.suppress(OSError):  # Nor permissions.
+            with contextlib.suppress(OSError):  # Some network disks have no permissions either.
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
         return file
 
@@ -133,7 +136,7 @@ class _LocalFile(StagedFile):
         self._await_sync()
 
     def _await_sync(self) -> None:
-        """The system reports a failed write to one sync alone, so the result of each counts."""
+        """A failed write is reported by only one call to fsync, so the result of every call must be checked."""
         if self._syncing is not None:
             self._syncing.result()
 
@@ -163,26 +166,16 @@ class _StoredObject(StagedFile):
     def __init__(self, target: Location, prefix: str) -> None:
         self._fs = target.fs
         self._path = _new_name(prefix)
-        with contextlib.suppress(OSError):  # Writing needs no right to list.
-            self._remove_leftovers(prefix)
+        _remove_leftovers(self._fs, prefix)
         super().__init__(target, self._fs.open(self._path, "wb", block_size=_UPLOAD_PART_BYTES))
-
-    def _remove_leftovers(self, prefix: str) -> None:
-        self._fs.invalidate_cache()
-        for leftover in self._fs.glob(f"{glob.escape(prefix)}*{STAGED_SUFFIX}"):
-            self._fs.rm_file(leftover)
-        if hasattr(self._fs, "call_s3"):  # S3 keeps, and bills for, the parts of an upload that never ended.
-            bucket, _, key = prefix.partition("/")
-            for upload in self._fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get("Uploads", []):
-                self._fs.call_s3(
-                    "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
-                )
 
     def _store(self) -> None:
         self._stored.close()
 
     def publish(self) -> None:
         self._fs.cp_file(self._path, self.target.path)
+        if self.target.scheme in azure.SCHEMES:
+            azure.await_copy(self._fs, self.target.path)
         with contextlib.suppress(OSError):  # The file is published; the next run removes this one.
             self._fs.rm_file(self._path)
 
@@ -194,4 +187,43 @@ class _StoredObject(StagedFile):
         try:
             self._stored.discard()  # type: ignore[attr-defined]
         finally:
-            self._stored.closed = True  # type: ignore[misc]  # Or collecting it would upload it.
+            self._stored.closed = True  # type: ignore[misc]  # Otherwise garbage collection would upload it.
+
+
+class _SftpFile(StagedFile):
+    """A hidden file beside the target, which the server renames into place."""
+
+    def __init__(self, target: Location, prefix: str) -> None:
+        self._fs = target.fs
+        self._prefix = prefix
+        self._path = _new_name(prefix)
+        if self._fs.isdir(target.path):
+            raise DataflowError(f"{target} is a folder. Give the path of a file.")
+        if not self._fs.isdir(folder := os.path.dirname(target.path)):
+            self._fs.makedirs(folder, exist_ok=True)
+        _remove_leftovers(self._fs, prefix)
+        super().__init__(target, sftp.open_writer(self._fs, self._path))
+
+    def _store(self) -> None:
+        self._stored.close()
+
+    def publish(self) -> None:
+        sftp.replace(self._fs, self._path, self.target.path, aside=_new_name(self._prefix))
+
+    def _remove(self) -> None:
+        with contextlib.suppress(Exception):  # On a full disk, closing fails as writing did.
+            self._stored.close()
+        with contextlib.suppress(FileNotFoundError):
+            self._fs.rm_file(self._path)
+
+
+def _remove_leftovers(fs: Any, prefix: str) -> None:
+    """Remove the staged files that killed runs left in a store."""
+    with contextlib.suppress(OSError):  # Writing needs no right to list.
+        fs.invalidate_cache()
+        for leftover in fs.glob(f"{glob.escape(prefix)}*{STAGED_SUFFIX}"):
+            fs.rm_file(leftover)
+        if hasattr(fs, "call_s3"):  # S3 keeps, and bills for, the parts of an upload that never ended.
+            bucket, _, key = prefix.partition("/")
+            for upload in fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key).get("Uploads", []):
+                fs.call_s3("abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])

@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import errno
 import os
-from typing import NamedTuple
+import stat
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from airflow_dataflow_provider.connectors.files.storage.location import Location
 
+# What S3, GCS, Azure and SFTP call it. Not all that a store says of a file: some of that changes when it is read.
+_TAGS = ("ETag", "generation", "etag", "mtime")
+
 
 class Version(NamedTuple):
+    """The same in every process and on every host, so it can be stored."""
+
     size: int
     tag: str
-    """Changes whenever the file is written: its modification time, or an object store's own mark."""
+    """Changes whenever the file's content does: its modification time, or an object store's own mark."""
 
 
 def version_of(file: Location) -> Version:
-    if file.is_local:
-        status = os.stat(file.path)
-        return Version(status.st_size, str(status.st_mtime_ns))
-    file.fs.invalidate_cache()
-    return Version(file.fs.size(file.path), file.fs.ukey(file.path))
+    version = find_version(file)
+    if version is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(file))
+    return version
+
+
+def find_version(file: Location) -> Version | None:
+    """None where there is no such file, or it is a folder."""
+    try:
+        if file.is_local:
+            status = os.stat(file.path)
+            return Version(status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+        file.fs.invalidate_cache()
+        info = file.fs.info(file.path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return listed_version(file, info) if info["type"] == "file" else None
+
+
+def listed_version(file: Location, info: Mapping[str, Any]) -> Version:
+    """From what a store's `info` or listing says of the file."""
+    tag = next((info[key] for key in _TAGS if info.get(key)), None) or file.fs.ukey(file.path)
+    return Version(info["size"], str(tag).strip('"'))

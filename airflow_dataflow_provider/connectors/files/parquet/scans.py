@@ -1,0 +1,122 @@
+"""Polars scans of a Parquet file: whole, in slices, or fetched from a store a few row groups at a time."""
+
+from __future__ import annotations
+
+import os
+import queue
+import tempfile
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NamedTuple
+
+import polars as pl
+
+from airflow_dataflow_provider.connectors.files.parquet.footer import MAGIC, parse
+from airflow_dataflow_provider.engine import RunContext
+
+_SMALL_ROWS = 2**18
+_SLICE_BYTES = 8 * 2**20
+_WINDOW_BYTES = 128 * 2**20
+_REQUEST_BYTES = 32 * 2**20
+
+
+class _Window(NamedTuple):
+    first_row: int
+    rows: int
+    spans: list[tuple[int, int]]
+    """The byte ranges that hold its columns."""
+
+
+def scan(source: Any, **options: Any) -> pl.LazyFrame:
+    return pl.scan_parquet(source, glob=False, hive_partitioning=False, _expand_paths=False, **options)
+
+
+def batches_of(query: pl.LazyFrame, chunk_size: int | None = None, *, is_small: bool = False) -> Iterator[pl.DataFrame]:
+    """Not `collect_batches`, which ends early and without an error when a damaged page makes Polars panic."""
+    # Starting a thread would take longer than reading a small file.
+    if is_small and (rows := query.head(_SMALL_ROWS).collect(engine="streaming")).height < _SMALL_ROWS:
+        yield rows
+        return
+    handed: queue.Queue[pl.DataFrame | None] = queue.Queue(1)
+    is_stopped = False
+
+    def hand_over(batch: pl.DataFrame) -> bool:
+        handed.put(batch)
+        return is_stopped
+
+    def run() -> None:
+        try:
+            query.sink_batches(hand_over, chunk_size=chunk_size, engine="streaming")
+        finally:
+            handed.put(None)
+
+    with ThreadPoolExecutor(1, "dataflow parquet") as pool:
+        running = pool.submit(run)
+        batch = handed.get()
+        try:
+            while batch is not None:
+                yield batch
+                batch = handed.get()
+        finally:
+            is_stopped = True
+            while batch is not None:
+                batch = handed.get()
+        running.result()
+
+
+def sliced_scans(stored: IO[bytes], footer: bytes, **options: Any) -> Iterator[pl.LazyFrame]:
+    """A local file in slices of whole row groups. Given all of it, Polars decodes far ahead of a slow flow."""
+    whole = scan(f"/dev/fd/{stored.fileno()}", **options)
+    whole.collect_schema()  # So that the slices share one reading of the footer.
+    for window in _windows(footer, None, _SLICE_BYTES):
+        yield whole.slice(window.first_row, window.rows)
+
+
+def fetched_scans(
+    stored: IO[bytes], footer: bytes, columns: Collection[str], context: RunContext, **options: Any
+) -> Iterator[pl.LazyFrame]:
+    """Polars cannot read through fsspec, so each scan is of a sparse local copy with a few row groups filled in.
+
+    A scan can be used until the next is asked for.
+    """
+    size = stored.seek(0, os.SEEK_END)
+    if context.spill_dir:
+        os.makedirs(context.spill_dir, exist_ok=True)
+    for first_row, row_count, spans in _windows(footer, columns, _WINDOW_BYTES):
+        with tempfile.TemporaryFile(dir=context.spill_dir) as sparse:
+            for start, end in spans:
+                _copy(stored, sparse, start, end, context)
+            sparse.seek(size - len(footer) + len(MAGIC))
+            sparse.write(footer[len(MAGIC) :])
+            sparse.flush()
+            yield scan(f"/dev/fd/{sparse.fileno()}", **options).slice(first_row, row_count)
+
+
+def _windows(footer: bytes, columns: Collection[str] | None, window_bytes: int) -> Iterator[_Window]:
+    """Runs of row groups whose `columns` take about `window_bytes`."""
+    metadata = parse(footer)
+    prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
+    window_bytes = max(window_bytes, len(footer) * 64)  # Each window may have the footer parsed again.
+    first_row, rows, size, spans = 0, 0, 0, list[tuple[int, int]]()
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if size >= window_bytes:
+            yield _Window(first_row, rows, spans)
+            first_row, rows, size, spans = first_row + rows, 0, 0, []
+        rows += group.num_rows
+        for chunk in map(group.column, range(group.num_columns)):
+            if f"{chunk.path_in_schema}.".startswith(prefixes):
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                end = start + chunk.total_compressed_size
+                size += end - start
+                if spans and 0 <= start - spans[-1][1] < 2**16:  # A small gap costs less than a request.
+                    start = spans.pop()[0]
+                spans.append((start, end))
+    yield _Window(first_row, rows, spans)
+
+
+def _copy(source: IO[bytes], target: IO[bytes], start: int, end: int, context: RunContext) -> None:
+    source.seek(start)
+    target.seek(start)
+    for position in range(start, end, _REQUEST_BYTES):
+        context.check()
+        target.write(source.read(min(_REQUEST_BYTES, end - position)))

@@ -1,0 +1,67 @@
+"""The files that a source reads in one run, and the check that none changed meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from airflow_dataflow_provider.connectors.files.storage.globs import find_files, list_files
+from airflow_dataflow_provider.connectors.files.storage.location import Location
+from airflow_dataflow_provider.connectors.files.storage.versions import Version, find_version
+from airflow_dataflow_provider.engine import DataflowError, RunContext
+
+
+class InputFiles:
+    """All that `patterns` name, each file once. A glob leaves out `outputs`, the files that the flow itself writes."""
+
+    def __init__(
+        self, patterns: Sequence[Location], outputs: Callable[[], Iterable[Location]], context: RunContext
+    ) -> None:
+        self.versions: dict[Location, Version] = {}
+        self._store_globs: list[Location] = []
+        for pattern in patterns:
+            found = find_files(pattern)
+            if list(found) != [pattern]:
+                _leave_out(outputs(), found, pattern, context)
+                if not pattern.is_local:
+                    self._store_globs.append(pattern)
+            self.versions |= found
+
+    @contextlib.contextmanager
+    def unchanged(self, files: Iterable[Location]) -> Iterator[None]:
+        """Fail if one of `files` has changed by the end of the block. That also explains any error in the block."""
+        try:
+            yield
+        except (Exception, GeneratorExit):  # The second where the flow wants no more rows.
+            self._check(files)
+            raise
+        self._check(files)
+
+    def _check(self, files: Iterable[Location]) -> None:
+        # One listing is much quicker than a request for each file.
+        listed = {file: version for pattern in self._store_globs for file, version in list_files(pattern).items()}
+        for file in files:
+            if (listed.get(file) or find_version(file)) != self.versions[file]:
+                raise DataflowError(
+                    f"{file} was changed or removed while it was read, so its rows may be incomplete or mixed. "
+                    "Run again once it is complete. To avoid this, have it written under another name and then renamed."
+                )
+
+
+def _leave_out(
+    outputs: Iterable[Location], found: dict[Location, Version], pattern: Location, context: RunContext
+) -> None:
+    for output in outputs:
+        if output.is_local:  # Versions first, since following the links of every match would be slow.
+            version = find_version(output)
+            same = [file for file in found if found[file] == version and file.real_path == output.real_path]
+        else:  # Two stores may hold the same path, so the version decides.
+            same = [file for file in found if file.path == output.path and found[file] == find_version(output)]
+        for file in same:
+            context.log.info("%s: left out %s, which this flow writes", context.name, file)
+            del found[file]
+    if not found:
+        raise DataflowError(
+            f"{pattern} matches only what this flow writes, and a glob leaves that out. "
+            "To read such a file, name it in full."
+        )
