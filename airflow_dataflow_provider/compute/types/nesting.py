@@ -10,13 +10,20 @@ import polars as pl
 
 def leaves(dtype: Any) -> Iterator[type[pl.DataType]]:
     """The kinds of the plain values in a type."""
+    return (each.base_type() for each in leaf_types(dtype))
+
+
+def leaf_types(dtype: Any) -> Iterator[Any]:
+    """The types of the plain values in a type, with their units and precisions."""
     if isinstance(dtype, pl.Struct):
         for field in dtype.fields:
-            yield from leaves(field.dtype)
+            yield from leaf_types(field.dtype)
     elif isinstance(dtype, pl.List | pl.Array):
-        yield from leaves(dtype.inner)
+        yield from leaf_types(dtype.inner)
+    elif isinstance(dtype, pl.Map):
+        yield from (*leaf_types(dtype.key), *leaf_types(dtype.value))
     else:
-        yield dtype.base_type()
+        yield dtype
 
 
 def empty_structs_as_text(frame: pl.DataFrame) -> pl.DataFrame:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
+
+from airflow_dataflow_provider.compute.types.nesting import leaf_types
 
 MAX_PRECISION = 38
 
 
 def holds_null_type(dtype: pl.DataType) -> bool:
-    return any(each == pl.Null for each in _leaves(dtype))
+    return any(each == pl.Null for each in leaf_types(dtype))
 
 
 def holds_nanoseconds(dtype: pl.DataType) -> bool:
-    return any(isinstance(each, pl.Datetime) and each.time_unit == "ns" for each in _leaves(dtype))
+    return any(isinstance(each, pl.Datetime) and each.time_unit == "ns" for each in leaf_types(dtype))
 
 
 def holds_long_decimal(dtype: pl.DataType) -> bool:
-    return any(isinstance(each, pl.Decimal) and (each.precision or 0) > MAX_PRECISION for each in _leaves(dtype))
+    return any(isinstance(each, pl.Decimal) and (each.precision or 0) > MAX_PRECISION for each in leaf_types(dtype))
 
 
 def in_microseconds(dtype: Any) -> pl.DataType:
@@ -33,15 +34,3 @@ def in_microseconds(dtype: Any) -> pl.DataType:
         case pl.Struct():
             return pl.Struct({field.name: in_microseconds(field.dtype) for field in dtype.fields})
     return dtype
-
-
-def _leaves(dtype: Any) -> Iterator[Any]:
-    match dtype:
-        case pl.List() | pl.Array():
-            yield from _leaves(dtype.inner)
-        case pl.Map():
-            yield from (*_leaves(dtype.key), *_leaves(dtype.value))
-        case pl.Struct():
-            yield from (leaf for field in dtype.fields for leaf in _leaves(field.dtype))
-        case _:
-            yield dtype
