@@ -165,7 +165,7 @@ def test_sqlite_rejects_a_value_that_belies_its_column(sqlite):
     frame, rejects = read_with_rejects(sqlite, table="t")
     assert frame.rows() == [(1, "a")]
     assert rejects["_error_column"].to_list() == ["n", "n", "s"]
-    assert rejects["_error_raw"][0] == '{"n": "1.5", "s": "b"}'
+    assert rejects["_error_raw"][0] == '{"n": 1.5, "s": "b"}'
 
 
 def test_reads_stream_and_stop_early(driver):

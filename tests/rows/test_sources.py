@@ -168,7 +168,7 @@ def test_a_pandas_column_of_mixed_objects_is_not_coerced():
 def test_schema_converts_a_frame_exactly():
     outcome = with_errors(MemorySource(pl.DataFrame({"^v$": [1.0, 1.75]}), schema={"^v$": pl.Int8}))
     assert_frame_equal(outcome.frame, pl.DataFrame({"^v$": [1]}, {"^v$": pl.Int8}))
-    assert outcome.errors["_error_raw"].to_list() == ["{'^v$': 1.75}"]
+    assert outcome.errors["_error_raw"].to_list() == ['{"^v$": 1.75}']
 
 
 def test_no_rows_keep_their_columns():

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.python import (
-    Failure,
     chunks,
     describe_failure,
     dicts_of,
@@ -69,13 +68,13 @@ class _Rows(Writer):
     def write(self, batch: pl.DataFrame) -> Iterator[Rejected]:
         fn, check = self._fn, self._context.check
         for start, columns in chunks(batch):
-            failures: dict[int, Failure] = {}
-            for place, row in enumerate(dicts_of(columns), start):
+            failures: dict[int, Rejected] = {}
+            for index, row in enumerate(dicts_of(columns), start):
                 check()
                 try:
                     fn(row)
                 except Exception as error:
-                    failures[place] = describe_failure(error)
+                    failures[index] = describe_failure(error)
                     self._tolerated -= 1
                     if self._tolerated < 0:
                         break

@@ -11,8 +11,17 @@ from airflow_dataflow_provider.compute.expressions import (
     named_expressions,
     without_chosen_types,
 )
-from airflow_dataflow_provider.compute.python import Failure, reject, tolerated, without
-from airflow_dataflow_provider.engine import ColumnUse, Map, Options, Output, RunContext, Transform, describe_error
+from airflow_dataflow_provider.compute.python import reject, tolerated, without
+from airflow_dataflow_provider.engine import (
+    ColumnUse,
+    Map,
+    Options,
+    Output,
+    Rejected,
+    RunContext,
+    Transform,
+    describe_error,
+)
 
 _ROW_FAULTS = (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError)
 
@@ -67,14 +76,14 @@ class DerivedColumn(Map):
         return derive
 
 
-def _derive_the_rest(batch: pl.DataFrame, derived: list[pl.Expr], failures: dict[int, Failure]) -> Iterator[Output]:
+def _derive_the_rest(batch: pl.DataFrame, derived: list[pl.Expr], failures: dict[int, Rejected]) -> Iterator[Output]:
     yield reject(batch, failures)
     yield without(batch, failures).with_columns(derived)
 
 
-def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, context: RunContext) -> dict[int, Failure]:
+def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, context: RunContext) -> dict[int, Rejected]:
     """Find the rows that fail, by bisection. Stop once there are more than `allowed`."""
-    failures: dict[int, Failure] = {}
+    failures: dict[int, Rejected] = {}
     spans = [(0, batch.height, derived)]
     while spans and len(failures) <= allowed:
         context.check()
@@ -87,7 +96,7 @@ def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, conte
         elif errors:
             expr, error = errors[0]
             message = " ".join(describe_error(error)).partition("\n")[0]
-            failures[start] = Failure(message, expr.meta.output_name(), error)
+            failures[start] = Rejected(message, column=expr.meta.output_name(), cause=error)
     return failures
 
 

@@ -110,10 +110,11 @@ class Pivot(Stream):
             aggregator, exprs = Aggregator(self.aggregations, keys, schema), self.aggregations.values()
             narrowed = BatchReader(map(aggregator.narrow, rows))
             is_simple = all(can_be_filtered(expr, schema) for expr in exprs)
-            if is_simple and narrowed.fits(budget.chunk_bytes // 2) and pivoter.is_narrow:
-                yield pivoter.aggregate_narrow(narrowed.peek(), exprs)
+            held = narrowed.take_all(budget.chunk_bytes // 2) if is_simple else None
+            if held is not None and pivoter.is_narrow:
+                yield pivoter.aggregate_narrow(held, exprs)
                 return
-            cells = aggregate(narrowed, aggregator, budget)
+            cells = aggregate(narrowed if held is None else [held], aggregator, budget)
         else:
             cells = (columns_of(batch, [*keys, *self.values]) for batch in rows)
         # No group comes out before every row has gone in, so by then all the columns are known.

@@ -11,15 +11,3 @@ from airflow_dataflow_provider.compute.expressions.binding import (
     row_expression,
 )
 from airflow_dataflow_provider.compute.expressions.untyped import without_chosen_types
-
-__all__ = [
-    "Exact",
-    "columns_read",
-    "evaluate",
-    "exact_condition",
-    "exact_value",
-    "expression",
-    "named_expressions",
-    "row_expression",
-    "without_chosen_types",
-]

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.python.fitting import Fitted, Values, fit, fit_plain
-from airflow_dataflow_provider.compute.python.kinds import filled, infer, is_alike, plain
-from airflow_dataflow_provider.compute.types import as_dtype
+from airflow_dataflow_provider.compute.python.columns import Accept, Values, misfit_rows, plain_to_column, to_column
+from airflow_dataflow_provider.compute.python.inference import filled, infer, is_alike, plain
+from airflow_dataflow_provider.compute.types import Converted, as_dtype
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Rejected
 
 Schema = Mapping[str, Any]
-
-
-class Failure(NamedTuple):
-    """Why one row is rejected."""
-
-    message: str
-    column: str | None = None
-    cause: Exception | None = None
 
 
 def declared_types(schema: Schema | None, owner: object) -> dict[str, pl.DataType]:
@@ -67,15 +60,15 @@ class FrameBuilder:
             self._schema[name] = filled(self._schema[name], None, self._unknown)
 
     def with_final_types(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """A frame that was built while it waited."""
+        """A frame that was built while types were in doubt, with the types that they came to have."""
         assert self._schema is not None
         return pl.DataFrame({column.name: column.cast(self._schema[column.name]) for column in frame})
 
-    def build(self, columns: Mapping[Any, Values], height: int) -> tuple[pl.DataFrame, dict[int, Failure]]:
-        """A frame of all the rows, and by their place those that must be left out of it."""
+    def build(self, columns: Mapping[Any, Values], height: int) -> tuple[pl.DataFrame, dict[int, Rejected]]:
+        """A frame of all the rows, and by row index the reasons why some must be left out of it."""
         if self._schema is None:
-            fitted = {name: self._settle(name, values) for name, values in columns.items() if isinstance(name, str)}
-            self._schema = {name: column.dtype for name, (column, _) in fitted.items()} | dict(self._declared)
+            converted = {name: self._infer(name, values) for name, values in columns.items() if isinstance(name, str)}
+            self._schema = {name: column.dtype for name, (column, _) in converted.items()} | dict(self._declared)
             if height and not self._schema:
                 raise DataflowError("its first rows have no columns. Give each row a key that is text.")
             given = {**self._earlier, **self._declared}
@@ -83,65 +76,65 @@ class FrameBuilder:
         else:
             for name in columns.keys() & self._untyped:
                 self._schema[name] = _refined(self._schema[name], columns[name])
-            fitted = {
-                name: fit(values, self._schema[name], declared=name in self._declared)
+            converted = {
+                name: to_column(
+                    values, self._schema[name], Accept.TEXT_TOO if name in self._declared else Accept.OWN_KIND
+                )
                 for name, values in columns.items()
                 if name in self._schema
             }
         self._rows += height
         self._untyped = [name for name in self._untyped if self._is_in_doubt(name, columns.get(name, ()))]
-        failures: dict[int, Failure] = {}
+        rejected: dict[int, Rejected] = {}
         for name, values in columns.items():
-            if name in fitted:
-                for place in fitted[name][1]:
-                    failures.setdefault(place, self._misfit(name, values[place]))
+            if name in converted:
+                for index in misfit_rows(converted[name]):
+                    rejected.setdefault(index, self._misfit(name, values[index]))
             else:
                 unexpected = _unexpected(name)
-                failures = {place: unexpected for place, value in enumerate(values) if value is not None} | failures
+                rejected = {index: unexpected for index, value in enumerate(values) if value is not None} | rejected
         frame = pl.DataFrame(
             {
-                name: fitted[name][0] if name in fitted else pl.Series(dtype=dtype).clear(height)
+                name: converted[name].values if name in converted else pl.Series(dtype=dtype).clear(height)
                 for name, dtype in self._schema.items()
             }
         )
-        return frame, failures
+        return frame, rejected
 
     def _is_in_doubt(self, name: str, values: Values) -> bool:
-        """Whether it has shown only None, or only the 0 that people write among floats. A lone 0 may start a count."""
+        """Whether it has had only None, or only 0, which may be meant as a float. A single 0 may start a count."""
         assert self._schema is not None
         dtype = self._schema[name]
         if dtype == pl.Int64 and not isinstance(values, pl.Series):
             return self._rows > 1 and not any(isinstance(value, Integral) and value for value in values)
         return filled(dtype, None, pl.String()) != dtype
 
-    def _settle(self, name: str, values: Values) -> Fitted:
+    def _infer(self, name: str, values: Values) -> Converted:
         if name in self._declared:
-            return fit(values, self._declared[name], declared=True)
+            return to_column(values, self._declared[name], Accept.TEXT_TOO)
         if isinstance(values, pl.Series):
-            return values, []
+            return Converted(values, None)
         values, kinds = plain(values)
         shown, earlier = infer(values, kinds), self._earlier.get(name)
-        if earlier is not None and is_alike(shown, earlier):
-            column, misfits = fit_plain(values, kinds, earlier, declared=False)
-            if not misfits:
-                return column, misfits
-        column, misfits = fit_plain(values, kinds, shown, declared=False)
-        if misfits and column.dtype == pl.Int64:  # Such as unsigned hashes. The file readers do the same.
-            wide = fit_plain(values, kinds, pl.Decimal(MAX_DECIMAL_DIGITS, 0), declared=False)
-            if any(type(values[place]) is int for place in set(misfits) - set(wide[1])):
+        as_type = functools.partial(plain_to_column, values, kinds, accept=Accept.OWN_KIND)
+        if earlier is not None and is_alike(shown, earlier) and (column := as_type(earlier)).misfits is None:
+            return column
+        if (column := as_type(shown)).misfits is not None and shown == pl.Int64:  # Such as unsigned hashes.
+            wide = as_type(pl.Decimal(MAX_DECIMAL_DIGITS, 0))
+            if any(type(values[row]) is int for row in set(misfit_rows(column)) - set(misfit_rows(wide))):
                 return wide
-        return column, misfits
+        return column
 
-    def _misfit(self, name: str, value: Any) -> Failure:
+    def _misfit(self, name: str, value: Any) -> Rejected:
         assert self._schema is not None
         shown = f"{reprlib.repr(value)} ({type(value).__name__})"
         if plain([value])[1] == {object}:
-            return Failure(f"{shown} fits no column type, with or without schema=. Convert it, with str() say.", name)
+            return Rejected(f"{shown} fits no column type, even with schema=. Convert it, as with str().", column=name)
         origin = "declared in schema=" if name in self._declared else "of the first rows"
-        return Failure(
+        return Rejected(
             f"{shown} does not fit {self._schema[name]}, the type {origin}. "
             "Give the column a type that holds it with schema=, or convert the value.",
-            name,
+            column=name,
         )
 
 
@@ -153,7 +146,7 @@ def _refined(dtype: pl.DataType, values: Values) -> pl.DataType:
     return filled(dtype, shown, pl.Null())
 
 
-def _unexpected(name: Any) -> Failure:
+def _unexpected(name: Any) -> Rejected:
     if not isinstance(name, str):
-        return Failure(f"the key {name!r} is not text, so it cannot name a column.", str(name))
-    return Failure(f"the first rows had no column {name!r}. Declare it with schema=.", name)
+        return Rejected(f"the key {name!r} is not text, so it cannot name a column.", column=str(name))
+    return Rejected(f"the first rows had no column {name!r}. Declare it with schema=.", column=name)

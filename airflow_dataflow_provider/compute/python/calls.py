@@ -1,24 +1,25 @@
-"""Users' functions: what may be one, and what becomes of the errors that it raises."""
+"""Users' functions, and the rows that they fail on: a `Rejected` for each, until they are joined into one."""
 
 from __future__ import annotations
 
 import dis
 import inspect
 import itertools
+import json
 import math
-from collections import Counter
+import reprlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.python.builder import Failure
 from airflow_dataflow_provider.engine import ERRORS, Component, InvalidFlow, Rejected, RunContext
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ABOUT_THE_RUN = {"MemoryError", "AirflowSkipException", "AirflowFailException", "AirflowRescheduleException"}
-"""By name, since a flow may run without Airflow."""
+"""Errors that fail the run and reject no row. They are listed by name, since a flow may run without Airflow."""
 
 
 def user_function(fn: Function, owner: object, *, may_yield: bool = True) -> Function:
@@ -47,36 +48,47 @@ def lacks_return(fn: Callable[..., Any]) -> bool:
     return bool(gives_none) and all(gives_none)
 
 
-def describe_failure(error: Exception) -> Failure:
+def describe_failure(error: Exception) -> Rejected:
     """Why a row is rejected. An error that is about the whole run is raised again."""
     if any(kind.__name__ in _ABOUT_THE_RUN for kind in type(error).__mro__):
         raise error
-    return Failure(f"{type(error).__name__}: {error}".encode(errors="replace").decode(), cause=error)
+    return Rejected(f"{type(error).__name__}: {error}".encode(errors="replace").decode(), cause=error)
 
 
 def tolerated(component: Component, context: RunContext) -> float:
-    """How many rejections leave the run alive. Past that, the function is not worth calling again."""
+    """How many rows may be rejected before the run fails, after which the function need not be called again."""
     if not context.is_linked(ERRORS):
         return 0
     return math.inf if component.max_errors is None else component.max_errors
 
 
-def reasons(failures: Mapping[int, Failure]) -> tuple[pl.Series, pl.Series, pl.Series]:
-    """The places, messages and columns, in the order of the rows."""
-    places = sorted(failures)
-    return (
-        pl.Series(places, dtype=pl.Int64),
-        pl.Series([failures[place].message for place in places], dtype=pl.String),
-        pl.Series([failures[place].column for place in places], dtype=pl.String),
+def without(batch: pl.DataFrame, rejected: Mapping[int, Rejected]) -> pl.DataFrame:
+    return batch.filter(pl.repeat(True, batch.height, eager=True).scatter(sorted(rejected), False))
+
+
+def reject(batch: pl.DataFrame, rejected: Mapping[int, Rejected]) -> Rejected:
+    """The rows at these indices in the batch just received."""
+    positions = pl.Series(sorted(rejected), dtype=pl.Int64)
+    return replace(_joined(rejected), rows=batch[positions], positions=positions)
+
+
+def reject_records(rejected: Mapping[int, Rejected], record_at: Callable[[int], Any], records_before: int) -> Rejected:
+    """A source's records at these indices, as JSON."""
+    indices = sorted(rejected)
+    raw = pl.Series([_as_json(record_at(index)) for index in indices], dtype=pl.String)
+    return replace(_joined(rejected), record=pl.Series(indices, dtype=pl.Int64) + (records_before + 1), raw=raw)
+
+
+def _joined(rejected: Mapping[int, Rejected]) -> Rejected:
+    each = [rejected[index] for index in sorted(rejected)]
+    messages, columns = [one.message for one in each], [one.column for one in each]
+    return Rejected(
+        pl.Series(messages, dtype=pl.String), column=pl.Series(columns, dtype=pl.String), cause=each[0].cause
     )
 
 
-def without(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> pl.DataFrame:
-    return batch.filter(pl.repeat(True, batch.height, eager=True).scatter(sorted(failures), False))
-
-
-def reject(batch: pl.DataFrame, failures: Mapping[int, Failure]) -> Rejected:
-    """The rows at these places in the batch just received."""
-    places, messages, columns = reasons(failures)
-    kinds = Counter(type(each.cause).__name__ for each in failures.values() if each.cause is not None)
-    return Rejected(messages, batch[places], columns, positions=places, cause=failures[places[0]].cause, kinds=kinds)
+def _as_json(record: Any) -> str:
+    try:
+        return json.dumps(record, default=str, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    except (TypeError, ValueError, RecursionError):  # A key that JSON cannot have, or a value that holds itself.
+        return json.dumps(reprlib.repr(record))

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.python.kinds import ATOMS, plain_value
+from airflow_dataflow_provider.compute.python.inference import ATOMS, plain_value
 from airflow_dataflow_provider.engine import DataflowError
 
 Row = dict[str, Any]
@@ -23,12 +23,12 @@ _MANY_DATES = 10_000
 
 
 def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """A batch in short runs of rows: where each starts, and its columns as Python values."""
+    """A batch in small chunks: where each starts, and its columns as Python values."""
     rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
     if any(dtype.is_nested() for dtype in batch.dtypes):
         rows = _MIN_CHUNK_ROWS  # Lists and dicts that live longer bring on full garbage collections.
     readers = {column.name: _reader(column) for column in batch.get_columns()}
-    start, count = 0, _MIN_CHUNK_ROWS  # A short first run shows a row function's pattern sooner.
+    start, count = 0, _MIN_CHUNK_ROWS  # A short first chunk shows a row function's pattern sooner.
     while start < batch.height:
         yield start, {name: read(start, count) for name, read in readers.items()}
         start, count = start + count, rows
@@ -46,8 +46,8 @@ def _reader(column: pl.Series) -> Callable[[int, int], list[Any]]:
             import numpy as np
 
             dates = np.array([*pl.int_range(first, last + 1, eager=True).cast(pl.Date).to_list(), None])
-            places = (days - first).fill_null(-1).to_numpy()
-            return lambda start, count: dates[places[start : start + count]].tolist()
+            indices = (days - first).fill_null(-1).to_numpy()
+            return lambda start, count: dates[indices[start : start + count]].tolist()
     return lambda start, count: column.slice(start, count).to_list()
 
 

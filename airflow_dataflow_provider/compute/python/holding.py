@@ -27,7 +27,7 @@ def once_typed(
 ) -> Generator[Output, None, None]:
     """What `convert` makes of each item, with the frames in the types that `builder` ends up with."""
     held: deque[pl.DataFrame] = deque()
-    room, patience = context.batch_bytes, _PACED_PATIENCE_SECONDS if context.paced else _PATIENCE_SECONDS
+    free_bytes, patience = context.batch_bytes, _PACED_PATIENCE_SECONDS if context.paced else _PATIENCE_SECONDS
     fetching: concurrent.futures.Future[Item | None] | None = None
 
     def release() -> Iterator[pl.DataFrame]:
@@ -50,8 +50,8 @@ def once_typed(
             for output in convert(item):
                 if isinstance(output, pl.DataFrame) and (held or builder.is_waiting):
                     held.append(output)
-                    room -= size_of(output) + output.width * _COLUMN_OVERHEAD_BYTES
-                    if room < 0 or not builder.is_waiting:
+                    free_bytes -= size_of(output) + output.width * _COLUMN_OVERHEAD_BYTES
+                    if free_bytes < 0 or not builder.is_waiting:
                         yield from release()
                 else:
                     yield output

@@ -9,9 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.python.builder import Failure, FrameBuilder
+from airflow_dataflow_provider.compute.python.builder import FrameBuilder
 from airflow_dataflow_provider.compute.python.dicts import Row, transpose
 from airflow_dataflow_provider.compute.relational import columns_of
+from airflow_dataflow_provider.engine import Rejected
 
 _HELD_VALUES = 500_000
 """About how many values are held as Python objects before they leave as a frame."""
@@ -31,16 +32,16 @@ class Results:
         self._clear()
 
     def _clear(self) -> None:
-        self._failures: dict[int, Failure] = {}
-        """By place in the batch."""
-        self._places: list[int] = []
+        self._rejected: dict[int, Rejected] = {}
+        """By index in the batch."""
+        self._indices: list[int] = []
         self._columns: dict[Any, list[Any] | None] = {}
         """None for a column that has not changed."""
 
     @property
     def is_full(self) -> bool:
         changed = sum(values is not None for values in self._columns.values())
-        return len(self._places) * (changed + 1) + len(self._failures) * 100 >= _HELD_VALUES
+        return len(self._indices) * (changed + 1) + len(self._rejected) * 100 >= _HELD_VALUES
 
     def pattern(self) -> tuple[set[str], list[Any]]:
         """The columns that have come back unchanged so far, and the others."""
@@ -48,25 +49,25 @@ class Results:
         return self._columns.keys() - changed, changed
 
     def regular_lists(self) -> list[list[Any]]:
-        """Where a row that follows the pattern is appended: its place in the batch, then each changed value."""
-        return [self._places, *(values for values in self._columns.values() if values is not None)]
+        """Where a row that follows the pattern is appended: its index in the batch, then each changed value."""
+        return [self._indices, *(values for values in self._columns.values() if values is not None)]
 
-    def fail(self, place: int, failure: Failure) -> None:
+    def fail(self, index: int, reason: Rejected) -> None:
         """Reject the row that is being worked on, and forget what it has given."""
-        self._failures[place] = failure
-        kept = bisect.bisect_left(self._places, place)
+        self._rejected[index] = reason
+        kept = bisect.bisect_left(self._indices, index)
         for values in self.regular_lists():
             del values[kept:]
 
-    def add(self, rows: list[Row], places: list[int], start: int, given: dict[str, list[Any]]) -> None:
-        """Take `rows`, made from those at `places` in a chunk that begins at `start` and had the columns `given`."""
+    def add(self, rows: list[Row], indices: list[int], start: int, given: dict[str, list[Any]]) -> None:
+        """Take `rows`, made from those at `indices` in a chunk that begins at `start` and had the columns `given`."""
         if not rows:
             return
         columns = transpose(rows)
-        pick = itemgetter(*places, 0)  # One more, so that it always gives a tuple.
+        pick = itemgetter(*indices, 0)  # One more, so that it always gives a tuple.
 
         def originals(name: str) -> Sequence[Any]:
-            return pick(self.batch.get_column(name).slice(start, places[-1] + 1).to_list())[:-1]
+            return pick(self.batch.get_column(name).slice(start, indices[-1] + 1).to_list())[:-1]
 
         def unchanged(name: str, values: list[Any]) -> bool:
             if name not in given:
@@ -83,43 +84,38 @@ class Results:
                 values = columns.get(name) or [None] * len(rows)
             held = self._columns.get(name)
             if held is None:
-                came_through = name in self._columns or name in self._hidden or not self._places
+                came_through = name in self._columns or name in self._hidden or not self._indices
                 if came_through and unchanged(name, values):
                     self._columns[name] = None
                     continue
-                was_there = came_through and self._places
-                held = self._source([name]).to_series().to_list() if was_there else [None] * len(self._places)
+                was_there = came_through and self._indices
+                held = self._source([name]).to_series().to_list() if was_there else [None] * len(self._indices)
                 self._columns[name] = held
             held += values
-        self._places += [start + place for place in places] if start else places
+        self._indices += [start + index for index in indices] if start else indices
 
-    def take(self, builder: FrameBuilder) -> tuple[pl.DataFrame | None, dict[int, Failure]]:
-        """The rows so far, if any, and the failures. One misfit fails all the rows made from the same row."""
-        frame, failures = None, self._failures
-        if self._places:
+    def take(self, builder: FrameBuilder) -> tuple[pl.DataFrame | None, dict[int, Rejected]]:
+        """The rows so far, if any, and the rejected. One misfit fails all the rows made from the same row."""
+        frame, rejected = None, self._rejected
+        if self._indices:
             kept = {name: None for name in self._order if name in self._hidden or name in self._columns} | self._columns
             fine = [name for name in self.batch.columns if kept.get(name) and self._is_finer_than_python(name)]
             source = self._source([name for name, values in kept.items() if values is None] + fine)
             columns = {name: values or source.get_column(name) for name, values in kept.items()}
-            frame, misfits = builder.build(columns, len(self._places))
+            frame, misfits = builder.build(columns, len(self._indices))
             for name in fine:
                 frame = _with_nanoseconds(frame, source.get_column(name))
-            for place, failure in sorted(misfits.items()):
-                failures.setdefault(self._places[place], failure)
+            for index, reason in sorted(misfits.items()):
+                rejected.setdefault(self._indices[index], reason)
             if misfits:
-                frame = frame.filter(pl.Series([place not in failures for place in self._places]))
+                frame = frame.filter(pl.Series([index not in rejected for index in self._indices]))
         self._clear()
-        return frame, failures
+        return frame, rejected
 
     def _source(self, names: list[str]) -> pl.DataFrame:
         """These columns of the batch, with a row for each row held."""
         columns = columns_of(self.batch, names)
-        if not columns.width:
-            return columns
-        places = pl.Series(self._places, dtype=pl.UInt32) - self._places[0]
-        span = columns.slice(self._places[0], places[-1] + 1)
-        mask = pl.repeat(False, span.height, eager=True).scatter(places, True)
-        return span.filter(mask) if mask.sum() == len(places) else span[places]  # A filter is the faster.
+        return columns[pl.Series(self._indices, dtype=pl.UInt32)] if columns.width else columns
 
     def _is_finer_than_python(self, name: str) -> bool:
         dtype = self.batch.get_column(name).dtype

@@ -22,7 +22,7 @@ from airflow_dataflow_provider.compute.python.calls import (
 from airflow_dataflow_provider.compute.python.dicts import Row, chunks, detached
 from airflow_dataflow_provider.compute.python.holding import once_typed
 from airflow_dataflow_provider.compute.python.results import Results
-from airflow_dataflow_provider.compute.python.unrolled import MOST_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
+from airflow_dataflow_provider.compute.python.unrolled import MAX_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
 from airflow_dataflow_provider.compute.relational import Names, columns_of, name_list
 from airflow_dataflow_provider.engine import (
     ALL_COLUMNS,
@@ -84,7 +84,7 @@ class _RowLoop:
         self._many = component.multiplies
         self._columns = component.columns
         self._nested = {name for name in self._columns or schema if schema[name].is_nested()}
-        """These can be changed in place, so that the very value that went in proves nothing."""
+        """A function can change these in place, so getting the same object back does not show that it is unchanged."""
         self._context = context
         self.builder = FrameBuilder(component.schema, schema, unknown=pl.String())
         self._tolerated = tolerated(component, context)
@@ -97,9 +97,9 @@ class _RowLoop:
         """A row gives all of its rows, or none."""
         results = Results(batch, self._columns)
         for start, given in chunks(batch if self._columns is None else columns_of(batch, self._columns)):
-            places = iter(range(start, start + max(map(len, given.values()))))
-            numbered = zip(places, *given.values(), strict=False)
-            while operator.length_hint(places):
+            indices = iter(range(start, start + max(map(len, given.values()))))
+            numbered = zip(indices, *given.values(), strict=False)
+            while operator.length_hint(indices):
                 yield from self._call_on(numbered, start, given, results)
         yield from self._send(results)
 
@@ -108,36 +108,36 @@ class _RowLoop:
     ) -> Iterator[Output]:
         """Run the loop once, over the rest of a chunk or a part of it."""
         rows: list[Row] = []
-        places: list[int] = []
+        indices: list[int] = []
         partly_sent = None
 
-        def irregular(place: int, result: Any, row: Row) -> None:
+        def irregular(index: int, result: Any, row: Row) -> None:
             rows.append(self._own(result, row))
-            places.append(place - start)
+            indices.append(index - start)
 
-        def failed(place: int, error: Exception) -> bool:
-            if place == partly_sent:
+        def failed(index: int, error: Exception) -> bool:
+            if index == partly_sent:
                 raise error
-            kept = bisect.bisect_left(places, place - start)
-            del rows[kept:], places[kept:]
-            results.fail(place, describe_failure(error))
+            kept = bisect.bisect_left(indices, index - start)
+            del rows[kept:], indices[kept:]
+            results.fail(index, describe_failure(error))
             self._tolerated -= 1
             return self._tolerated < 0
 
         unchanged, changed = results.pattern()
-        unchanged_places = tuple(place for place, name in enumerate(given) if name in unchanged)
+        unchanged_indices = tuple(index for index, name in enumerate(given) if name in unchanged)
         overlay = self._columns is not None
-        loop = unrolled_loop(len(given), unchanged_places, len(changed), overlay=overlay, many=self._many)
+        loop = unrolled_loop(len(given), unchanged_indices, len(changed), overlay=overlay, many=self._many)
         size = (self._nested.isdisjoint(unchanged) and len(unchanged) + len(changed)) or NO_PATTERN
         keys = map(sys.intern, given)  # The function's own keys are interned, and the same object is found sooner.
         lists = results.regular_lists()
         pauses = loop(self._fn, self._halted, failed, irregular, numbered, size, *keys, *changed, *lists)
         for partly_sent in pauses or ():
-            results.add(rows, places, start, given)
-            del rows[:], places[:]
+            results.add(rows, indices, start, given)
+            del rows[:], indices[:]
             yield from self._send(results, partly_sent)
         self._context.check()
-        results.add(rows, places, start, given)
+        results.add(rows, indices, start, given)
         if results.is_full or self._tolerated < 0 or partly_sent is not None:
             yield from self._send(results, partly_sent)
 
@@ -147,13 +147,13 @@ class _RowLoop:
         return detached({**result} if self._columns is None else {**row, **result})
 
     def _send(self, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
-        frame, failures = results.take(self.builder)
-        if partly_sent is not None and partly_sent in failures:
+        frame, rejected = results.take(self.builder)
+        if partly_sent is not None and partly_sent in rejected:
             raise DataflowError(
-                f"a row that gives over {MOST_FROM_ONE_ROW:,} rows cannot be rejected, as they leave as they come.",
-                f"Reason: {failures[partly_sent].message}",
+                f"a row that gives over {MAX_FROM_ONE_ROW:,} rows cannot be rejected, as they leave as they come.",
+                f"Reason: {rejected[partly_sent].message}",
             )
-        if failures:
-            yield reject(results.batch, failures)
+        if rejected:
+            yield reject(results.batch, rejected)
         if frame is not None:
             yield frame

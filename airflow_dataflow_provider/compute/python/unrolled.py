@@ -1,6 +1,6 @@
 """The loop that calls a row function, written out for a given number of columns.
 
-Building a dict and checking it one key at a time, in straight-line code, is twice as fast as any loop over the keys.
+Building a dict and checking it one key at a time, in straight-line code, is faster than any loop over the keys.
 Only counts go into the source: names are passed as values.
 """
 
@@ -12,22 +12,20 @@ from numbers import Number
 from types import GeneratorType
 from typing import Any
 
-from airflow_dataflow_provider.compute.python.kinds import ATOMS
+from airflow_dataflow_provider.compute.python.inference import ATOMS
 
-MOST_FROM_ONE_ROW = 100_000
+MAX_FROM_ONE_ROW = 100_000
 NO_PATTERN = -1
 
-_RESULTS_A_CALL = 5_000
-_PRESIZED_KEYS = 15
-"""CPython makes a dict display of up to this many keys at its full size. A longer one starts small and grows."""
+_RESULTS_PER_CALL = 5_000
 
 _LOOP = """
-def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} places, {lists}):
+def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} indices, {lists}):
     given = 0
-    for place, {values} in numbered_rows:
+    for index, {values} in numbered_rows:
         if halted:
             break
-        row = {{{display}}}; {stores}
+        row = {{{display}}}
         try:
             {each_result}
                 if {overlay} and result is not row and type(result) is dict:
@@ -37,26 +35,26 @@ def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_key
                         if {unchanged} True:
                             {take_changed}
                             if {all_atoms} True:
-                                places.append(place); {append_changed}
+                                indices.append(index); {append_changed}
                                 continue
                     except KeyError:
                         pass
                 size = NO_PATTERN
-                irregular(place, result, row)
+                irregular(index, result, row)
         except Exception as error:
-            if failed(place, error):
+            if failed(index, error):
                 break
-        if given >= RESULTS_A_CALL:
+        if given >= RESULTS_PER_CALL:
             break
 """
 _ONE_RESULT = "if (result := fn(row)) is not None:"
-_MANY_RESULTS = """pause_at = given + MOST_FROM_ONE_ROW
+_MANY_RESULTS = """pause_at = given + MAX_FROM_ONE_ROW
             for result in several(fn(row)):
                 if halted:
                     break
                 if given == pause_at:
-                    yield place
-                    size, pause_at = NO_PATTERN, given + MOST_FROM_ONE_ROW
+                    yield index
+                    size, pause_at = NO_PATTERN, given + MAX_FROM_ONE_ROW
                 given += 1"""
 
 
@@ -66,18 +64,17 @@ def unrolled_loop(
 ) -> Callable[..., Iterable[int] | None]:
     """A loop over rows of `width` values, which expects each result to look like those before it.
 
-    A result is regular if it has `size` keys: the very values that went in at the places `unchanged`, and `changed`
-    others that need no copy. The loop appends the place and those other values of each to lists of their own. The
+    A result is regular if it has `size` keys: the very values that went in at the indices `unchanged`, and `changed`
+    others that need no copy. The loop appends the index and those other values of each to lists of their own. The
     first result that is not regular, and all after it, go to `irregular`. It ends early if `failed` returns true.
 
     Where a row gives `many` results, the loop also ends once it has some thousands. It is then a generator, which
-    yields the place of a row each time that row has given `MOST_FROM_ONE_ROW`.
+    yields the index of a row each time that row has given `MAX_FROM_ONE_ROW`.
     """
     source = _LOOP.format(
         keys="".join(f"k{n}, " for n in range(width)),
         values="".join(f"v{n}, " for n in range(width)),
-        display="".join(f"k{n}: v{n}, " for n in range(min(width, _PRESIZED_KEYS))),
-        stores="".join(f"row[k{n}] = v{n}; " for n in range(_PRESIZED_KEYS, width)),
+        display="".join(f"k{n}: v{n}, " for n in range(width)),
         each_result=_MANY_RESULTS if many else _ONE_RESULT,
         unchanged="".join(f"result[k{n}] is v{n} and " for n in unchanged),
         changed_keys="".join(f"c{n}, " for n in range(changed)),
@@ -89,10 +86,10 @@ def unrolled_loop(
     )
     namespace: dict[str, Any] = {
         "ATOMS": ATOMS,
-        "MOST_FROM_ONE_ROW": MOST_FROM_ONE_ROW,
+        "MAX_FROM_ONE_ROW": MAX_FROM_ONE_ROW,
         "NO_PATTERN": NO_PATTERN,
         "Number": Number,
-        "RESULTS_A_CALL": _RESULTS_A_CALL,
+        "RESULTS_PER_CALL": _RESULTS_PER_CALL,
         "several": _several,
     }
     exec(compile(source, "<row loop>", "exec"), namespace)

@@ -19,34 +19,3 @@ from airflow_dataflow_provider.compute.relational.pivot import Pivoter, can_be_f
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
 from airflow_dataflow_provider.compute.relational.sort import sort_batches
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, spill, whole_groups
-
-__all__ = [
-    "Aggregator",
-    "BatchReader",
-    "Cursor",
-    "Flags",
-    "MemoryBudget",
-    "NamePairs",
-    "Names",
-    "Partitioner",
-    "Pivoter",
-    "SortOrder",
-    "SpilledRows",
-    "TextGuard",
-    "aggregate",
-    "aggregate_presorted",
-    "can_be_filtered",
-    "columns_of",
-    "common_type",
-    "distinct_rows",
-    "key_types",
-    "name_list",
-    "name_pairs",
-    "numbered",
-    "renamed",
-    "sort_batches",
-    "spill",
-    "whole_groups",
-    "widen",
-    "with_key_starts",
-]

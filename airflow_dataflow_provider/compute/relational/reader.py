@@ -64,12 +64,6 @@ class BatchReader:
         self.push_back(chunk)
         return None
 
-    def fits(self, size: float) -> bool:
-        """Whether all that is left fits in `size` bytes. If so, `peek` has it all."""
-        chunk, ended = self.take(size), self.ended
-        self.push_back(chunk)
-        return ended
-
     def peek(self) -> pl.DataFrame:
         """The next batch, or the chunk that `take_all` has just left."""
         self._returned = next(self, self.empty)

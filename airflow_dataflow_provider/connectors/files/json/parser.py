@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
+from airflow_dataflow_provider.compute.python import to_column
 from airflow_dataflow_provider.compute.types import Conversion
 from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.format import Records
@@ -59,14 +59,15 @@ class JsonParser:
         rewritten, indexes, bad = [], [], []
         for index, line in enumerate(records(block)):
             try:
-                rewritten.append(json.dumps(self._as_text(decode(line))))
+                rewritten.append(self._as_text(decode(line)))
                 indexes.append(index)
             except BadRecord as error:
                 bad.append((index, str(error), error.column))
-        if rewritten and self._text_schema:
-            text = pl.read_ndjson("\n".join(rewritten).encode(), schema=self._text_schema)
-        else:
-            text = pl.DataFrame(schema=self._text_schema, height=len(rewritten))
+        schema = self._text_schema.items()
+        text = pl.DataFrame(
+            {key: to_column([each.get(key) for each in rewritten], dtype).values for key, dtype in schema},
+            height=len(rewritten),
+        )
         rejected = None
         if bad:
             positions, messages, columns = map(pl.Series, zip(*bad, strict=True))

@@ -1,4 +1,4 @@
-"""Which Python types a column can hold, and which column type some values call for."""
+"""The column type for some Python values. A value's kind is the built-in type that it counts as."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _MAX_DEPTH = 64
 
 
 def plain(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
-    """The values with stand-ins such as NumPy's as what they stand for, and their kinds. `object` is any other."""
+    """The values as built-in types, such as `int` for a NumPy integer, and their kinds. Any other is `object`."""
     types = set(map(type, values))
     if not types <= _PLAIN:
         values = [value if type(value) in _PLAIN else plain_value(value) for value in values]
@@ -114,7 +114,7 @@ def is_alike(shown: Any, dtype: Any) -> bool:
 
 
 def filled(dtype: Any, model: Any, default: pl.DataType) -> pl.DataType:
-    """`dtype` with each Null in it replaced by what `model` has in that place, or else by `default`."""
+    """`dtype` with each Null in it replaced by what `model` has at that position, or else by `default`."""
     if isinstance(dtype, pl.List):
         return pl.List(filled(dtype.inner, model.inner if isinstance(model, pl.List) else None, default))
     if isinstance(dtype, pl.Struct):
