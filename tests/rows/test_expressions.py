@@ -119,6 +119,8 @@ def test_a_constant_collection_is_not_another_row(allowed):
         (col("least") // -1, 128),
         (col("i8") ** 3, 10**6),
         (col("i8") ** col("u8"), 10**6),
+        (col("i8").sqrt() + (col("i8") * 10).cbrt(), pytest.approx(20)),
+        (col("price").sqrt(), pytest.approx(1.05**0.5)),
         (col("text").str.to_time("%H:%M").dt.hour() * 3600, 82_800),
         (col("text").str.len_chars() - 6, -1),
         (pl.when(col("u8") > 0).then(col("i8")).otherwise(0) * 2, 200),

@@ -67,7 +67,7 @@ class Exact:
 
 
 def _exact(integers: Integers, node: Node) -> Node:
-    if node.op in _MIX_NUMBERS and "Float" in node.ops and any(each.dtype.is_decimal() for each in node.operands):
+    if node.op in _MIX_NUMBERS and "Float" in node.ops and any(map(_is_decimal, node.operands)):
         node = node.with_inputs(*(_as_decimal(each) or each for each in node.operands))
     if node.op not in tree.ARITHMETIC:
         return node
@@ -86,6 +86,13 @@ def _exact(integers: Integers, node: Node) -> Node:
     if node.op == "CumSumHorizontal" or any(dtype.is_nested() for dtype in dtypes):
         return rewrite_nested(node)
     return integers.rewrite(node) if are_whole else node
+
+
+def _is_decimal(node: Node) -> bool:
+    try:
+        return node.dtype.is_decimal()
+    except ColumnError:  # It stands for several fields of a struct.
+        return False
 
 
 def _exact_decimals(node: Node) -> Node:

@@ -34,21 +34,22 @@ _ON_FIRST_INPUT = SUMS | PRODUCTS | {"Diff", "OffsetBy"}
 ARITHMETIC = ADDING | MULTIPLYING | DIVIDING | NOT_GROWING | _ON_FIRST_INPUT | {"Pow", "MeanHorizontal", "Duration"}
 _OTHER_OPERATIONS = """
     All AllHorizontal And Any AnyHorizontal Append ApproxNUnique ApproxQuantile ArgMax ArgMin ArgSort ArgUnique
-    ArgWhere AsList AsStruct Atan2 BaseUtcOffset Bin BinaryExpr Bitwise Business CastTimeUnit Categorical Ceil Century
-    Clip Combine Concat ConcatExpr Contains ConvertTimeZone Correlation Count CountMatches CumCount CumFoldHorizontal
-    CumMax CumMin CumReduceHorizontal Cut DSTOffset Date DateDiff DatetimeFunction Day DaysInMonth Div DropNans
-    DropNulls Entropy Erf Erfc EwmMean EwmMeanBy EwmStd EwmSum EwmSumBy EwmVar Exp ExtendConstant Extension FfiPlugin
-    FillNullWithStrategy First FirstNonNull Floor FoldHorizontal GatherEvery Get HasNulls Hash Hist Hour Implode
-    IndexOf Interpolate InterpolateBy IsClose IsDuplicated IsEmpty IsFinite IsFirstDistinct IsIn IsInfinite
-    IsLastDistinct IsLeapYear IsNan IsNotNan IsNotNull IsNull IsSorted IsUnique IsoYear Item Join Kurtosis Last
-    LastNonNull Length Log Log1p LogicalAnd LogicalOr LowerBound MapExpr Max MaxBy Mean Median Microsecond Millennium
-    Millisecond Min MinBy Minute Mm3Hash Mode Modulus Month MonthEnd MonthStart NUnique Nanosecond Not NullCount Or
-    OrdinalDay PctChange PeakMax PeakMin QCut Quantile Quarter RLE RLEID Random Range Rank ReduceHorizontal
-    Reinterpret Rem Repeat RepeatBy Replace ReplaceStrict ReplaceTimeZone Reshape Reverse RollingExpr RollingExprBy
-    Round RoundSF RowDecode RowEncode Sample SearchSorted Second SetOperation SetSortedFlag Shift ShiftAndFill Sign
-    Skew Std StringExpr StructExpr Time TimeStamp ToArray ToFloat ToList ToMap ToPhysical ToString ToStruct TopK
-    TopKBy TotalDays TotalHours TotalMicroseconds TotalMilliseconds TotalMinutes TotalNanoseconds TotalSeconds
-    Trigonometry Truncate Unique UniqueCounts UpperBound ValueCounts Var Week WeekDay XLogY Xor Year
+    ArgWhere AsList AsStruct Atan2 BaseUtcOffset Bin BinaryExpr Bitwise Business CastTimeUnit Categorical Cbrt Ceil
+    Century Clip Combine Concat ConcatExpr Contains ConvertTimeZone Correlation Count CountMatches CumCount
+    CumFoldHorizontal CumMax CumMin CumReduceHorizontal Cut DSTOffset Date DateDiff DatetimeFunction Day DaysInMonth
+    Div DropNans DropNulls Entropy Erf Erfc EwmMean EwmMeanBy EwmStd EwmSum EwmSumBy EwmVar Exp ExtendConstant
+    Extension FfiPlugin FillNullWithStrategy First FirstNonNull Floor FoldHorizontal GatherEvery Get HasNulls Hash Hist
+    Hour Implode IndexOf Interpolate InterpolateBy IsClose IsDuplicated IsEmpty IsFinite IsFirstDistinct IsIn
+    IsInfinite IsLastDistinct IsLeapYear IsNan IsNotNan IsNotNull IsNull IsSorted IsUnique IsoYear Item Join Kurtosis
+    Last LastNonNull Length Log Log1p LogicalAnd LogicalOr LowerBound MapExpr Max MaxBy Mean Median Microsecond
+    Millennium Millisecond Min MinBy Minute Mm3Hash Mode Modulus Month MonthEnd MonthStart NUnique Nanosecond Not
+    NullCount Or OrdinalDay PctChange PeakMax PeakMin QCut Quantile Quarter RLE RLEID Random Range Rank
+    ReduceHorizontal Reinterpret Rem Repeat RepeatBy Replace ReplaceStrict ReplaceTimeZone Reshape Reverse RollingExpr
+    RollingExprBy Round RoundSF RowDecode RowEncode Sample SearchSorted Second SetOperation SetSortedFlag Shift
+    ShiftAndFill Sign Skew Sqrt Std StringExpr StructExpr Time TimeStamp ToArray ToFloat ToList ToMap ToPhysical
+    ToString ToStruct TopK TopKBy TotalDays TotalHours TotalMicroseconds TotalMilliseconds TotalMinutes
+    TotalNanoseconds TotalSeconds Trigonometry Truncate Unique UniqueCounts UpperBound ValueCounts Var Week WeekDay
+    XLogY Xor Year
 """
 _NAMESPACES = {"ListExpr", "ArrayExpr", "TemporalExpr", "Boolean", "Sql", "Binary"}
 _LEAVES = {"Column", "Selector", "Literal", "Int", "Float", "Series", "Element", "Field", "Len", "DataTypeFunction"}
@@ -221,6 +222,8 @@ def _operation(kind: str, body: Any) -> str:
         kind, body = _variant(body["function"])
         while kind in _NAMESPACES:
             kind, body = _variant(body)
+        if kind == "Pow" and body != "Generic":
+            return body
         if kind.startswith("RollingExpr") and not body["options"].get("weights"):  # Weights make it work in floats.
             return "Sum" if body.get("function", body.get("function_by")) in ("Sum", "SumBy") else kind
         return kind
