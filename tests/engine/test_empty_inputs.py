@@ -59,6 +59,10 @@ def test_names_are_checked_without_rows_or_types(step):
         (X > 0, pl.Boolean, None),
         (X * 2, pl.Null, None),
         (X * Y, pl.Null, None),
+        (N * X, pl.Null, None),
+        (X.dt.month_end(), pl.Null, None),
+        (X + pl.duration(days=N), pl.Null, None),
+        (pl.concat_str(pl.selectors.by_name("x", "y").str.to_uppercase()), pl.String, None),
         (-(X.abs().round(2) ** 2) // 3, pl.Null, None),
         (X.cast(pl.Int32), pl.Int32, None),
         (X.str.strip_chars().str.to_uppercase(), pl.String, None),
@@ -168,6 +172,13 @@ def test_a_function_that_gives_no_rows_shows_only_the_columns_that_it_declares()
     assert through(BLANK.clear(), adding(**declared), *below).columns == ["m", "z"]
 
 
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_a_function_may_leave_a_column_blank_or_fill_it_late(batch_rows):
+    fill = df.RowTransformation(lambda row: row | {"x": 1.5 if row["n"] == 2 else None, "z": None})
+    blank = df.Filter((Y > 0).is_null() & (pl.col("z") > 0).is_null())
+    assert through(BLANK, fill, blank, batch_rows=batch_rows).rows() == [(1, None, None, None), (2, 1.5, None, None)]
+
+
 def test_rows_cannot_get_the_columns_of_an_input_that_has_none():
     assert through(fed(df.Join("x", "anti"), left=FULL, right=NOTHING)).equals(FULL)
     assert through(fed(df.Join("x"), left=FULL, right=NOTHING)).columns == []
@@ -192,3 +203,13 @@ def test_every_file_is_written(tmp_path, kind, rows):
     result = df.Dataflow(df.MemorySource(rows) >> kind(tmp_path / "out.xlsx", name="file")).run()
     assert result["file"].rows_written == rows.height
     assert (tmp_path / "out.xlsx").exists()
+
+
+def test_the_files_of_empty_blank_and_full_days_read_as_one(tmp_path):
+    days = {"0.json": "[]", "1.csv": "id,qty\n", "2.csv": "id,qty\n2,\n", "3.csv": "id,qty\n3,1.5\n"}
+    for name, text in days.items():
+        (tmp_path / name).write_text(text)
+        source = (df.CsvSource if name.endswith("csv") else df.JsonSource)(tmp_path / name)
+        total = source >> df.DerivedColumn({"total": pl.col("id") * pl.col("qty")})
+        df.Dataflow(total >> df.ParquetDestination(tmp_path / f"{name}.parquet")).run()
+    assert through(df.ParquetSource(tmp_path / "*.parquet")).rows() == [(2, None, None), (3, 1.5, 4.5)]

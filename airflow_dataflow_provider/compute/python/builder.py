@@ -57,7 +57,7 @@ class FrameBuilder:
     def stop_waiting(self) -> None:
         while self._schema and self._untyped:
             name = self._untyped.pop()
-            self._schema[name] = filled(self._schema[name], None, self._unknown)
+            self._schema[name] = filled(self._schema[name], self._earlier.get(name), self._unknown)
 
     def with_final_types(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A frame that was built while types were in doubt, with the types that they came to have."""
@@ -72,7 +72,9 @@ class FrameBuilder:
             if height and not self._schema:
                 raise DataflowError("its first rows have no columns. Give each row a key that is text.")
             given = {**self._earlier, **self._declared}
-            self._untyped = [name for name, dtype in self._schema.items() if dtype != given.get(name)]
+            self._untyped = [
+                name for name, dtype in self._schema.items() if dtype != given.get(name) or dtype == pl.Null
+            ]
         else:
             for name in columns.keys() & self._untyped:
                 self._schema[name] = _refined(self._schema[name], columns[name])

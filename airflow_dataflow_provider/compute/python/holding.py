@@ -55,7 +55,8 @@ def once_typed(
                         yield from release()
                 else:
                     yield output
-        yield from release()
+        while held:  # No value can come now, so a column that has shown none keeps no type.
+            yield builder.with_final_types(held.popleft())
     finally:
         close = getattr(items, "close", lambda: None)
         if fetching is None:
