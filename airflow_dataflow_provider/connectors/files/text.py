@@ -20,27 +20,28 @@ _SIGNATURES = {
     rb"BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, but not with gzip. Unpack it first",
     rb"%PDF-": "a PDF document. Get the data as text",
 }
+_LEAST_BYTES = 10
+"""Enough for a signature, and for a whole character."""
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % each for each in _SIGNATURES))
 
 
 @contextlib.contextmanager
 def open_text(file: Location, encoding: str) -> Iterator[Read]:
     """A function that reads the file's next bytes in UTF-8, without a BOM. It gives none only at the end."""
-    with file.open() as stream:
-        start = stream.read(16)
-        if found := _SIGNATURE.match(start):
+    decoder = None if codecs.lookup(encoding).name.startswith("utf-8") else codecs.getincrementaldecoder(encoding)()
+    is_first = True
+
+    def read(size: int) -> bytes:
+        nonlocal is_first
+        data = stream.read(max(size, _LEAST_BYTES))
+        if is_first and (found := _SIGNATURE.match(data)):
             raise DataflowError(f"{file} is {list(_SIGNATURES.values())[(found.lastindex or 1) - 1]}.")
-        decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
-        unread = [start]
-        least = 8  # Enough bytes for a whole character.
+        if decoder:
+            data = decoder.decode(data, final=len(data) < _LEAST_BYTES).encode()
+        data, is_first = data.removeprefix(codecs.BOM_UTF8) if is_first else data, False
+        return data
 
-        def read(size: int) -> bytes:
-            is_first = bool(unread)
-            data = unread.pop() + stream.read(max(size - len(start), 0)) if unread else stream.read(max(size, least))
-            if decoder:
-                data = decoder.decode(data, final=len(data) < least).encode()
-            return data.removeprefix(codecs.BOM_UTF8) if is_first else data
-
+    with file.open() as stream:
         try:
             yield read
         except UnicodeError as error:
@@ -60,7 +61,3 @@ def checked_encoding(encoding: str) -> str:
     except (LookupError, TypeError):
         raise InvalidFlow(f'encoding is the name of a Python codec, such as "cp1252", not {encoding!r}.') from None
     return encoding
-
-
-def _is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")

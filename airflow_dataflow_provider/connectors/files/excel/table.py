@@ -57,6 +57,7 @@ class Table(Block):
         self._cells = {
             name: sheet.columns[at].gather(self._rows) for name, at in zip(self.names, self._places, strict=True)
         }
+        self._texts = {name: _dates(only(c.text, c.numbers.is_null() & ~c.errors)) for name, c in self._cells.items()}
         titles = len(rows) - len(self._rows) - header
         blanks = len(filled[0]) - len(rows) if filled else 0
         if titles > 0 or blanks:
@@ -97,8 +98,7 @@ class Table(Block):
 
     def _text(self, names: Sequence[str]) -> pl.DataFrame:
         """The cells that are neither numbers nor errors."""
-        columns = ((name, self._cells[name]) for name in names)
-        return pl.DataFrame([_dates(only(c.text, c.numbers.is_null() & ~c.errors)).alias(name) for name, c in columns])
+        return pl.DataFrame({name: self._texts[name] for name in names})
 
     def _stored_type(self, name: str) -> pl.DataType | None:
         cells = self._cells[name]
@@ -167,4 +167,4 @@ def _as_text(cells: Cells, conversion: Conversion) -> pl.Series:
 
 def _dates(text: pl.Series) -> pl.Series:
     """A workbook has no type for a day, only its midnight."""
-    return text.str.replace(_MIDNIGHT, "$1") if text.str.ends_with(" 00:00:00").any() else text
+    return text.str.replace(_MIDNIGHT, "$1") if text.count() and text.str.ends_with(" 00:00:00").any() else text
