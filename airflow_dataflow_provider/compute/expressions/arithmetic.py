@@ -5,7 +5,6 @@ Only the operands of arithmetic are cast, so a column that is copied or compared
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Callable
@@ -46,20 +45,19 @@ class Exact:
         expr = with_types(expr, schema)
         self._integers = Integers(checked=False)
         self._unchecked = tree.rewrite(expr, schema, functools.partial(_exact, self._integers))
-        self._checked = functools.cache(
-            lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))
-        )
+        self._with_checks = lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))
 
     def then(self, step: Callable[[pl.Expr], pl.Expr]) -> Exact:
         """With a last step that does no arithmetic, such as an alias."""
-        longer = copy.copy(self)
-        longer._unchecked, longer._checked = step(self._unchecked), functools.cache(lambda: step(self.checked))
+        longer = Exact.__new__(Exact)
+        longer._integers, longer._unchecked = self._integers, step(self._unchecked)
+        longer._with_checks = lambda: step(self.checked)
         return longer
 
-    @property
+    @functools.cached_property
     def checked(self) -> pl.Expr:
         """The form that is right for any rows: for a lazy query."""
-        return self._checked() if self._integers.risky_steps else self._unchecked
+        return self._with_checks() if self._integers.risky_steps else self._unchecked
 
     def on(self, batch: pl.DataFrame) -> pl.Expr:
         """The quickest form that is right for these rows, or any of them."""

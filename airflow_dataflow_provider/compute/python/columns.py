@@ -42,9 +42,10 @@ def to_column(values: Values, dtype: pl.DataType, accept: Accept = Accept.OWN_KI
         if not values.dtype.is_nested() and _accepts(dtype, kind_held_by(values.dtype), accept):
             return convert(values.alias(""), dtype)
         values = values.to_list()
-    if accept is Accept.ANY_KIND and values and type(values[0]) in (int, str):
+    first = next((value for value in values if value is not None), None) if accept is Accept.ANY_KIND else None
+    if (kind := type(first)) in (int, str):
         with contextlib.suppress(*_CANNOT_BUILD, ColumnError):  # Polars checks the others' types, which saves a pass.
-            return convert(pl.Series(values, dtype=SIMPLE_TYPES[type(values[0])]), dtype)
+            return convert(pl.Series(values, dtype=SIMPLE_TYPES[kind]), dtype)
     return plain_to_column(*plain(values), dtype, accept)
 
 
@@ -58,7 +59,7 @@ def plain_to_column(values: Sequence[Any], kinds: set[type], dtype: pl.DataType,
             column = part if column is None else column.zip_with(column.is_not_null(), part)
     if column is None:
         column = pl.Series(dtype=dtype).clear(len(values))
-    if not kinds or not column.has_nulls():
+    if not kinds or not column.has_nulls() or column.count() == sum(map(is_not, values, repeat(None))):
         return Converted(column, None)
     if accept is Accept.ANY_KIND and str in kinds and dtype != pl.String:  # `convert` takes blank text for null.
         values = [None if type(value) is str and not value.strip() else value for value in values]

@@ -11,7 +11,8 @@ from typing import TypeVar
 import polars as pl
 
 from airflow_dataflow_provider.compute.python.builder import FrameBuilder
-from airflow_dataflow_provider.engine import Output, RunContext, size_of
+from airflow_dataflow_provider.compute.relational.memory import held_bytes
+from airflow_dataflow_provider.engine import Output, RunContext
 
 Item = TypeVar("Item")
 
@@ -19,7 +20,6 @@ _PATIENCE_SECONDS = 2.0
 """How long rows may be held, counting only the time spent waiting for more."""
 _PACED_PATIENCE_SECONDS = 0.01
 """The same behind a Sleep or a CustomSource, whose rows have to move on within 50 ms."""
-_COLUMN_OVERHEAD_BYTES = 200
 
 
 def once_typed(
@@ -50,7 +50,7 @@ def once_typed(
             for output in convert(item):
                 if isinstance(output, pl.DataFrame) and (held or builder.is_waiting):
                     held.append(output)
-                    free_bytes -= size_of(output) + output.width * _COLUMN_OVERHEAD_BYTES
+                    free_bytes -= held_bytes(output)
                     if free_bytes < 0 or not builder.is_waiting:
                         yield from release()
                 else:

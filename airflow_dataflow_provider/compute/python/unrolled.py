@@ -18,6 +18,8 @@ MAX_FROM_ONE_ROW = 100_000
 NO_PATTERN = -1
 
 _RESULTS_PER_CALL = 5_000
+_PRESIZED_KEYS = 15
+"""CPython makes a dict display of up to this many keys at its full size. A longer one is slower than stores."""
 
 _LOOP = """
 def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} indices, {lists}):
@@ -25,7 +27,7 @@ def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_key
     for index, {values} in numbered_rows:
         if halted:
             break
-        row = {{{display}}}
+        row = {{{display}}}; {stores}
         try:
             {each_result}
                 if {overlay} and result is not row and type(result) is dict:
@@ -74,7 +76,8 @@ def unrolled_loop(
     source = _LOOP.format(
         keys="".join(f"k{n}, " for n in range(width)),
         values="".join(f"v{n}, " for n in range(width)),
-        display="".join(f"k{n}: v{n}, " for n in range(width)),
+        display="".join(f"k{n}: v{n}, " for n in range(min(width, _PRESIZED_KEYS))),
+        stores="".join(f"row[k{n}] = v{n}; " for n in range(_PRESIZED_KEYS, width)),
         each_result=_MANY_RESULTS if many else _ONE_RESULT,
         unchanged="".join(f"result[k{n}] is v{n} and " for n in unchanged),
         changed_keys="".join(f"c{n}, " for n in range(changed)),

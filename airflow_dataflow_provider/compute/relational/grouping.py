@@ -136,7 +136,7 @@ def _merged(states: Batches, aggregator: Aggregator, budget: MemoryBudget) -> It
 
 
 def _count_groups(rows: pl.DataFrame, aggregator: Aggregator) -> int:
-    """An estimate."""
+    """About how many groups the rows have."""
     return cast(int, columns_of(rows, aggregator.by).hash_rows().approx_n_unique()) if aggregator.by else 1
 
 

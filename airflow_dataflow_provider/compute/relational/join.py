@@ -234,7 +234,7 @@ def merge_join(
 
 
 def _interleaved(joined: Batches, unmatched: pl.DataFrame, order: SortOrder) -> Iterator[pl.DataFrame]:
-    """The right rows without a match belong among the others."""
+    """Put the right rows that have no match among the joined ones, in the order of the keys."""
     waiting = Cursor(iter([unmatched]), order)
     for rows in joined:
         if waiting.fill() and (earlier := waiting.take_before(order.key_at(rows, -1))).height:
@@ -244,7 +244,7 @@ def _interleaved(joined: Batches, unmatched: pl.DataFrame, order: SortOrder) -> 
 
 
 def _unmatched(lefts: Batches, rights: Batches, layout: JoinLayout) -> Iterator[pl.DataFrame]:
-    """Rows that are not kept are read too, for their order to be checked."""
+    """Rows with no match, if the join keeps them. The others are read too, so that their order is checked."""
     yield from (layout.padded(rows) for rows in lefts if layout.keeps_left and rows.height)
     yield from (layout.padded(rows) for rows in rights if layout.keeps_right and rows.height)
 

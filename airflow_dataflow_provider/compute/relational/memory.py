@@ -14,6 +14,7 @@ _MIN_PAGES = 4
 _MIN_PAGE_BYTES = 2**18
 _MIN_COLUMN_BYTES = 2**13
 _MAX_BLOAT = 1.5
+_COLUMN_OVERHEAD_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class MemoryBudget:
         """How many pages a chunk can be cut into, up to `most`, while each is still worth a write."""
         affordable = self.chunk_bytes // max(_MIN_PAGE_BYTES, columns * _MIN_COLUMN_BYTES)
         return max(_MIN_PAGES, min(affordable, most))
+
+
+def held_bytes(batch: pl.DataFrame) -> int:
+    """What it costs to hold a batch. With many small ones, the objects behind their columns add up."""
+    return size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
 
 
 def rows_in(size: int, *frames: pl.DataFrame) -> int:

@@ -8,11 +8,8 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational.frames import stacked
-from airflow_dataflow_provider.compute.relational.memory import TextGuard
+from airflow_dataflow_provider.compute.relational.memory import TextGuard, held_bytes
 from airflow_dataflow_provider.compute.relational.order import SortOrder
-from airflow_dataflow_provider.engine import size_of
-
-_COLUMN_OVERHEAD_BYTES = 256
 
 
 class BatchReader:
@@ -48,7 +45,7 @@ class BatchReader:
                 if taken and not self.is_compact:
                     taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
-                size -= size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+                size -= held_bytes(batch)
                 rows -= batch.height
                 if size <= 0 or rows <= 0:
                     break
