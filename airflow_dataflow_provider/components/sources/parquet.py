@@ -9,7 +9,7 @@ import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.compute.expressions import exact_condition, row_expression
-from airflow_dataflow_provider.compute.python.kinds import filled
+from airflow_dataflow_provider.compute.python.inference import filled
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.connectors.files.parquet.dtypes import holds_null_type
 from airflow_dataflow_provider.connectors.files.parquet.int96 import check_range
