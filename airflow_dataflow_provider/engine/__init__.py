@@ -33,6 +33,7 @@ from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Reject
 from airflow_dataflow_provider.engine.model.schemas import (
     conformed,
     describe_difference,
+    filled,
     require_columns,
     united,
     untyped,

@@ -9,14 +9,13 @@ import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.compute.expressions import exact_condition, row_expression
-from airflow_dataflow_provider.compute.python.inference import filled
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.connectors.files.parquet.dtypes import holds_null_type
 from airflow_dataflow_provider.connectors.files.parquet.int96 import check_range
 from airflow_dataflow_provider.connectors.files.parquet.reader import POLARS_ERRORS, ParquetFile
 from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of, scan
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
-from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext, filled
 
 _BATCH_BYTES = 2**20
 _MAX_JOINED = 256
@@ -100,7 +99,7 @@ class _Reading:
             file := next(later_files, None)
         ):
             for name, dtype in file.types(name for name in unknown if name in file.schema).items():
-                self._stored[name] = filled(self._stored[name], dtype, pl.Null())
+                self._stored[name] = filled(self._stored[name], dtype)
 
     def rows(self, files: list[Location]) -> Iterator[Output]:
         done = 0

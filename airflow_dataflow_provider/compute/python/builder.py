@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.compute.python.columns import Accept, Values, misfit_rows, plain_to_column, to_column
-from airflow_dataflow_provider.compute.python.inference import filled, infer, is_alike, plain
+from airflow_dataflow_provider.compute.python.inference import infer, is_alike, plain
 from airflow_dataflow_provider.compute.types import Converted, as_dtype
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Rejected
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Rejected, filled
 
 Schema = Mapping[str, Any]
 
@@ -145,7 +145,7 @@ def _refined(dtype: pl.DataType, values: Values) -> pl.DataType:
     shown = values.dtype if isinstance(values, pl.Series) else infer(*plain(values))
     if dtype == pl.Int64 and (shown.is_float() or shown.is_decimal()):
         return shown
-    return filled(dtype, shown, pl.Null())
+    return filled(dtype, shown)
 
 
 def _unexpected(name: Any) -> Rejected:

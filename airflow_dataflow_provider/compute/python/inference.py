@@ -113,16 +113,6 @@ def is_alike(shown: Any, dtype: Any) -> bool:
     return shown == pl.Null or kind_held_by(shown) is kind_held_by(dtype)
 
 
-def filled(dtype: Any, model: Any, default: pl.DataType) -> pl.DataType:
-    """`dtype` with each Null in it replaced by what `model` has at that position, or else by `default`."""
-    if isinstance(dtype, pl.List):
-        return pl.List(filled(dtype.inner, model.inner if isinstance(model, pl.List) else None, default))
-    if isinstance(dtype, pl.Struct):
-        fields = model.to_schema() if isinstance(model, pl.Struct) else {}
-        return pl.Struct({each.name: filled(each.dtype, fields.get(each.name), default) for each in dtype.fields})
-    return dtype if dtype != pl.Null else default if model is None else model
-
-
 def _first_kind(values: Sequence[Any], kinds: set[type]) -> type:
     if len(kinds) == 1:
         return next(iter(kinds))

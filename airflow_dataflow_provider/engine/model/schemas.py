@@ -10,6 +10,7 @@ import polars as pl
 from airflow_dataflow_provider.engine.model.errors import ColumnError
 
 _MAX_LISTED = 30
+_NULL = pl.Null()
 
 
 def require_columns(schema: Collection[str], names: Iterable[str], where: str = "its input") -> None:
@@ -19,14 +20,14 @@ def require_columns(schema: Collection[str], names: Iterable[str], where: str = 
 
 def untyped(schema: Mapping[str, pl.DataType]) -> list[str]:
     """The columns whose type is not known yet. They have the dtype Null, and no value."""
-    return [name for name, dtype in schema.items() if _is_untyped(dtype)]
+    return [name for name, dtype in schema.items() if filled(dtype, None, pl.String()) != dtype]
 
 
 def united(first: pl.Schema, second: pl.Schema) -> pl.Schema:
     """`first`, with what it does not know taken from `second`: the type of a column, or all the columns."""
     if not first:
         return second
-    return pl.Schema({name: _filled(dtype, second.get(name)) for name, dtype in first.items()})
+    return pl.Schema({name: filled(dtype, second.get(name)) for name, dtype in first.items()})
 
 
 def describe_difference(expected: pl.Schema, actual: pl.Schema) -> str:
@@ -35,7 +36,7 @@ def describe_difference(expected: pl.Schema, actual: pl.Schema) -> str:
     for name, dtype in actual.items():
         if name not in expected:
             faults.append(f"column {name!r} is extra")
-        elif _filled(dtype, expected[name]) != expected[name]:
+        elif filled(dtype, expected[name]) != expected[name]:
             faults.append(f"column {name!r} is {dtype}, not {expected[name]}")
     return "; ".join(faults[:_MAX_LISTED])
 
@@ -49,20 +50,14 @@ def conformed(batch: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     return pl.DataFrame({name: batch.get_column(name).cast(dtype) for name, dtype in schema.items()})
 
 
-def _is_untyped(dtype: Any) -> bool:
+def filled(dtype: Any, model: Any, default: pl.DataType = _NULL) -> pl.DataType:
+    """`dtype` with each Null in it replaced by what `model` has in that place, or else by `default`."""
+    if isinstance(dtype, pl.List):
+        return pl.List(filled(dtype.inner, model.inner if isinstance(model, pl.List) else None, default))
     if isinstance(dtype, pl.Struct):
-        return any(_is_untyped(field.dtype) for field in dtype.fields)
-    return _is_untyped(dtype.inner) if isinstance(dtype, pl.List) else isinstance(dtype, pl.Null)
-
-
-def _filled(dtype: Any, model: Any) -> Any:
-    """`dtype`, with each Null in it replaced by what `model` has in that place."""
-    if isinstance(dtype, pl.List) and isinstance(model, pl.List):
-        return pl.List(_filled(dtype.inner, model.inner))
-    if isinstance(dtype, pl.Struct) and isinstance(model, pl.Struct):
-        fields = model.to_schema()
-        return pl.Struct({each.name: _filled(each.dtype, fields.get(each.name)) for each in dtype.fields})
-    return model if isinstance(dtype, pl.Null) and model is not None else dtype
+        fields = model.to_schema() if isinstance(model, pl.Struct) else {}
+        return pl.Struct({each.name: filled(each.dtype, fields.get(each.name), default) for each in dtype.fields})
+    return dtype if dtype != pl.Null else default if model is None else model
 
 
 def _listed(names: Iterable[str]) -> str:
