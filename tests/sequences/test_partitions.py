@@ -29,6 +29,7 @@ from airflow_dataflow_provider import (
     Sort,
     StageInput,
     StageOutput,
+    Stream,
     Validate,
     VoidDestination,
 )
@@ -317,3 +318,19 @@ def test_what_would_give_other_results_is_refused(tmp_path, flow, reason):
 def test_bad_counts_are_refused(tmp_path, arguments):
     with pytest.raises(InvalidFlow, match="partitions"):
         partitioned(tmp_path, passing(), **arguments)
+
+
+class LargestOfEachShop(Stream):
+    group_keys = ("shop",)
+
+    def process(self, inputs, context):
+        yield pl.concat(inputs["input"]).group_by("shop").agg(pl.col("amount").max())
+
+
+def test_a_component_of_ones_own_takes_part_by_its_declarations(tmp_path):
+    run, rows = partitioned(tmp_path, passing(LargestOfEachShop()), partition_by="shop")
+    run.all()
+    expected = duckdb.sql("SELECT shop, max(amount) amount FROM ITEMS GROUP BY ALL").pl()
+    assert_frame_equal(rows.frame, expected, check_row_order=False)
+    with pytest.raises(InvalidFlow, match=r"keys of largest_of_each_shop \(shop\) do not include"):
+        partitioned(tmp_path, passing(LargestOfEachShop()), partition_by="id")

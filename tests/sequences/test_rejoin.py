@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from airflow_dataflow_provider import (
     BatchTransformation,
     ComponentFailed,
+    DataConversion,
     DataflowError,
     DerivedColumn,
     Filter,
@@ -129,3 +130,16 @@ def test_branches_from_before_and_after_a_clear_are_not_mixed(tmp_path):
     run.stage("b")
     run.stage("collect")
     assert_frame_equal(rows.frame, ITEMS)
+
+
+@pytest.mark.parametrize("rows", [0, 10])
+def test_columns_with_no_type_pass_through_parallel_stages(tmp_path, rows):
+    items = pl.DataFrame({"id": list(range(rows)), "note": [None] * rows})
+    branches = {
+        "a": [DerivedColumn({"size": pl.col("note").str.len_chars()})],
+        "b": [DataConversion({"id": pl.Int64, "note": pl.String})],
+    }
+    run, kept = forked(tmp_path, items, branches)
+    run.all()
+    assert kept.frame.schema == {"id": pl.Int64, "note": pl.String, "size": pl.UInt32}
+    assert kept.frame.rows() == [(number, None, None) for number in range(rows)]
