@@ -11,6 +11,7 @@ import contextlib
 import copy
 import functools
 import io
+import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -78,40 +79,37 @@ class Node:
     that was written without a type is "Int" or "Float".
     """
 
-    def __init__(self, raw: Any, inputs: list[Node], typer: Callable[[Any], pl.DataType]) -> None:
+    def __init__(self, raw: Any, op: str, inputs: list[Node], typer: Callable[[Any], pl.DataType]) -> None:
         self._raw, self._typer = raw, typer
         self._kind, self._body = _variant(raw)
-        self.op = _operation(self._kind, self._body)
-        self.inputs = inputs
-        self.ops: set[str] = {self.op}.union(*(each.ops for each in inputs))
+        self._dtype: pl.DataType | None = None
+        self.op, self.inputs = op, inputs
+        self.operands = inputs[:1] if op in _ON_FIRST_INPUT else inputs[:2] if op == "Ternary" else inputs
+        """The inputs but for settings, such as the condition of a `when` or the distance of a `diff`."""
+        self.ops = {op}
         """Its own operation and all those below it."""
+        for each in inputs:
+            self.ops |= each.ops
 
     @property
     def expr(self) -> pl.Expr:
         return _encode(self._raw)
 
-    @functools.cached_property
+    @property
     def dtype(self) -> pl.DataType:
-        if self.op != "Int":
-            return pl.Float64() if self.op == "Float" else self._typer(self._raw)
-        return pl.Int64() if -(2**63) <= self.value < 2**63 else pl.UInt64() if 0 < self.value < 2**64 else pl.Int128()
+        if self._dtype is None:
+            self._dtype = _number_dtype(self.value) if self.op in ("Int", "Float") else self._typer(self._raw)
+        return self._dtype
 
     @property
     def value(self) -> Any:
         """The name of a "Column", the number of an "Int" or "Float", a "Quantile"'s method, or the ddof of "Var"."""
-        match self._body:
-            case {"Dyn": {"Int": number}}:
-                return int.from_bytes(number, signed=True)
-            case {"Dyn": {"Float": value}} | {"function": {"Quantile": {"method": value}}}:
-                return value
-            case {"Var": [_, ddof]} | {"Std": [_, ddof]}:
-                return ddof
-        return self._body
-
-    @property
-    def operands(self) -> list[Node]:
-        """The inputs but for settings, such as the condition of a `when` or the distance of a `diff`."""
-        return self.inputs[: 1 if self.op in _ON_FIRST_INPUT else 2 if self.op == "Ternary" else None]
+        if self.op in ("Int", "Float"):
+            number = self._body["Dyn"][self.op]
+            return int.from_bytes(number, signed=True) if self.op == "Int" else number
+        if self.op == "Quantile":
+            return self._body["function"]["Quantile"]["method"]
+        return self._body[self.op][1] if self.op in ("Var", "Std") else self._body
 
     @property
     def is_function(self) -> bool:
@@ -124,15 +122,17 @@ class Node:
 
     def with_inputs(self, *inputs: Node) -> Node:
         """With these in the place of its first inputs."""
+        if all(map(operator.is_, inputs, self.inputs)):
+            return self
         raw = self._raw
-        for path, old, new in zip(_input_paths(self._kind, self._body), self.inputs, inputs, strict=False):
-            raw = raw if new is old else _replaced(raw, (self._kind, *path), new._raw)
-        return self if raw is self._raw else Node(raw, [*inputs, *self.inputs[len(inputs) :]], self._typer)
+        for path, new in zip(_input_paths(self._kind, self._body), inputs, strict=False):
+            raw = _replaced(raw, (self._kind, *path), new._raw)
+        return Node(raw, self.op, [*inputs, *self.inputs[len(inputs) :]], self._typer)
 
     def cast(self, dtype: pl.DataType) -> Node:
         """Strictly: a value that does not fit is an error."""
-        cast = Node({"Cast": {**_cast_options(dtype), "expr": self._raw}}, [self], self._typer)
-        cast.dtype = dtype
+        cast = Node({"Cast": {**_cast_options(dtype), "expr": self._raw}}, "Cast", [self], self._typer)
+        cast._dtype = dtype
         return cast
 
     def like(self, expr: pl.Expr) -> Node:
@@ -185,17 +185,17 @@ def _build(raw: Any, typer: Any, rule: Rule = lambda node: node, max_depth: int 
             "Write it another way, or run it unchecked in a BatchTransformation."
         )
     if op == "Column" and not body and typer.func is _element_dtype:  # `list.filter` writes its element so.
-        raw = "Element"
+        raw = op = "Element"
     inputs: list[Node] = []
     inner = typer
     for path in _input_paths(kind, body):
-        given = functools.reduce(lambda holder, key: holder[key], path, body)
+        given = functools.reduce(operator.getitem, path, body)
         inputs.append(_build(given, inner, rule, max_depth - 1))
         if inputs[-1]._raw is not given:
             raw = _replaced(raw, (kind, *path), inputs[-1]._raw)
         if kind in ("Eval", "StructEval"):
             inner = functools.partial(_element_dtype if kind == "Eval" else _field_dtype, inputs[0])
-    return rule(Node(raw, inputs, typer))
+    return rule(Node(raw, op, inputs, typer))
 
 
 def _decode(serialized: bytes) -> Any:
@@ -262,14 +262,15 @@ def _expand_selectors(columns: Columns, node: Node) -> Node:
 
     def nth_column(index: int, part: Node) -> Node:
         names = _outputs(columns, part.expr).names() if part.op == "Selector" else None
-        return Node({"Column": names[index % len(names)]}, [], part._typer) if names else part
+        return Node({"Column": names[index % len(names)]}, "Column", [], part._typer) if names else part
 
     inputs = [
         each.rewrite(functools.partial(nth_column, index))
         for each in node.inputs
         for index in range(_count_outputs(columns, each))
     ]
-    return Node(_replaced(node._raw, ("Function", "input"), [each._raw for each in inputs]), inputs, node._typer)
+    raw = _replaced(node._raw, ("Function", "input"), [each._raw for each in inputs])
+    return Node(raw, node.op, inputs, node._typer)
 
 
 def _count_outputs(columns: Columns, node: Node) -> int:
@@ -292,6 +293,12 @@ def _dtype(columns: Columns, raw: Any) -> pl.DataType:
     if len(dtypes) != 1:
         raise ColumnError(f"{expr} must stand for columns of one type. Name each column in an expression of its own.")
     return dtypes.pop()
+
+
+def _number_dtype(number: float) -> pl.DataType:
+    if isinstance(number, float):
+        return pl.Float64()
+    return pl.Int64() if -(2**63) <= number < 2**63 else pl.UInt64() if 0 < number < 2**64 else pl.Int128()
 
 
 def _element_dtype(container: Any, raw: Any) -> pl.DataType:
