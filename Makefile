@@ -5,7 +5,7 @@ PORT ?= 8080
 BIN := $(CURDIR)/.venv/bin
 PINS := requirements/constraints.txt
 
-.PHONY: demo airflow test lint bench soak
+.PHONY: demo airflow test test-oldest lint bench soak
 .DELETE_ON_ERROR:
 
 demo airflow: export PATH := $(BIN):$(PATH)
@@ -42,6 +42,15 @@ airflow: .airflow/airflow.db .airflow/passwords.json
 test: .venv/test.installed .venv/azurite/node_modules
 	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
 
+# A short suite on Airflow 3.3 and the lowest version of each library that pyproject.toml allows.
+test-oldest: export LIVE_ON_POSTGRES := 1
+test-oldest: export LIVE_DAGS := $(subst $() ,:,$(patsubst %,tests/dags/%_cases.py,approval internals operations schedule))
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -n 2 --dist loadgroup -k "not browser and not stored_connection and not no_signal_takes" $(ARGS) \
+		airflow_dataflow_provider/components tests/conversion tests/csv tests/files/test_json.py tests/files/test_parquet.py \
+		tests/operators/test_airflow_internals.py tests/operators/test_operations.py \
+		tests/signals/test_approvals.py tests/signals/test_schedules.py
+
 lint: .venv/lint.installed
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
@@ -67,6 +76,12 @@ soak: .venv/test.installed
 	mkdir -p $(@D)
 	cp $^ $(@D)
 	cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund
+
+.venv-oldest/installed: pyproject.toml requirements/oldest.txt | .venv/bin/uv
+	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv-oldest
+	.venv/bin/uv pip install --quiet --python .venv-oldest --build-constraints $(PINS) --compile-bytecode \
+		--requirements requirements/oldest.txt --editable .
+	@touch $@
 
 .airflow/airflow.db: .venv/demo.installed
 	@echo "Setting up Airflow in .airflow."

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import airflow
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, TaskGroup
@@ -32,9 +33,10 @@ with DAG("approval_gates"):
 
     waiter("on_each", ApprovalSignal(each))
     waiter("on_group", TaskSignal("group"))
-    waiter("on_xcom", XComSignal(each, map_index=1))
     waiter("on_chained", TaskSignal(chained))
-    waiter("on_chained_xcom", XComSignal(chained))
+    if not airflow.__version__.startswith("3.3."):  # It has no XComSignal, but runs the other DAGs here.
+        waiter("on_xcom", XComSignal(each, map_index=1))
+        waiter("on_chained_xcom", XComSignal(chained))
 
 with DAG("approval_from_afar"):
     far = {"dag_id": "approval_gates", "run_id": "{{ run_id }}"}

@@ -25,7 +25,7 @@ def waiters(run):
 
 
 @pytest.mark.xdist_group("airflow")
-def test_the_example_pays_after_a_click_on_approve_and_not_after_one_on_reject(airflow, browser, tmp_path):
+def test_the_example_pays_after_approve_in_the_browser_and_not_after_reject(airflow, browser, tmp_path):
     runs = {button: start(airflow, "wait_for_approval", tmp_path / button) for button in ("Approve", "Reject")}
     session = browser.new_context(locale="en-US")
     session.set_default_timeout(120_000)
@@ -60,9 +60,9 @@ def test_no_signal_takes_reject_for_a_release_in_a_group_or_in_another_dag(airfl
     far = start(airflow, "approval_from_afar", folder / "far", run_id=near.run_id).succeeds()
 
     state = "success" if option == "Approve" else "skipped"
-    assert list(waiters(near).values()) == [state] * 5
+    assert set(waiters(near).values()) == {state}
     assert waiters(far) == {"on_group": state, "on_chained": state, "on_first": "success"}
-    assert len(list(folder.glob("*/*.csv"))) == (8 if option == "Approve" else 1)
+    assert len(list(folder.glob("*/*.csv"))) == (len(waiters(near)) + 3 if option == "Approve" else 1)
     if option == "Approve":
         assert [each["approved_by"] for each in value(near, "on_each")] == ["admin", "admin"]
 

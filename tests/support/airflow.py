@@ -244,9 +244,19 @@ class LiveAirflow:
 
 @pytest.fixture(scope="session")
 def airflow(request, tmp_path_factory):
-    """The one Airflow of a test session. LIVE_DAGS, a list of paths like PATH, narrows the DAGs that it loads."""
+    """The one Airflow of a test session. LIVE_DAGS, a list of paths like PATH, narrows the DAGs that it loads.
+
+    LIVE_ON_POSTGRES puts its database there. On SQLite, Airflow 3.3's API server hangs when calls come side by side.
+    """
+    config = {}
+    if os.environ.get("LIVE_ON_POSTGRES"):
+        postgres = request.getfixturevalue("postgres_server")
+        postgres.run("CREATE DATABASE airflow")
+        server = postgres.uri.partition("://")[2].rpartition("/")[0]
+        config["database.sql_alchemy_conn"] = f"postgresql+psycopg2://{server}/airflow"
     chosen = [Path(path).resolve() for path in os.environ.get("LIVE_DAGS", "").split(os.pathsep) if path]
-    with LiveAirflow(tmp_path_factory.mktemp("airflow"), chosen or DAGS, prefix="/airflow", preload=True) as live:
+    home = tmp_path_factory.mktemp("airflow")
+    with LiveAirflow(home, chosen or DAGS, config=config, prefix="/airflow", preload=True) as live:
         pool = ThreadPoolExecutor(12)
         for item in filter(_scenario, request.session.items):
             parameters = item.callspec.params if hasattr(item, "callspec") else {}
