@@ -42,12 +42,14 @@ airflow: .airflow/airflow.db .airflow/passwords.json
 test: .venv/test.installed .venv/azurite/node_modules
 	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
 
-# A short suite on Airflow 3.3 and the lowest version of each library that pyproject.toml allows.
+# A short suite on Airflow 3.3 and the lowest version of each library that pyproject.toml allows. It leaves out
+# tests that need a browser or S3, the slowest one, and one whose damaged file only the newest pyarrow writes.
 test-oldest: export LIVE_ON_POSTGRES := 1
 test-oldest: export LIVE_DAGS := $(subst $() ,:,$(patsubst %,tests/dags/%_cases.py,approval internals operations schedule))
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -n 2 --dist loadgroup -k "not browser and not stored_connection and not no_signal_takes" $(ARGS) \
-		airflow_dataflow_provider/components tests/conversion tests/csv tests/files/test_json.py tests/files/test_parquet.py \
+	.venv-oldest/bin/pytest -n 2 --dist loadgroup $(ARGS) \
+		-k "not (browser or stored_connection or no_signal_takes or makes_polars_panic)" \
+		airflow_dataflow_provider/components tests/conversion tests/csv tests/files/test_json.py tests/files/test_parquet*.py \
 		tests/operators/test_airflow_internals.py tests/operators/test_operations.py \
 		tests/signals/test_approvals.py tests/signals/test_schedules.py
 
