@@ -74,6 +74,10 @@ soak: .venv/test.installed
 		--excludes requirements/excluded.txt --compile-bytecode --editable . --group $*
 	@touch $@
 
+# Debian has only MariaDB. Without this, the tests on MySQL are skipped.
+.venv/mysql: | .venv/bin/uv
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge mysql-server=8.4
+
 .venv/azurite/node_modules: $(wildcard requirements/azurite/*.json) | .venv/bin/uv
 	mkdir -p $(@D)
 	cp $^ $(@D)

@@ -1,4 +1,4 @@
-"""The Dataflow tab, and the listener for loads. Every Airflow process loads this, so it imports no web framework."""
+"""The Dataflow tab. Every Airflow process loads this, so it imports no web framework."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_dataflow_provider.orchestration import open_loads
 from airflow_dataflow_provider.ui import URL_PREFIX
 
 
@@ -19,7 +18,6 @@ class _LazyApp:
 
 class DataflowPlugin(AirflowPlugin):
     name = "dataflow"
-    listeners = [open_loads]  # noqa: RUF012
     fastapi_apps = [{"name": "Dataflow", "app": _LazyApp(), "url_prefix": URL_PREFIX}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
         {

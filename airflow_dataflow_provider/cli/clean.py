@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from airflow.utils.cli import action_cli
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 
-from airflow_dataflow_provider.cli import hand_offs
+from airflow_dataflow_provider.cli import hand_offs, ledgers
 from airflow_dataflow_provider.orchestration import airflow_internals
 from airflow_dataflow_provider.ui.masking import masked
 
@@ -40,5 +40,13 @@ def clean(args: Namespace) -> None:
                         removed += 1
                         print(f"{verb} the hand-offs of {owner.dag_id}, run {owner.run_id}: {found.folder}")
     print(f"{verb} {removed} folder{'' if removed == 1 else 's'} of hand-offs.")
+    for conn_id in args.conn_id or ():
+        with attempt(f"the ledgers of {conn_id}"):
+            for ledger in ledgers.ledgers(conn_id):
+                with attempt(ledger.table.name):
+                    count = ledgers.remove_expired(ledger, args.limit, dry_run=args.dry_run)
+                    print(f"{verb} the entries of {count} load{'' if count == 1 else 's'} from {ledger.table.name}.")
+    if not args.conn_id:
+        print("To clean the ledgers of a database too, give --conn-id.")
     if failures:
         raise SystemExit(1)

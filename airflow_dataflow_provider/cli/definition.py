@@ -23,11 +23,13 @@ def _time_ago(text: str) -> datetime:
 _CLEAN = ActionCommand(
     name="clean",
     help="Remove what old, finished runs have left behind",
-    description="Removes the hand-offs of runs that finished, or were deleted, longer ago than --older-than.",
+    description="Removes the hand-offs and ledger entries of runs that finished, or were deleted, longer ago than "
+    "--older-than.",
     func=lazy_load_command("airflow_dataflow_provider.cli.clean.clean"),
     args=[
         Arg(("--older-than",), dest="limit", metavar="AGE", type=_time_ago, required=True, help="Such as 30d or 12h"),
         Arg(("--dry-run",), action="store_true", help="List what would be removed, and remove nothing"),
+        Arg(("--conn-id",), action="append", help="Clean the ledgers of this connection. It may be repeated."),
         Arg(
             ("--staging",),
             action="append",
@@ -37,7 +39,21 @@ _CLEAN = ActionCommand(
         ),
     ],
 )
+_FORGET = ActionCommand(
+    name="forget",
+    help="Make a task's next try a new load",
+    description="Forgets what a task committed before it failed. The rows stay, and clearing the task loads afresh.",
+    func=lazy_load_command("airflow_dataflow_provider.cli.ledgers.forget"),
+    args=[
+        Arg(("dag_id",), help="The DAG"),
+        Arg(("run_id",), help="Its run"),
+        Arg(("task_id",), help="The task, with its groups"),
+        Arg(("--map-index",), type=int, default=-1, help="For a mapped task"),
+        Arg(("--loop-index",), type=int, default=0, help="For a task in a loop"),
+        Arg(("--conn-id",), action="append", required=True, help="A connection that it loads. It may be repeated."),
+    ],
+)
 
 
 def get_cli_commands() -> list[GroupCommand]:
-    return [GroupCommand(name="dataflow", help="Maintain what dataflows have stored", subcommands=[_CLEAN])]
+    return [GroupCommand(name="dataflow", help="Maintain what dataflows have stored", subcommands=[_CLEAN, _FORGET])]

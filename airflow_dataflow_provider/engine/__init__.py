@@ -2,6 +2,14 @@
 
 from airflow_dataflow_provider.engine.flow import Dataflow
 from airflow_dataflow_provider.engine.model.columns import ALL_COLUMNS, ColumnUse
+from airflow_dataflow_provider.engine.model.commits import (
+    Attempt,
+    CannotFinish,
+    Commit,
+    Published,
+    TaskKey,
+    VersionOneLoad,
+)
 from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, OUTPUT, Blocking, Component, Options, Port
 from airflow_dataflow_provider.engine.model.contracts import (
     Awaited,

@@ -20,6 +20,7 @@ from airflow.sdk.exceptions import (
 )
 
 from airflow_dataflow_provider.engine import (
+    CannotFinish,
     Component,
     Dataflow,
     DataflowError,
@@ -30,7 +31,7 @@ from airflow_dataflow_provider.engine import (
     WaitTimeout,
     refuse_other_flows,
 )
-from airflow_dataflow_provider.orchestration import lineage, load_id, metrics, reports
+from airflow_dataflow_provider.orchestration import lineage, metrics, reports
 from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs
 from airflow_dataflow_provider.orchestration.checks import check_deferrable, name_emitters
 from airflow_dataflow_provider.orchestration.environment import TaskEnvironment
@@ -81,7 +82,6 @@ class DataflowOperator(BaseOperator):
     _resumed = False
     _killed = False
     _run: Run | None = None
-    _load_id: str | None = None
     _news: queue.SimpleQueue[object] | None = None
     """Wakes the main thread. Unlike an Event, it can be used in a signal handler."""
 
@@ -132,16 +132,15 @@ class DataflowOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         if "ti" not in (context or {}):  # A unit test's `execute({})`, with no Airflow to call.
             return self.summarize(self.build_flow(context or {}).run(), context)
-        self.on_success_callback = [load_id.close_load, *self.on_success_callback]
         self._news = queue.SimpleQueue()
         environment = TaskEnvironment(context)
+        self.on_success_callback = [environment.end_load, *self.on_success_callback]
         last_calls: float = _LAST_CALLS_SECONDS
         try:
             flow, emitters = self._await(environment.submit(lambda: self._prepare(environment)))
             self.log.info("Running the flow:\n%s", flow.explain())
             run = self._run = environment.start(flow, emitters)
             result = self._follow(run, environment)
-            self._load_id = environment.opened_load
             lineage.count_rows_on_outlets(self.outlets, context, run)
             return self._await(environment.submit(lambda: self.summarize(result, context)))
         except BaseException as error:
@@ -154,10 +153,6 @@ class DataflowOperator(BaseOperator):
         finally:
             self._news = None
             environment.close(last_calls)
-
-    def post_execute(self, context: Any, result: Any = None) -> None:
-        if self._load_id is not None:
-            load_id.end_load(context, self._load_id)
 
     def resume(self, context: Context, event: object = None) -> Any:
         self._resumed = True
@@ -181,8 +176,6 @@ class DataflowOperator(BaseOperator):
         """All that comes before the first row. It may reschedule or defer the task."""
         context = environment.context
         waiter = environment.waiter = Waiter(context, resumed=self._resumed)
-        if waiter.is_first_start:
-            load_id.forget_deleted_run(context)
         flow = self.build_flow(context)
         emitters, graph = self._check(flow), flow.graph()
         waits = [
@@ -256,7 +249,7 @@ def _airflow_verdict(error: DataflowError) -> BaseException | None:
     while cause is not None:
         if isinstance(cause, AirflowSkipException | AirflowRescheduleException):
             return cause
-        if isinstance(cause, AirflowFailException | AirflowSensorTimeout):
+        if isinstance(cause, AirflowFailException | AirflowSensorTimeout | CannotFinish):
             return AirflowFailException(str(error))  # With the component's name.
         cause = cause.__cause__
     return None

@@ -91,6 +91,18 @@ def stored_run(dag_id: str, run_id: str) -> Any:
     return next(iter(DagRun.find(dag_id=dag_id, run_id=run_id)), None)
 
 
+def has_variables(prefix: str) -> bool:
+    """For a command: whether the key of any Variable starts so."""
+    from airflow.models.variable import Variable
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    with create_session() as session:
+        return bool(
+            session.scalar(select(Variable.key).where(Variable.key.startswith(prefix, autoescape=True)).limit(1))
+        )
+
+
 def _task_instance_class() -> Any:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 

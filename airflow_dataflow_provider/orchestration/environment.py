@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from airflow_dataflow_provider.engine import Dataflow, Environment, Run
-from airflow_dataflow_provider.orchestration import lineage, load_id
+from airflow.sdk import Variable
+
+from airflow_dataflow_provider.engine import Attempt, Dataflow, Environment, Run, VersionOneLoad
+from airflow_dataflow_provider.orchestration import attempts, lineage
 from airflow_dataflow_provider.orchestration.reports import counts_of
 
 if TYPE_CHECKING:
@@ -31,11 +33,11 @@ class TaskEnvironment(Environment):
 
     has_other_flows = False
     waiter: Waiter
-    opened_load: str | None = None
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self.log = context["task"].log
+        self._load_endings: list[Callable[[], object]] = []
         self._emits: Mapping[str, str] = {}
         self._run: Future[Run] = Future()
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
@@ -61,18 +63,23 @@ class TaskEnvironment(Environment):
         # The last second lets signals that fired before the flow started be handed over.
         return max(self.waiter.default_timeout - self.waiter.seconds_waited, 1) if timeout is None else timeout
 
-    def load_id(self) -> str:
-        def open_once() -> str:
-            self.opened_load = self.opened_load or load_id.open_load(self.context)
-            return self.opened_load
+    def attempt(self) -> Attempt:
+        return attempts.attempt_of(self.context)
 
-        return self.submit(open_once).result()
+    def upstream_runs(self) -> object:
+        return self.submit(lambda: attempts.upstream_runs(self.context)).result()
 
-    def load_notes(self) -> list[str]:
-        return self.submit(lambda: load_id.notes(self.context, self.load_id())).result()
+    def when_succeeded(self, call: Callable[[], object]) -> None:
+        self._load_endings.append(call)
 
-    def add_load_note(self, note: str) -> None:
-        self.submit(lambda: load_id.add_note(self.context, self.load_id(), note)).result()
+    def end_load(self, context: Context) -> None:
+        attempts.end_load(self._load_endings, context)
+
+    def load_of_version_1(self) -> VersionOneLoad | None:
+        load, keys = self.submit(lambda: attempts.load_of_version_1(self.context)).result() or (None, [])
+        for key in keys:
+            self.when_succeeded(functools.partial(Variable.delete, key))
+        return load
 
     def component_completed(self, name: str) -> None:
         for key in [key for key, emitter in self._emits.items() if emitter == name]:

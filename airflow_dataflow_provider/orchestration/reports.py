@@ -14,7 +14,7 @@ _LONGEST_SIGNAL_VALUE = 1000
 
 def counts_of(component: ComponentResult) -> dict[str, Any]:
     counts = {"rows_in": component.rows_in, "rows_out": component.rows_out, "rows_rejected": component.rows_rejected}
-    return counts | ({"already_published": True} if component.already_published else {})
+    return counts | component.changes | ({"already_published": True} if component.already_published else {})
 
 
 def summary_of(result: FlowResult) -> dict[str, Any]:

@@ -178,6 +178,104 @@ def upsert_psql(folder):
     return functools.partial(subprocess.run, command, check=True)
 
 
+CHANGED_ROWS = 1_000_000
+NAMES = [word for word in COLUMNS.split() if word.startswith("o_")]
+
+
+def _nightly_file(folder):
+    """The first million orders, of which 1% differ from the target's and 1% are new to it."""
+    import polars as pl
+
+    pl.scan_parquet(tpch.table("orders")).head(CHANGED_ROWS).sink_csv(folder / "orders.csv")
+    return folder / "orders.csv"
+
+
+def _last_nights_rows():
+    columns = ", ".join(NAMES).replace("o_comment", "CASE WHEN n % 100 = 1 THEN 'old' ELSE o_comment END AS o_comment")
+    numbered = f"SELECT *, row_number() OVER (ORDER BY o_orderkey) AS n FROM orders ORDER BY n LIMIT {CHANGED_ROWS}"
+    return f"SELECT {columns} FROM ({numbered}) numbered WHERE n % 100 <> 0"
+
+
+def _last_nights_target():
+    database = _database()
+    database.run("DROP TABLE IF EXISTS target", f"CREATE TABLE target ({COLUMNS.format(key='PRIMARY KEY')})")
+    database.run(f"INSERT INTO target {_last_nights_rows()}", "VACUUM ANALYZE target", "CHECKPOINT")
+    return database
+
+
+def nightly_flow(folder):
+    from airflow_dataflow_provider import CsvSource, DbDestination
+
+    _last_nights_target()
+    target = DbDestination(conn_id="bench", table="target", mode="upsert", keys="o_orderkey")
+    return _warmed(CsvSource(_nightly_file(folder)) >> target)
+
+
+def nightly_psql(folder):
+    old, new = (", ".join(f"{rows}.{name}" for name in NAMES[1:]) for rows in "ts")
+    command = _psql(
+        _last_nights_target(),
+        "CREATE TEMP TABLE s (LIKE target)",
+        f"\\copy s FROM '{_nightly_file(folder)}' (FORMAT csv, HEADER)",
+        f"UPDATE target t SET ({', '.join(NAMES[1:])}) = ({new}) FROM s "
+        f"WHERE t.o_orderkey = s.o_orderkey AND ({old}) IS DISTINCT FROM ({new})",
+        "INSERT INTO target SELECT * FROM s WHERE NOT EXISTS (SELECT FROM target t WHERE t.o_orderkey = s.o_orderkey)",
+    )
+    return functools.partial(subprocess.run, command, check=True)
+
+
+def nightly_dlt(folder):
+    """It has its own table made and indexed first, and reads the file with Arrow, which is its fastest way."""
+    import dlt
+    import polars as pl
+    import pyarrow.csv
+
+    database, path = _database(), _nightly_file(folder)
+    database.run("DROP TABLE IF EXISTS target, _dlt_loads, _dlt_version, _dlt_pipeline_state")
+    database.run("DROP SCHEMA IF EXISTS public_staging CASCADE")
+    destination = dlt.destinations.postgres(database.uri)
+    pipeline = dlt.pipeline("orders", pipelines_dir=str(folder), destination=destination, dataset_name="public")
+    types = pyarrow.csv.ConvertOptions(column_types={"o_totalprice": pyarrow.decimal128(15, 2)})
+    options = {"table_name": "target", "write_disposition": "merge", "primary_key": "o_orderkey"}
+    pl.read_csv(path, n_rows=10).write_csv(folder / "first.csv")
+    pipeline.run(
+        pyarrow.csv.read_csv(folder / "first.csv", convert_options=types), loader_file_format="parquet", **options
+    )
+    database.run("DELETE FROM target", f"INSERT INTO target ({', '.join(NAMES)}) {_last_nights_rows()}")
+    database.run("ALTER TABLE target ADD PRIMARY KEY (o_orderkey)", "VACUUM ANALYZE target", "CHECKPOINT")
+    return lambda: pipeline.run(
+        pyarrow.csv.read_csv(path, convert_options=types), loader_file_format="parquet", **options
+    )
+
+
+def refused_flow(folder, rows, every):
+    """An upsert in which one row of `every` breaks a CHECK."""
+    import polars as pl
+
+    from airflow_dataflow_provider import DbDestination, MemorySource, VoidDestination
+
+    database = _database()
+    database.run("DROP TABLE IF EXISTS checked", "CREATE TABLE checked (id BIGINT PRIMARY KEY, n BIGINT CHECK (n > 0))")
+    database.run(f"INSERT INTO checked SELECT id, 1 FROM generate_series(0, {rows}, 3) id", "VACUUM ANALYZE checked")
+    frame = pl.select(id=pl.int_range(rows)).with_columns(n=pl.col("id") % every * 2)
+    target = MemorySource(frame) >> DbDestination(conn_id="bench", table="checked", mode="upsert", keys="id")
+    target.errors >> VoidDestination()
+    return _warmed(target)
+
+
+def _growth(name, rows, every):
+    """Four times the rows, against the same flow."""
+    flows = {OURS: 4 * rows, "a quarter": rows}
+    contenders = {label: functools.partial(refused_flow, rows=count, every=every) for label, count in flows.items()}
+
+    def share_loaded(folder, returned):
+        ((loaded, last),) = _database().run("SELECT count(*), max(id) FROM checked WHERE n > 1")
+        return [round(loaded / last, 2)]
+
+    prepare = functools.partial(_with_orders, "postgres")
+    return Job(name, contenders, share_loaded, [Target(["a quarter"], 4 * 1.15)], prepare=prepare, rounds=2)
+
+
 def _job(name, kind, contenders, targets, **options):
     return Job(name, contenders, _digest, targets, prepare=functools.partial(_with_orders, kind), **options)
 
@@ -202,6 +300,14 @@ JOBS = [
         [Target(["psql"], 1.3)],
         rounds=2,
     ),
+    _job(
+        "upsert_2_percent",
+        "postgres",
+        {OURS: nightly_flow, "psql": nightly_psql, "dlt": nightly_dlt},
+        [Target(["psql"], 1.2), Target(["dlt"], 1 / 4)],
+    ),
+    _growth("refused_1_percent", 50_000, 100),
+    _growth("refused_half", 2_500, 2),
     _job("mariadb", "mysql", _TRANSFER, [Target(["GenericTransfer"], 1 / 2)], rounds=1),
     _job("sqlite", "sqlite", _TRANSFER, [Target(["GenericTransfer"], 1 / 2)], rounds=1),
 ]

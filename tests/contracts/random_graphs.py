@@ -123,7 +123,7 @@ class RandomGraph:
             sink, read = df.VoidDestination(), None
         elif kind == "table":
             self.create_table(name, [(-1, -1)])
-            sink = df.DbDestination(conn_id=self.database.conn_id, table=name, mode="replace")
+            sink = df.DbDestination(conn_id=self.database.conn_id, table=name, mode="replace", allow_empty=True)
             read = lambda: None if (rows := self.read_table(name)) == [{"k": -1, "v": -1}] else rows  # noqa: E731
         else:
             _, writer, _, read_file = FILES[kind]

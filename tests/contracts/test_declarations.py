@@ -87,7 +87,12 @@ def cases(folder, sqlite):
         yield destination, {"sample": ROWS}
     table = {"conn_id": sqlite.conn_id, "table": "rows"}
     pairs = [(partial(writer, folder / name), partial(reader, folder / name)) for writer, reader, name in FILES]
-    pairs.append((partial(df.DbDestination, **table, mode="replace", create=True), partial(df.DbSource, **table)))
+    pairs.append(
+        (
+            partial(df.DbDestination, **table, mode="replace", create=True, allow_empty=True),
+            partial(df.DbSource, **table, partition_column="v"),
+        )
+    )
     for destination, source in pairs:
         yield destination(), {"sample": ROWS, "read_back": lambda source=source: read(source())}
         df.Dataflow(df.MemorySource(ROWS) >> destination()).run()

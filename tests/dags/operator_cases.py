@@ -17,15 +17,11 @@ from airflow_dataflow_provider import (
     Dataflow,
     DataflowOperator,
     DerivedColumn,
-    ExternalSignal,
     Filter,
     MemorySource,
     ParquetDestination,
     RowTransformation,
-    SignalInbox,
-    Source,
     VoidDestination,
-    WaitForSignalSensor,
 )
 
 OUT = "{{ params.folder }}/{{ ti.task_id }}.parquet"
@@ -93,43 +89,6 @@ with DAG("operator_verdicts", default_args={"retries": 1, "retry_delay": 0}):
         "fails": RowTransformation(raising(AirflowFailException("never again"))),
     }.items():
         DataflowOperator(task_id=name, flow=Dataflow(MemorySource([{"n": 1}]) >> step >> ParquetDestination(OUT)))
-
-
-class NotesLoadId(Source):
-    def read(self, context):
-        note("ids", context.environment.load_id())
-        yield pl.DataFrame({"n": [1]})
-
-
-def end_as_told(context, _result):
-    """Comes after the flow has published, and before Airflow hears of a success."""
-    order = Path(context["params"]["folder"], f"try{context['ti'].try_number}")
-    while not order.exists():
-        time.sleep(0.05)
-    if order.read_text() == "kill":
-        die()
-    if order.read_text() == "fail":
-        raise AirflowFailException
-    if order.read_text() == "kill_after_success":
-        context["task"].on_success_callback.insert(0, die)
-
-
-def die(*_):
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-noting = Dataflow(NotesLoadId() >> VoidDestination())
-
-with DAG("operator_load_id"):
-    DataflowOperator(task_id="load", flow=noting, post_execute=end_as_told, retries=1, retry_delay=0)
-
-with DAG("operator_load_id_held"):
-    # The run goes on until a signal that is never sent.
-    DataflowOperator(task_id="load", flow=noting, post_execute=end_as_told)
-    WaitForSignalSensor(task_id="hold", wait_for=ExternalSignal(SignalInbox(task_id="inbox")), deferrable=True)
-
-with DAG("operator_load_id_mapped"):
-    DataflowOperator.partial(task_id="load", flow=noting, post_execute=end_as_told).expand(op_kwargs=[{}, {}])
 
 
 class DiesOncePublished(DataflowOperator):

@@ -1,5 +1,6 @@
 """Tasks that leave the Dataflow tab in each of its states, and one for lineage."""
 
+import json
 import os
 import signal
 import time
@@ -81,14 +82,6 @@ class Skip(Map):
         raise AirflowSkipException("nothing to do for private-value")
 
 
-class FoundPublished(ParquetDestination):
-    """Reports what a destination does when it finds that an earlier try has published its rows."""
-
-    def open(self, schema, context):
-        context._node.counts.already_published = True
-        return super().open(schema, context)
-
-
 def orders(count, name="orders"):
     ids = pl.int_range(count, eager=True)
     return MemorySource(pl.DataFrame({"id": ids, "customer": ids % 10, "quantity": ids % 100}), name=name)
@@ -152,11 +145,13 @@ def skipped(params):
 
 
 def retried(params, ti):
-    if ti.try_number == 1:
-        return Dataflow(orders(3) >> Refuse() >> VoidDestination())
     folder = Path(params["folder"])
-    before = orders(40, "old") >> FoundPublished(folder / "before.parquet", name="before")
-    return Dataflow(before, orders(2, "new") >> ParquetDestination(folder / "now.parquet", name="now"))
+    os.environ["AIRFLOW_CONN_RETRIED"] = json.dumps({"conn_type": "sqlite", "host": str(folder / "retried.db")})
+    table = DbDestination(conn_id="retried", table="t", mode="append", create=True, publish="early", name="before")
+    before, new = orders(40, "old") >> table, orders(2, "new")
+    if ti.try_number == 1:
+        return Dataflow(before, new >> WaitTransformation(before) >> Refuse() >> VoidDestination())
+    return Dataflow(before, new >> ParquetDestination(folder / "now.parquet", name="now"))
 
 
 def share(row):

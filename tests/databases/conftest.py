@@ -3,7 +3,7 @@ import importlib.util
 
 import pytest
 
-_KINDS = ["sqlite", "postgres", "mariadb", *(["mysqlclient"] if importlib.util.find_spec("MySQLdb") else [])]
+_KINDS = ["sqlite", "postgres", "mariadb", "mysql", *(["mysqlclient"] if importlib.util.find_spec("MySQLdb") else [])]
 
 
 @pytest.fixture
@@ -15,12 +15,12 @@ def mysqlclient(mariadb, monkeypatch):
     return server
 
 
-@pytest.fixture(params=_KINDS[:3])
+@pytest.fixture(params=_KINDS[:4])
 def db(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=_KINDS[1:3])
+@pytest.fixture(params=_KINDS[1:4])
 def server(request):
     return request.getfixturevalue(request.param)
 
@@ -32,5 +32,5 @@ def driver(request):
 
 
 @pytest.fixture(params=_KINDS[2:])
-def mysql(request):
+def any_mysql(request):
     return request.getfixturevalue(request.param)

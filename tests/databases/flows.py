@@ -4,7 +4,6 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import Dataflow, DbDestination, DbSource, MemoryDestination, Source
-from airflow_dataflow_provider.engine import Environment
 
 on_servers = pytest.mark.xdist_group("databases")
 
@@ -22,19 +21,6 @@ class Rows(Source):
                 step()
             else:
                 yield pl.DataFrame(step)
-
-
-class Attempt(Environment):
-    """Stands for one try of a task."""
-
-    def __init__(self, load_id="load-1"):
-        self.id, self.assets = load_id, []
-
-    def load_id(self):
-        return self.id
-
-    def asset_used(self, uri, *, written):
-        self.assets.append((uri, written))
 
 
 def into(db, table="t", mode="append", **options):

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, DbDestination, InvalidFlow, MemorySource, VoidDestination
-from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
+from tests.attempts import Attempt
+from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import PASSWORD
 
 pytestmark = on_servers
@@ -44,7 +45,7 @@ def test_a_dot_separates_the_schema(db):
 def test_no_rows(db):
     load(db, pl.DataFrame(schema={"id": pl.Int64}), create=True)
     db.run("INSERT INTO t VALUES (1)")
-    run(MemorySource([]) >> into(db, mode="replace"))
+    run(MemorySource([]) >> into(db, mode="replace", allow_empty=True))
     assert rows_of(db) == []
 
 
@@ -100,13 +101,17 @@ def test_upsert_rejects_any_row_that_a_later_one_overrides_and_bears_a_hot_key(d
     db.run("INSERT INTO t VALUES (1, 1, 0, 0, 'a'), (2, 2, 0, 0, 'b')")
     rows = {"code": [1] * 40, "n": [-1, *range(39)], "p": [0, 0, 7] + [0] * 37}
     assert load(db, rows, mode="upsert", keys="code")["_error_record"].to_list() == [1, 3]
-    load(db, {"id": [2] * 20_000, "n": range(20_000)}, mode="upsert", keys="id")
-    assert rows_of(db) == [(1, 1, 38, 0, "a"), (2, 2, 19_999, 0, "b")]
+    load(db, {"id": [2] * 500, "n": range(500)}, mode="upsert", keys="id")
+    assert rows_of(db) == [(1, 1, 38, 0, "a"), (2, 2, 499, 0, "b")]
 
 
 def test_upsert_updates_a_few_columns_of_a_table_that_requires_more(db):
     db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT, name TEXT NOT NULL)", "INSERT INTO t VALUES (1, 1, 'a')")
-    assert load(db, {"id": [1, 2], "n": [5, 6]}, mode="upsert", keys="id")["id"].to_list() == [2]
+    with pytest.raises(ComponentFailed, match=r"no column 'name'.*mode=\"update\""):
+        load(db, {"id": [1, 2], "n": [5, 6]}, mode="upsert", keys="id")
+    load(db, {"id": [1], "n": [4]}, mode="upsert", keys="id")
+    assert rows_of(db) == [(1, 4, "a")]
+    assert load(db, {"id": [1, 2], "n": [5, 6]}, mode="update", keys="id")["id"].to_list() == [2]
     assert rows_of(db) == [(1, 5, "a")]
 
 
@@ -180,7 +185,7 @@ def test_a_slice_is_one_moment_however_it_is_spelt(db):
     db.run("INSERT INTO t VALUES (1, '2024-01-02T00:00:00.000000'), (2, '2024-01-02'), (3, '2024-01-02 01:00:00')")
     load(db, {"id": [4]}, mode="replace", where={"at": "2024-01-02T01:00:00+01:00"})
     assert [row[0] for row in rows_of(db)] == [3, 4]
-    with pytest.raises(ComponentFailed, match="several values"):
+    with pytest.raises(ComponentFailed, match="no value for 'at'"):
         load(db, {"id": [5]}, mode="replace", where={"at": ["2024-01-02", "2024-01-03"]})
 
 

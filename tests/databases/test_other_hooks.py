@@ -1,14 +1,18 @@
 """The plain path, on real drivers behind hooks that this package knows nothing of."""
 
+import json
+import sqlite3
 from datetime import date
 from decimal import Decimal
+from unittest import mock
 
 import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed
-from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, read, rows_of, run
-from tests.support.databases import Sqlite
+from tests.attempts import Task
+from tests.databases.flows import Rows, fail, into, load, on_servers, read, rows_of, run
+from tests.support.databases import PASSWORD, Sqlite
 
 pytestmark = on_servers
 
@@ -36,8 +40,6 @@ def other(monkeypatch, mariadb):
     """A database that undoes a refused statement alone."""
     import pymysql
 
-    from tests.support.databases import PASSWORD
-
     def connect():
         place = {"host": "127.0.0.1", "port": mariadb.port, "database": "test"}
         return pymysql.connect(user="tester", password=PASSWORD, sql_mode="ANSI_QUOTES,STRICT_ALL_TABLES", **place)
@@ -54,25 +56,72 @@ def test_round_trip(other):
 
 def test_modes_rejects_and_retries(other):
     other.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    task = Task()
     for _ in range(2):
-        assert load(other, {"id": [1, 1, 2], "n": [1, 2, 3]}, environment=Attempt())["n"].to_list() == [2]
+        assert load(other, {"id": [1, 1, 2], "n": [1, 2, 3]}, environment=task.retry())["n"].to_list() == [2]
     load(other, {"id": [2, 3, 3], "n": [3, 4, 5]}, mode="upsert", keys="id")
     assert rows_of(other) == [(1, 1), (2, 3), (3, 5)]
     with pytest.raises(ComponentFailed, match="on purpose"):
         run(Rows(*[{"id": [n]} for n in range(12)], fail) >> into(other, mode="replace"))
-    with pytest.raises(ComponentFailed, match="refused a row"):
+    with pytest.raises(ComponentFailed, match="rejected a row"):
         run(Rows({"id": [7, 1]}) >> into(other))
     load(other, {"id": [9]}, mode="replace", where={"n": 3})
     assert rows_of(other) == [(1, 1), (3, 5), (9, 3)]
 
 
-def test_a_refusal_that_ends_the_transaction_fails_the_run(monkeypatch, postgres):
-    import psycopg
+def through_odbc(monkeypatch, postgres, on_error):
+    """`on_error` is 1 where the driver rolls the transaction back after an error, and 2 for the statement alone."""
+    from airflow.sdk import Connection
 
-    other = behind_hook(monkeypatch, postgres, lambda: psycopg.connect(postgres.uri), "%s")
-    other.run("CREATE TABLE t (id INT PRIMARY KEY)")
-    with pytest.raises(ComponentFailed, match="duplicate key"):
-        load(other, {"id": [1, 1]})
+    extra = {"Protocol": f"7.4-{on_error}", "Database": "test", "placeholder": "?"}
+    place = {"host": "127.0.0.1", "port": postgres.port, "login": "tester", "password": PASSWORD}
+    monkeypatch.setenv("AIRFLOW_CONN_ODBC", json.dumps({"conn_type": "odbc", **place, "extra": extra}))
+    get_hook = Connection.get_hook
+    monkeypatch.setattr(
+        Connection, "get_hook", lambda self: get_hook(self, hook_params={"driver": "PostgreSQL Unicode"})
+    )
+    return Sqlite(None, "odbc")
+
+
+def test_a_driver_that_rolls_all_back_after_a_refused_row_fails_the_run(monkeypatch, postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    with pytest.raises(ComponentFailed, match=r"cannot go on after that.*duplicate key"):
+        load(through_odbc(monkeypatch, postgres, 1), {"id": [1, 2, 2, 3]})
+    assert not rows_of(postgres)
+
+
+def test_a_refused_row_is_rejected_where_savepoints_work(monkeypatch, postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    assert load(through_odbc(monkeypatch, postgres, 0), {"id": [1, 2, 2, 3]})["_error_record"].to_list() == [3]
+    assert rows_of(postgres) == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("complains", [False, True])
+def test_a_database_with_no_rollback_is_refused_before_any_row_is_written(monkeypatch, sqlite, complains):
+    class CommitsAtOnce(sqlite3.Connection):
+        def rollback(self):
+            if complains:
+                raise RuntimeError("no transaction was started")
+
+    def connect():
+        return sqlite3.connect(sqlite.path, factory=CommitsAtOnce, isolation_level=None, check_same_thread=False)
+
+    sqlite.run("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (1)")
+    with pytest.raises(ComponentFailed, match="cannot roll a failed load back"):
+        load(behind_hook(monkeypatch, sqlite, connect, "?"), {"id": [2]}, mode="replace")
+    assert (rows_of(sqlite), sqlite.run("SELECT name FROM sqlite_master")) == ([(1,)], [("t",)])
+
+
+def test_a_server_that_is_found_unreachable_at_the_first_query_is_called_so(monkeypatch, sqlite):
+    def connect():
+        cursor = mock.Mock(**{"execute.side_effect": ConnectionRefusedError("no answer")})
+        return mock.Mock(spec=["cursor"], cursor=lambda: cursor)
+
+    other = behind_hook(monkeypatch, sqlite, connect, "?")
+    with pytest.raises(ComponentFailed, match=r"cannot connect.*no answer"):
+        read(other, table="t")
+    with pytest.raises(ComponentFailed, match=r"cannot connect.*no answer"):
+        load(other, {"id": [1]})
 
 
 def test_types_that_the_driver_names(monkeypatch, sqlite):

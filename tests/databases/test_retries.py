@@ -12,8 +12,10 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, DbSource, DerivedColumn, MemoryDestination
-from airflow_dataflow_provider.connectors.sql import record
-from tests.databases.flows import Attempt, Rows, fail, into, load, on_servers, rows_of, run
+from airflow_dataflow_provider.connectors.sql.ledger.table import NAME as LEDGER
+from airflow_dataflow_provider.engine import VersionOneLoad
+from tests.attempts import Attempt, Task
+from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
 
 pytestmark = on_servers
@@ -46,7 +48,9 @@ def attempt_two_databases(first, second, publish, killed=None):
     unique, rejects = into(first, publish=publish, on_completion=lambda: reach("loaded")), MemoryDestination()
     source >> [unique, into(second, publish=publish)]
     unique.errors >> rejects
-    run(source, environment=Dying())
+    task = Task()
+    task.tries = 1 if killed else 2
+    run(source, environment=Dying(task))
     return rejects.frame
 
 
@@ -63,7 +67,7 @@ def doomed(variables, conn_ids, *arguments):
     attempt_two_databases(*(Sqlite(None, conn_id) for conn_id in conn_ids), *arguments)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "mysql"])
 @pytest.mark.parametrize("publish", ["end", "early"])
 def test_a_retry_after_sigkill_leaves_one_copy_and_the_rejects(
     request, kind, publish, processes, tmp_path, monkeypatch
@@ -72,7 +76,7 @@ def test_a_retry_after_sigkill_leaves_one_copy_and_the_rejects(
     monkeypatch.setenv(*other.env.popitem())
     for point in ["loading", "loaded", "commit 1", "commit 2"] if publish == "end" else ["commit 1", "commit 2"]:
         for each, key in (db, "PRIMARY KEY"), (other, ""):
-            each.run(f"DROP TABLE IF EXISTS {record.TABLE}", "DROP TABLE IF EXISTS t", f"CREATE TABLE t (id INT {key})")
+            each.run(f"DROP TABLE IF EXISTS {LEDGER}", "DROP TABLE IF EXISTS t", f"CREATE TABLE t (id INT {key})")
         child = processes.Process(target=doomed, args=(db.env | other.env, [db.conn_id, "other"], publish, point))
         child.start()
         child.join()
@@ -88,11 +92,14 @@ def test_a_retry_after_sigkill_leaves_one_copy_and_the_rejects(
 def test_a_retry_gives_the_same_rejects_and_a_new_load_appends_again(db):
     db.run("CREATE TABLE t (id INT, text TEXT)")
     rows = {"id": [1.0, *[0.5] * 20], "text": [os.urandom(500).hex() for _ in range(21)]}
-    first = load(db, rows, environment=Attempt())
+    task = Task()
+    first = load(db, rows, environment=task.retry())
     assert first.height == 20
-    assert load(db, rows, environment=Attempt()).equals(first)
+    retry = task.retry()
+    assert load(db, rows, environment=retry).equals(first)
     assert len(rows_of(db)) == 1
-    load(db, rows, environment=Attempt("load-2"))
+    retry.succeed()
+    load(db, rows, environment=task.clear())
     assert len(rows_of(db)) == 2
 
 
@@ -103,56 +110,95 @@ def test_no_record_is_kept_where_a_retry_needs_none(sqlite):
     assert sqlite.run("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
 
 
-@pytest.mark.parametrize(
-    ("reads", "loads"), [("table", {"mode": "replace"}), ("sql", {"mode": "upsert", "keys": "id"})]
-)
-def test_a_retry_does_not_work_on_its_own_result(db, reads, loads):
-    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 0)")
-    source = DbSource(conn_id=db.conn_id, **{reads: {"table": "t", "sql": "SELECT t.* FROM t"}[reads]})
+@pytest.mark.parametrize("loads", [{"mode": "replace"}, {"mode": "upsert", "keys": "id"}])
+def test_a_retry_does_not_work_on_its_own_result(db, loads):
+    db.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 0)", "CREATE VIEW v AS SELECT * FROM t"
+    )
+    source, task = DbSource(conn_id=db.conn_id, table="v"), Task()
     source >> DerivedColumn({"n": pl.col("n") + 1}) >> into(db, **loads)
-    for load_id, n in ("first", 1), ("first", 1), ("second", 2):
-        run(source, environment=Attempt(load_id))
-        assert rows_of(db) == [(1, n)]
+    run(source, environment=task.retry())
+    run(source, environment=(retry := task.retry()))
+    assert rows_of(db) == [(1, 1)]
+    retry.succeed()
+    run(source, environment=task.clear())
+    assert rows_of(db) == [(1, 2)]
 
 
-def test_a_table_of_the_same_name_in_another_schema_needs_no_record(postgres):
-    postgres.run("CREATE TABLE tables (table_name text)")
-    source = DbSource(conn_id=postgres.conn_id, sql="SELECT table_name::text FROM information_schema.tables")
-    run(source >> into(postgres, "tables", "replace"), environment=Attempt())
-    assert postgres.run(f"SELECT to_regclass('{record.TABLE}')") == [(None,)]
+def test_a_database_is_known_under_another_address(postgres, pgbouncer):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 0)")
+    source, task = DbSource(conn_id=pgbouncer.conn_id, sql="SELECT id, n + 1 AS n FROM test.public.t"), Task()
+    source >> into(postgres, mode="upsert", keys="id")
+    for _ in range(2):
+        run(source, environment=task.retry())
+    assert rows_of(postgres) == [(1, 1)]
 
 
-def test_records_of_version_1_still_open(sqlite):
-    """They tell of a whole load of these rows, and of one that failed after the first."""
+def test_reading_another_database_needs_no_ledger(postgres, sqlite):
+    source = DbSource(conn_id=sqlite.conn_id, sql="SELECT 1 AS id")
+    run(source >> into(postgres, mode="replace", create=True), environment=Attempt())
+    assert postgres.run(f"SELECT to_regclass('{LEDGER}')") == [(None,)]
+
+
+def left_open_by_version_1(sqlite, load_id):
+    """Its records tell of a whole load of these rows, and of one that failed after the first."""
     sqlite.run(VERSION_1_TABLE, *Path(__file__).with_name("version_1.sql").read_text().split(";\n"))
-    rejects = load(sqlite, VERSION_1_ROWS, environment=Attempt("complete"))
+    sqlite.run("INSERT INTO t (id) VALUES (1)")
+    task = Task()
+    task.tries, task.load_of_version_1 = 1, VersionOneLoad(load_id, [], "delete the Variable")
+    return task
+
+
+@pytest.mark.parametrize("name", [None, "renamed"])
+def test_a_whole_load_of_version_1_is_not_repeated(sqlite, name):
+    task = left_open_by_version_1(sqlite, "complete")
+    rejects = load(sqlite, VERSION_1_ROWS, environment=task.retry(), name=name)
     assert rejects.select(VERSION_1_ROWS.columns).equals(VERSION_1_ROWS[2:])
     assert rejects.select("_error_message", "_error_record").row(0) == ("CHECK constraint failed: id < 3", 3)
-    assert not rows_of(sqlite)
-    load(sqlite, VERSION_1_ROWS, environment=Attempt("partial"), publish="always")
-    assert sqlite.run("SELECT id FROM t") == [(2,)]
+    with pytest.raises(ComponentFailed, match=r"from 3 rows, where this try has 2.*delete the Variable"):
+        load(sqlite, VERSION_1_ROWS[:2], environment=task.clear(), name=name)
+    assert len(rows_of(sqlite)) == 1
+
+
+def test_a_transaction_of_version_1_is_skipped_whole(sqlite):
+    task = left_open_by_version_1(sqlite, "complete")
+    sqlite.run("CREATE TABLE marks (id INT PRIMARY KEY)")
+    rows = Rows(VERSION_1_ROWS) >> into(sqlite)
+    rows.errors >> MemoryDestination()
+    run(rows, Rows({"id": [9]}) >> into(sqlite, "marks", "upsert", keys="id"), environment=task.retry())
+    assert not rows_of(sqlite, "marks")
+
+
+def test_a_partial_load_of_version_1_is_finished(sqlite):
+    task = left_open_by_version_1(sqlite, "partial")
+    load(sqlite, VERSION_1_ROWS, environment=task.retry(), publish="always")
+    assert sqlite.run("SELECT id FROM t") == [(1,), (2,)]
 
 
 def test_a_record_of_a_later_version_is_refused(sqlite):
-    load(sqlite, {"id": [1]}, create=True, environment=Attempt())
-    sqlite.run(f"UPDATE {record.TABLE} SET version = 2")
-    with pytest.raises(ComponentFailed, match="version 2"):
-        load(sqlite, {"id": [1]}, environment=Attempt())
+    task = Task()
+    load(sqlite, {"id": [1]}, create=True, environment=task.retry())
+    sqlite.run(f"UPDATE {LEDGER} SET version = 3")
+    with pytest.raises(ComponentFailed, match="version 3"):
+        load(sqlite, {"id": [1]}, environment=task.retry())
 
 
 def test_parts_that_failed_attempts_published_add_up_to_one_copy(db):
     db.run("CREATE TABLE t (id INT)")
+    task = Task()
     for part, published in ([1, 1, 2], 3), ([3, 1], 4):
         with pytest.raises(ComponentFailed, match="on purpose"):
-            run(Rows({"id": part}, fail) >> into(db, publish="always"), environment=Attempt())
+            run(Rows({"id": part}, fail) >> into(db, publish="always"), environment=task.retry())
         assert len(rows_of(db)) == published
+    with pytest.raises(ComponentFailed, match="1 of those rows are not in this try's input"):
+        run(Rows({"id": [4, 1, 3, 1]}) >> into(db, publish="always"), environment=task.retry())
     for _ in range(2):
-        run(Rows({"id": [4, 1, 3]}, {"id": [2, 1, 1]}) >> into(db, publish="always"), environment=Attempt())
+        run(Rows({"id": [4, 1, 3]}, {"id": [2, 1, 1]}) >> into(db, publish="always"), environment=task.retry())
         assert [n for (n,) in rows_of(db)] == [1, 1, 1, 2, 3, 4]
 
 
 def test_two_attempts_at_once_do_not_both_commit(postgres):
-    load(postgres, pl.DataFrame(schema={"id": pl.Int64}), create=True, environment=Attempt("earlier"))
+    load(postgres, pl.DataFrame(schema={"id": pl.Int64}), create=True, environment=Attempt(Task("earlier")))
 
     def overtake():
         until_open = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass AND mode = 'RowExclusiveLock'"
@@ -172,7 +218,8 @@ def test_a_server_that_crashes_in_mid_load_keeps_nothing(server):
 
     server.run("CREATE TABLE t (id INT)")
     batches = [{"id": [n]} for n in range(12)]
+    task = Task()
     with pytest.raises(ComponentFailed, match="db_destination failed"):
-        run(Rows(*batches, crash, *batches) >> into(server), environment=Attempt())
-    run(Rows(*batches, *batches) >> into(server), environment=Attempt())
+        run(Rows(*batches, crash, *batches) >> into(server), environment=task.retry())
+    run(Rows(*batches, *batches) >> into(server), environment=task.retry())
     assert len(rows_of(server)) == 24

@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     WaitTransformation,
 )
-from airflow_dataflow_provider.connectors.sql import sharing
+from airflow_dataflow_provider.connectors.sql import database
 from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
 
@@ -78,7 +78,7 @@ def test_replacing_parents_does_not_cascade_to_the_children_of_those_that_stay(d
     load_family(db, [1, 2], [1, 2], "append")
     assert load(db, {"id": [1, 2, 2], "name": ["a", "b", "c"]}, "parent", "replace")["name"].to_list() == ["c"]
     assert len(rows_of(db, "child")) == 2
-    with pytest.raises(ComponentFailed, match="would also delete or change rows of child"):
+    with pytest.raises(ComponentFailed, match=r"would also delete or change rows of (public.|test.)?child"):
         load(db, {"name": ["a"]}, "parent", "replace")
 
 
@@ -154,7 +154,7 @@ def test_a_replace_that_could_wipe_a_sibling_is_refused(db):
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
 def test_two_transactions_of_one_flow_that_want_one_row_fail_and_name_each_other(server, monkeypatch, mode):
-    monkeypatch.setattr(sharing, "_WATCH_SECONDS", 0.15)
+    monkeypatch.setattr(database, "_WATCH_SECONDS", 0.15)
     server.run("CREATE TABLE t (id INT PRIMARY KEY)")
     held = threading.Event()
     holder = Rows({"id": [1]}) >> into(server, mode=mode, name="holder", on_completion=held.set)
@@ -164,7 +164,7 @@ def test_two_transactions_of_one_flow_that_want_one_row_fail_and_name_each_other
 
 
 def test_a_flow_with_two_transactions_waits_for_the_lock_of_another_program(server, monkeypatch):
-    monkeypatch.setattr(sharing, "_WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(database, "_WATCH_SECONDS", 0.05)
     server.run("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE other (id INT)")
     holder = server.connect()
     for statement in ("BEGIN", "INSERT INTO t VALUES (1)"):

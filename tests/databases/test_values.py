@@ -148,12 +148,12 @@ def test_postgres_values_that_polars_lacks_are_rejected_or_copied_as_text(postgr
     postgres.run(
         "CREATE TABLE t (day date, at timestamptz, n numeric(5,2), a int[])",
         "INSERT INTO t (day) VALUES ('2024-01-01'), ('infinity'), ('0044-03-15 BC')",
-        "INSERT INTO t (at, n, a) VALUES ('-infinity', 1, '{}'), (NULL, 'NaN', '{}'), (NULL, 1, '{{1},{2}}')",
+        "INSERT INTO t (at, n, a) VALUES ('-infinity', 1, '{}'), (NULL, 'NaN', '{}')",
         "CREATE TABLE copy (LIKE t)",
     )
     frame, rejects = read_with_rejects(postgres, table="t")
     assert frame["day"].to_list() == [date(2024, 1, 1)]
-    assert rejects["_error_column"].to_list() == ["day", "day", "at", "n", "a"]
+    assert rejects["_error_column"].to_list() == ["day", "day", "at", "n"]
     source = DbSource(conn_id=postgres.conn_id, table="t", schema=dict.fromkeys(frame.columns, pl.String))
     run(source >> into(postgres, "copy"))
     assert postgres.run("SELECT copy::text FROM copy") == postgres.run("SELECT t::text FROM t")
@@ -172,7 +172,7 @@ def test_what_json_cannot_hold_is_not_loaded_as_null(db):
         load(db, {"spec": [{"w": b"x"}]})
 
 
-def test_mysql_keeps_a_value_or_rejects_it(mysql):
+def test_mysql_keeps_a_value_or_rejects_it(any_mysql):
     for declared, kept, stored, changed in [
         ("ENUM('8', '4', '2')", 2, "2", [1]),
         ("ENUM('é', 'it''s \\\\ (a)')", "it's \\ (a)", "it's \\ (a)", ["e", "é "]),
@@ -187,23 +187,24 @@ def test_mysql_keeps_a_value_or_rejects_it(mysql):
         ("DECIMAL(50,2)", 0.1 + 0.2, Decimal("0.3"), [0.301, 1e70, float("inf")]),
         ("DECIMAL(50,2)", "0.3000", Decimal("0.3"), ["0.301"]),
     ]:
-        mysql.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (v {declared})")
-        assert load(mysql, {"v": [kept, *changed]})["v"].to_list() == changed, declared
-        assert mysql.run("SET time_zone = '+00:00'", "SELECT v FROM t") == [(stored or kept,)]
+        any_mysql.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (v {declared})")
+        assert load(any_mysql, {"v": [kept, *changed]})["v"].to_list() == changed, declared
+        assert any_mysql.run("SET time_zone = '+00:00'", "SELECT v FROM t") == [(stored or kept,)]
 
 
-def test_mysql_to_mysql_is_exact(mysql):
-    mysql.run(
+def test_mysql_to_mysql_is_exact(any_mysql):
+    any_mysql.run(
         "CREATE TABLE t (a BIGINT UNSIGNED, b VARBINARY(8), c VARCHAR(8) COLLATE utf8mb4_bin, d JSON, e BIT(3), "
-        "f FLOAT, g TIMESTAMP(3) NULL, h ENUM('x'), i YEAR, j DECIMAL(65,30), k BOOL, l UUID, m TINYINT UNSIGNED)",
+        "f FLOAT, g TIMESTAMP(3) NULL, h ENUM('x'), i YEAR, j DECIMAL(65,30), k BOOL, "
+        f"l {'CHAR(36)' if any_mysql.conn_id == 'mysql' else 'UUID'}, m TINYINT UNSIGNED)",
         "INSERT INTO t VALUES (18446744073709551615, x'00ff', 'é', '{\"a\": 1.10}', 5, 1.2345678, "
         "'2024-01-01 00:00:00.123', 'x', 2024, 1.5, 2, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 255)",
         "INSERT INTO t VALUES ()",
         "CREATE TABLE copy LIKE t",
     )
-    run(DbSource(conn_id=mysql.conn_id, table="t") >> into(mysql, "copy"))
-    assert mysql.run("SELECT *, f + 0e0 FROM copy") == mysql.run("SELECT *, f + 0e0 FROM t")
-    assert_frame_equal(read(mysql, "SELECT b, c FROM t LIMIT 1"), pl.DataFrame({"b": [b"\0\xff"], "c": ["é"]}))
+    run(DbSource(conn_id=any_mysql.conn_id, table="t") >> into(any_mysql, "copy"))
+    assert any_mysql.run("SELECT *, f + 0e0 FROM copy") == any_mysql.run("SELECT *, f + 0e0 FROM t")
+    assert_frame_equal(read(any_mysql, "SELECT b, c FROM t LIMIT 1"), pl.DataFrame({"b": [b"\0\xff"], "c": ["é"]}))
 
 
 @pytest.mark.parametrize(

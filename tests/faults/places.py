@@ -94,7 +94,7 @@ class Places:
 
     def reset(self, plan, *, first_ever):
         """Back to before the task. Before its first run ever there are no files, and no table of loads."""
-        for path in [*(self.folder / "out").iterdir(), *(self.folder / "variables").iterdir()]:
+        for path in (self.folder / "out").iterdir():
             path.unlink()
         for target in plan.destinations:
             if not target.is_file:

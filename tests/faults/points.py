@@ -12,8 +12,8 @@ import airflow_dataflow_provider
 
 _PACKAGE = os.path.dirname(airflow_dataflow_provider.__file__)
 # These do I/O or run users' code, so they can really raise. The last two can after their work is done.
-_FALLIBLE = {"open", "open_connection", "begin", "run", "describe", "insert", "upsert", "read", "write", "append"}
-_FALLIBLE |= {"_apply", "receive", "component_completed", "open_load", "prepare", "_store", "commit", "publish"}
+_FALLIBLE = {"open", "open_connection", "begin", "run", "describe", "insert", "read", "write", "append"}
+_FALLIBLE |= {"_apply", "receive", "component_completed", "verify", "prepare", "_store", "commit", "publish"}
 
 
 class Point(NamedTuple):

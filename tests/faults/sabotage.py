@@ -2,17 +2,12 @@
 
 import threading
 import time
-import uuid
 
 _kept = []
 
 
 def do_nothing(*_):
     pass
-
-
-def new_load_id(_context):
-    return uuid.uuid4().hex
 
 
 def keep_connection(database):

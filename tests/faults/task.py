@@ -18,42 +18,26 @@ from tests.faults.flows import build
 from tests.faults.points import Tracer
 from tests.faults.process import open_files, python_threads
 
-# Small thresholds take a small input down the paths of a large one.
-_THRESHOLDS = {
+_PATCHES = {
+    "airflow_dataflow_provider.orchestration.attempts.Variable.keys": lambda prefix: [],  # There is no Airflow to ask.
+    # Small thresholds take a small input down the paths of a large one.
     "airflow_dataflow_provider.connectors.files.parquet.writer._GROUP_ROWS": 400,
     "airflow_dataflow_provider.connectors.sql.writer._ROWS_WORTH_A_THREAD": 200,
 }
 _THREAD_EXIT_SECONDS = 2
 
 
-class Variables:
-    """Airflow's Variables, which hold the load's id, as files that outlive the process."""
-
-    def __init__(self, folder):
-        self._folder = folder
-
-    def keys(self, prefix):
-        return [path.name for path in self._folder.glob(f"{prefix}*")]
-
-    def set(self, key, value, description):
-        (self._folder / key).touch()
-
-    def delete(self, key):
-        (self._folder / key).unlink()
-
-
 class Attempt:
-    def __init__(self, campaign, folder, plan, try_number, fault, *, traced, patches):
+    def __init__(self, campaign, folder, plan, run_id, try_number, fault, *, traced, patches):
         self._campaign = campaign
         self._folder = folder
         self._fault = fault
-        self._try_number = try_number
+        self._run_id, self._try_number = run_id, try_number
         self._operator = DataflowOperator(task_id="load", flow=build(plan, folder))
         self._tracer = Tracer(fault, self._strike)
         self._traced = traced or fault
         self._undo = contextlib.ExitStack()
-        variables = {"airflow_dataflow_provider.orchestration.load_id.Variable": Variables(folder / "variables")}
-        self._patches = _THRESHOLDS | variables | patches
+        self._patches = _PATCHES | patches
 
     def run(self):
         """How it ended, and what it left in this process."""
@@ -81,11 +65,15 @@ class Attempt:
         }
 
     def _context(self):
-        place = {"dag_id": "faults", "run_id": "run", "task_id": "load", "map_index": -1}
+        place = {"dag_id": "faults", "run_id": self._run_id, "task_id": "load", "map_index": -1}
         return {
             "task": self._operator,
-            "ti": SimpleNamespace(task=self._operator, try_number=self._try_number, **place),
-            "dag_run": SimpleNamespace(clear_number=0, run_after=datetime.datetime(2024, 1, 1), **place),
+            "ti": SimpleNamespace(
+                task=self._operator, id=self._try_number, try_number=self._try_number, max_tries=9, **place
+            ),
+            "dag_run": SimpleNamespace(
+                clear_number=0, start_date=None, run_after=datetime.datetime(2024, 1, 1), **place
+            ),
             "task_state_store": SimpleNamespace(set=lambda key, value: None),
         }
 

@@ -40,7 +40,12 @@ def test_random_faults_in_random_flows(trials):
 @pytest.mark.parametrize(
     ("broken", "replacement", "fault", "noticed"),
     [
-        ("orchestration.load_id.open_load", sabotage.new_load_id, Fault("SIGKILL", COMMITTED), "first is not exact"),
+        (
+            "connectors.sql.ledger.recording.Recorder.record",
+            sabotage.do_nothing,
+            Fault("SIGKILL", COMMITTED),
+            "first is not exact",
+        ),
         ("components.destinations.file._FileWriter.write", sabotage.drop_last_row, None, "second is not exact"),
         (
             "components.destinations.file._FileWriter.abort",

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,14 +41,14 @@ class Trials:
             self.places.create_tables(plan)
             self._plan, self._answers = plan, plan.answers()
         self.places.reset(plan, first_ever=first_ever)
-        self._try_number, self._was_killed = 0, False
+        self._run_id, self._try_number, self._was_killed = uuid.uuid4().hex, 0, False
         self._held = self._read()
 
     def attempt(self, fault=None, *, traced=False, patches=None):
         self._try_number += 1
         link, outcome = self.worker.link, Outcome()
         options = {"traced": traced, "patches": patches or {}}
-        link.send(((self.places.folder, self._plan, self._try_number, fault), options))
+        link.send(((self.places.folder, self._plan, self._run_id, self._try_number, fault), options))
         news, report = link.recv()
         fired = news == "striking"
         if fired:
@@ -125,7 +126,7 @@ def open_trials(servers):
     """On these servers, and an SQLite file."""
     with tempfile.TemporaryDirectory(prefix="dataflow-faults-") as root:
         folder = Path(root).resolve() / "task"
-        for name in ("in", "out", "spill", "variables"):
+        for name in ("in", "out", "spill"):
             (folder / name).mkdir(parents=True)
         servers = [*servers, Sqlite(folder / "tables.db")]
         env = {name: value for server in servers for name, value in server.env.items()}

@@ -26,19 +26,6 @@ def write_with_errors(frame, destination):
     return errors.frame
 
 
-class Attempt(Environment):
-    """Stands for each attempt at one load."""
-
-    def __init__(self):
-        self.notes = []
-
-    def load_notes(self):
-        return self.notes
-
-    def add_load_note(self, note):
-        self.notes.append(note)
-
-
 class Lineage(Environment):
     def __init__(self):
         self.assets = []

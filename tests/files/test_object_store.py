@@ -15,7 +15,8 @@ from airflow_dataflow_provider import (
     MemorySource,
     ParquetDestination,
 )
-from tests.files.helpers import Attempt, Lineage, read, write
+from tests.attempts import Task
+from tests.files.helpers import Lineage, read, write
 from tests.files.test_storage import ROWS
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -80,17 +81,17 @@ def test_a_missing_extra_is_named(s3, monkeypatch):
         read(JsonSource("gs://bucket/t"))
 
 
-def test_a_rewrite_is_done_once_however_its_attempts_end(s3, bucket, mocker):
-    url, attempts = f"s3://{s3.conn_id}@{bucket}/n.jsonl", Attempt()
+def test_a_rewrite_is_done_once_however_its_task_end(s3, bucket, mocker):
+    url, task = f"s3://{s3.conn_id}@{bucket}/n.jsonl", Task()
     write([{"n": 1}], JsonDestination(url))
     flow = Dataflow(JsonSource(url) >> DerivedColumn({"n": pl.col("n") * 2}) >> JsonDestination(url))
     refusing = mocker.patch(
         "airflow_dataflow_provider.connectors.files.storage.staging._StoredObject.publish", side_effect=OSError
     )
     with pytest.raises(ComponentFailed):
-        flow.start(environment=attempts).result()
+        flow.start(environment=task.retry()).result()
     mocker.stop(refusing)
     for _ in range(2):
-        flow.start(environment=attempts).result()
+        flow.start(environment=task.retry()).result()
         assert read(JsonSource(url)).rows() == [(2,)]
     assert s3.keys(bucket) == ["n.jsonl"]

@@ -28,7 +28,8 @@ from airflow_dataflow_provider import (
     Source,
 )
 from airflow_dataflow_provider.connectors.files.storage import staging
-from tests.files.helpers import AWKWARD_NAMES, Attempt, Lineage, read, write
+from tests.attempts import Task
+from tests.files.helpers import AWKWARD_NAMES, Lineage, read, write
 
 ROWS = pl.DataFrame({"id": [1, 2, 3], "note": ["", None, "x"]})
 FORMATS = pytest.mark.parametrize(
@@ -113,35 +114,36 @@ def rewriting(*others):
 
 def test_the_retry_of_a_rewrite_does_not_work_on_its_own_result():
     Path("n.csv").write_text("n\n1\n")
-    attempts = Attempt()
+    task = Task()
     for _ in range(2):
-        rewriting().start(environment=attempts).result()
+        rewriting().start(environment=(attempt := task.retry())).result()
     assert Path("n.csv").read_text() == "n\n2\n"
+    attempt.succeed()
     assert os.listdir() == ["n.csv"]
-    rewriting().start(environment=Attempt()).result()
+    rewriting().start(environment=task.clear()).result()
     assert Path("n.csv").read_text() == "n\n4\n"
 
 
 def test_the_retry_of_a_rewrite_that_was_never_published_does_it(mocker):
     Path("n.csv").write_text("n\n1\n")
-    attempts, refusing = Attempt(), mocker.patch("os.replace", side_effect=PermissionError)
+    task, refusing = Task(), mocker.patch("os.replace", side_effect=PermissionError)
     with pytest.raises(ComponentFailed, match="PermissionError"):
-        rewriting().start(environment=attempts).result()
+        rewriting().start(environment=task.retry()).result()
     mocker.stop(refusing)
-    rewriting().start(environment=attempts).result()
+    rewriting().start(environment=task.retry()).result()
     assert Path("n.csv").read_text() == "n\n2\n"
 
 
 def test_the_retry_of_a_rewrite_fails_where_it_cannot_be_right():
     Path("n.csv").write_text("n\n1\n")
-    attempts = Attempt()
-    rewriting(CsvDestination("copy.csv")).start(environment=attempts).result()
-    with pytest.raises(ComponentFailed, match="its other destinations"):
-        rewriting(CsvDestination("copy.csv")).start(environment=attempts).result()
+    task = Task()
+    rewriting(CsvDestination("copy.csv")).start(environment=task.retry()).result()
+    with pytest.raises(ComponentFailed, match="csv_source now reads other files"):
+        rewriting(CsvDestination("copy.csv")).start(environment=task.retry()).result()
     assert Path("copy.csv").read_text() == Path("n.csv").read_text() == "n\n2\n"
     Path("n.csv").write_text("n\n50\n")
     with pytest.raises(ComponentFailed, match="changed again"):
-        rewriting().start(environment=attempts).result()
+        rewriting().start(environment=task.retry()).result()
 
 
 @FORMATS

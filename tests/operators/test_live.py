@@ -20,88 +20,12 @@ def lines(path):
     return path.read_text().split() if path.exists() else []
 
 
-def open_loads(airflow, run):
-    variables = airflow.api("GET", "/variables", params={"limit": 100})["variables"]
-    return [each["key"] for each in variables if run.run_id in each["value"]]
-
-
-@side_by_side
-def test_load_id_lasts_until_the_task_has_succeeded(airflow, folder):
-    for attempt, order in enumerate(["kill", "fail", "fail", "succeed", "fail"], 1):
-        (folder / f"try{attempt}").write_text(order)
-    run = start(airflow, "operator_load_id", folder, logical_date=DATE)
-    assert run.wait() == "failed"
-    assert run.clear("load").wait() == "failed"
-    run.clear().succeeds()
-    until(lambda: not open_loads(airflow, run), "the load to be closed")
-    assert run.clear("load").wait() == "failed"
-
-    killed, retried, cleared, run_cleared, after_success = lines(folder / "ids")
-    assert killed == retried == cleared == run_cleared != after_success
-
-
-@side_by_side
-def test_load_id_outlives_a_success_that_airflow_turned_down(airflow, folder):
-    run = start(airflow, "operator_load_id", folder)
-    until(lambda: lines(folder / "ids"), "the first try")
-    run.mark("load", "failed")
-    (folder / "try1").write_text("succeed")
-    (folder / "try2").write_text("succeed")
-    until(lambda: "Post Execute" in run.log("load"), "the first try to end")
-    run.wait()
-    time.sleep(1)
-    run.clear("load").succeeds()
-
-    first, second = lines(folder / "ids")
-    assert first == second
-
-
-@side_by_side
-def test_load_id_is_new_after_a_success_that_the_task_did_not_live_to_see(airflow, folder):
-    for attempt, order in enumerate(["kill_after_success", "fail"], 1):
-        (folder / f"try{attempt}").write_text(order)
-    run = start(airflow, "operator_load_id", folder).succeeds()
-    assert run.clear("load").wait() == "failed"
-
-    died, cleared = lines(folder / "ids")
-    assert died != cleared
-
-
-@side_by_side
-def test_load_id_is_never_guessed_while_the_run_goes_on(airflow, folder):
-    for attempt, order in enumerate(["fail", "kill_after_success"], 1):
-        (folder / f"try{attempt}").write_text(order)
-    run = start(airflow, "operator_load_id_held", folder)
-    run.wait_for_task("load", "failed")
-    run.mark("load", "success")
-    run.clear("load").wait_for_task("load", "success")
-    run.clear("load").wait_for_task("load", "failed")
-    run.mark("hold", "failed")
-    run.wait()
-
-    marked, died = lines(folder / "ids")
-    assert marked != died
-    assert all(key in run.log("load") for key in open_loads(airflow, run))
-    assert len(open_loads(airflow, run)) == 2
-
-
-@side_by_side
-def test_load_id_differs_by_map_index_and_for_a_run_created_again(airflow, folder):
-    (folder / "try1").write_text("fail")
-    run = start(airflow, "operator_load_id_mapped", folder, logical_date=DATE)
-    run.wait()
-    airflow.api("DELETE", run.path)
-    start(airflow, "operator_load_id_mapped", folder, logical_date=DATE, run_id=run.run_id).wait()
-
-    assert len(set(lines(folder / "ids"))) == 4
-
-
 @side_by_side
 def test_a_file_is_rewritten_once_for_each_success(airflow, folder):
     (folder / "n.csv").write_text("n\n1\n")
     run = start(airflow, "operator_rewrite", folder).succeeds()
     assert lines(folder / "n.csv") == ["n", "2"]
-    until(lambda: not open_loads(airflow, run), "the load to be closed")
+    until(lambda: [path.name for path in folder.iterdir()] == ["n.csv"], "the note to go")
     run.clear("load").succeeds()
     assert lines(folder / "n.csv") == ["n", "4"]
 

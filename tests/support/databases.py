@@ -17,6 +17,8 @@ from unittest import mock
 import pytest
 
 PASSWORD = "pass-w0rd-never-shown"
+# Debian has only MariaDB, so .ci/run installs this from conda-forge.
+MYSQLD = Path(os.environ.get("MYSQLD") or Path(__file__).parents[2] / ".venv/mysql/bin/mysqld")
 
 
 class MissingProgram(Exception):
@@ -143,9 +145,12 @@ class MariaDb(Server):
         return ["--no-defaults", f"--datadir={self.path}/data", "--innodb-flush-log-at-trx-commit=2"]
 
     def command(self):
+        return [program("mariadbd"), *self.options()]
+
+    def options(self):
         network = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.path}/socket"]
         options = ["--skip-name-resolve", "--character-set-server=utf8mb4", f"--init-file={self.path}/init.sql"]
-        return [program("mariadbd"), *self.storage(), *network, *options]
+        return [*self.storage(), *network, *options]
 
     def connect(self):
         import mysql.connector
@@ -158,6 +163,54 @@ class MariaDb(Server):
         self.run("DROP DATABASE test", "CREATE DATABASE test")
 
 
+class MySql(MariaDb):
+    """With the setting that managed services turn on."""
+
+    def install(self):
+        if not MYSQLD.exists():
+            raise MissingProgram(f"{MYSQLD} is not installed")
+        self.call(MYSQLD, *self.storage(), "--initialize-insecure")
+        (self.path / "init.sql").write_text(
+            "CREATE DATABASE IF NOT EXISTS test;\n"
+            f"CREATE USER IF NOT EXISTS tester@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO tester@'127.0.0.1' WITH GRANT OPTION;\n"
+        )
+
+    def owner(self):
+        return {"cwd": self.path}
+
+    def storage(self):
+        quick = ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--skip-log-bin"]
+        return [*super().storage(), *quick, *(["--user=root"] if os.geteuid() == 0 else [])]
+
+    def command(self):
+        return [MYSQLD, *self.options(), "--mysqlx=OFF", "--sql-require-primary-key=ON"]
+
+    def connect(self):
+        connection = super().connect()
+        connection.cursor().execute("SET sql_require_primary_key = OFF")  # Only for the tests' own tables.
+        return connection
+
+
+class PgBouncer(Postgres):
+    """In front of a `Postgres`, giving out a server's connection for one transaction at a time."""
+
+    def __init__(self, path, conn_id, server):
+        super().__init__(path, conn_id)
+        self.server = server
+
+    def install(self):
+        (self.path / "users").write_text(f'"tester" "{PASSWORD}"')
+        settings = f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\npool_mode = transaction"
+        (self.path / "pgbouncer.ini").write_text(
+            f"[databases]\ntest = host=127.0.0.1 port={self.server.port}\n"
+            f"[pgbouncer]\n{settings}\nauth_type = scram-sha-256\nauth_file = users\n"
+        )
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+
 def program(name):
     """Debian keeps these off a user's PATH."""
     folders = [*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"], "/usr/sbin"]
@@ -167,11 +220,11 @@ def program(name):
 
 
 @contextlib.contextmanager
-def _serving(kind, conn_id):
+def _serving(kind, conn_id, *arguments):
     with tempfile.TemporaryDirectory(prefix=f"dataflow-{kind.kind}-") as folder:
         if os.geteuid() == 0:
             shutil.chown(folder, "nobody")
-        server = kind(Path(folder), conn_id)
+        server = kind(Path(folder), conn_id, *arguments)
         server.install()
         os.environ.update(server.env)
         try:
@@ -221,6 +274,22 @@ def postgres(postgres_server):
 def mariadb(mariadb_server):
     mariadb_server.empty()
     return mariadb_server
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    yield from _or_skip(_serving(MySql, "mysql"))
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    mysql_server.empty()
+    return mysql_server
+
+
+@pytest.fixture
+def pgbouncer(postgres):
+    yield from _or_skip(_serving(PgBouncer, "pgbouncer", postgres))
 
 
 @pytest.fixture

@@ -1,16 +1,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Destination, DestinationOptions, InvalidFlow, RunContext, Writer
+from airflow_dataflow_provider.connectors.sql.destination import TableDestination
+from airflow_dataflow_provider.engine import DestinationOptions, InvalidFlow
 
-Mode = Literal["append", "upsert", "replace"]
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.connectors.sql.modes import Mode
+
+ModeName = Literal["append", "replace", "upsert", "update"]
 
 
-class DbDestination(Destination):
+class DbDestination(TableDestination):
     """Loads a table through an Airflow connection, in one transaction with the connection's other destinations.
 
     Columns match by name. A row is rejected if the database refuses it, or if a column would round or cut its value.
@@ -18,11 +22,16 @@ class DbDestination(Destination):
     Args:
         conn_id: The Airflow connection: PostgreSQL, MySQL, MariaDB, SQLite, or any other with a `DbApiHook`.
         table: `table` or `schema.table`, spelt as the database has it.
-        mode: "append" adds the rows, once however often the task is retried. "upsert" updates the rows that have
-            their `keys`, and adds the others. "replace" swaps the table's rows, or those of `where`, for these.
-        keys: For "upsert", the columns of a primary key or unique index. Of rows with one key, the last wins.
+        mode: "append" adds the rows, once however often the task is retried. "replace" swaps the table's rows, or
+            those of `where`, for these. "upsert" updates the rows that have their `keys`, and adds the others.
+            "update" rejects those others instead.
+        keys: The columns that identify a row; for "upsert", those of a primary key or unique index. Of rows with one
+            key, the last wins.
         where: For "replace", the slice to swap, as `{column: value}`. Rows outside it are rejected.
         create: Whether to create the table, from the input's columns, if it is missing.
+        allow_empty: Whether "replace" may swap rows for none.
+        cascade: Whether it may delete a row whose foreign keys then delete or change other rows.
+        keep_identity: Whether it may write a `GENERATED ALWAYS` key. The sequence then moves past it.
 
     Ports:
         errors: The rejected rows, each with its reason.
@@ -45,7 +54,6 @@ class DbDestination(Destination):
         | oil  | 9     |
     """
 
-    rejects = True
     template_fields = ("conn_id", "table", "where")
 
     def __init__(
@@ -53,18 +61,23 @@ class DbDestination(Destination):
         *,
         conn_id: str,
         table: str,
-        mode: Mode | None = None,
+        mode: ModeName | None = None,
         keys: str | Sequence[str] = (),
         where: Mapping[str, Any] | None = None,
         create: bool = False,
+        allow_empty: bool = False,
+        cascade: bool = False,
+        keep_identity: bool = False,
         **options: Unpack[DestinationOptions],
     ) -> None:
         super().__init__(**options)
         self.keys = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys or ()))
-        if mode is None or mode not in get_args(Mode):
-            raise InvalidFlow(f'{self} needs mode="append", "upsert" or "replace"{f", not {mode!r}" if mode else ""}.')
-        if (mode == "upsert") != bool(self.keys):
-            raise InvalidFlow(f'{self}: mode="upsert" needs keys=, the columns that identify a row; no other takes it.')
+        if mode is None or mode not in get_args(ModeName):
+            names = ", ".join(f'"{name}"' for name in get_args(ModeName))
+            raise InvalidFlow(f"{self} needs mode=, one of {names}{f', not {mode!r}' if mode else ''}.")
+        if (mode in ("append", "replace")) == bool(self.keys):
+            need = "takes no keys=" if self.keys else "needs keys=, the columns that identify a row"
+            raise InvalidFlow(f'{self}: mode="{mode}" {need}.')
         if where is not None and mode != "replace":
             raise InvalidFlow(f'{self}: where= names the slice for mode="replace", not for "{mode}".')
         if isinstance(where, str | pl.Expr):
@@ -74,19 +87,13 @@ class DbDestination(Destination):
         self.mode = mode
         self.where = where
         self.create = create
-        self.partitionable = mode in ("append", "upsert")
+        self.allow_empty = allow_empty
+        self.cascade = cascade
+        self.keep_identity = keep_identity
+        self.partitionable = mode != "replace"
         self.group_keys = self.keys or None
 
-    @property
-    def database(self) -> str:
-        return str(self.conn_id)
+    def mode_class(self) -> type[Mode]:
+        from airflow_dataflow_provider.connectors.sql.modes import MODES
 
-    def open(self, schema: pl.Schema, context: RunContext) -> Writer:
-        from airflow_dataflow_provider.connectors.sql.load import Plan
-        from airflow_dataflow_provider.connectors.sql.table import TableName
-        from airflow_dataflow_provider.connectors.sql.writer import TableWriter
-
-        if self.where is not None and not (isinstance(self.where, Mapping) and self.where):
-            raise InvalidFlow("where= names no column. Give {column: value}, or leave it out to replace every row.")
-        plan = Plan(TableName.parse(self.table), self.mode, self.keys, self.where or {}, self.create)
-        return TableWriter(self.conn_id, plan, self.publish, self.max_errors, schema, context)
+        return MODES[self.mode]

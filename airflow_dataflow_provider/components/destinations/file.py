@@ -13,13 +13,15 @@ from airflow_dataflow_provider.compute.types.nesting import empty_structs_as_tex
 from airflow_dataflow_provider.connectors.files.storage import (
     Location,
     PathLike,
-    Rewrite,
     StagedFile,
+    earlier_rewrites,
+    is_rewrite,
     locate,
+    note_rewrite,
     path_text,
     stage,
 )
-from airflow_dataflow_provider.engine import Destination, DestinationOptions, Rejected, RunContext, Writer
+from airflow_dataflow_provider.engine import Commit, Destination, DestinationOptions, Rejected, RunContext, Writer
 
 
 class FileDestinationOptions(DestinationOptions, total=False):
@@ -44,6 +46,9 @@ class FileDestination(Destination):
     def encode(self, stream: IO[bytes], schema: pl.Schema, context: RunContext) -> Writer:
         """A writer that puts batches into `stream`, the last of them by the end of `prepare`, and leaves it open."""
 
+    def earlier_commits(self, name: str, context: RunContext) -> Iterable[Commit]:
+        return earlier_rewrites(locate(self.path, self.conn_id, context), name, context)
+
     def open(self, schema: pl.Schema, context: RunContext) -> Writer:
         staged = stage(locate(self.path, self.conn_id, context), context)
         try:
@@ -58,7 +63,7 @@ class FileDestination(Destination):
 
 def files_written(context: RunContext) -> Iterator[Location]:
     """The files that this run's destinations write."""
-    for component in context.components:
+    for component in (step.component for step in context.graph):
         if isinstance(component, FileDestination):
             with contextlib.suppress(Exception):  # A fault in the path is for that destination to report.
                 yield locate(component.path, component.conn_id, context)
@@ -70,8 +75,7 @@ class _FileWriter(Writer):
         self._encoder = encoder
         self._staged = staged
         self._context = context
-        self._rewrite: Rewrite | None = None
-        self._is_done = False
+        self._is_rewrite = False
 
     def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
         rejected = list(self._encoder.write(empty_structs_as_text(batch) if self._has_empty_structs else batch) or ())
@@ -81,16 +85,13 @@ class _FileWriter(Writer):
     def prepare(self) -> Iterable[Rejected]:
         yield from self._encoder.prepare() or ()
         self._staged.finish()
-        self._rewrite = Rewrite.of(self._staged, self._context)
-        self._is_done = self._rewrite is not None and self._rewrite.is_done()
+
+    def verify(self) -> None:
+        self._is_rewrite = is_rewrite(self._staged.target, self._context)
 
     def publish(self) -> None:
-        if self._is_done:
-            self._context.log.info("%s: an earlier attempt has replaced %s", self._context.name, self._staged.target)
-            self._staged.discard()
-            return
-        if self._rewrite is not None:
-            self._rewrite.begin()
+        if self._is_rewrite:
+            note_rewrite(self._staged, self._context)
         self._staged.publish()
         self._context.environment.asset_used(self._staged.target.uri, written=True)
 

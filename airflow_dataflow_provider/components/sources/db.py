@@ -7,14 +7,14 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+import polars as pl
+
 from airflow_dataflow_provider.compute.types import as_dtype
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
 
 if TYPE_CHECKING:
-    from airflow_dataflow_provider.connectors.sql.dialects.base import Database
-    from airflow_dataflow_provider.connectors.sql.sharing import Site
-
-_MOST_KEY_COLUMNS = 16
+    from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+    from airflow_dataflow_provider.connectors.sql.reading import Query
 
 
 class DbSource(Source):
@@ -26,7 +26,7 @@ class DbSource(Source):
         table: `table` or `schema.table`, in place of `sql`.
         parameters: The values for the query's `:name` parameters. `IN :name` takes a list.
         schema: Types for some columns, in place of the database's. `pl.String` holds any value.
-        partition_column: The column by which a partitioned stage shares out the rows; by default the primary key.
+        partition_column: The column by which a partitioned stage shares out the rows; by default a unique key.
 
     Ports:
         errors: The rows with a value that its Polars type cannot hold, such as an infinite date.
@@ -89,55 +89,60 @@ class DbSource(Source):
         """Whether these columns of its table include those of a primary key or unique index."""
         if self.table is None:
             return False
-        from airflow_dataflow_provider.connectors.sql.connections import database_for
-        from airflow_dataflow_provider.connectors.sql.table import TableName
+        from airflow_dataflow_provider.connectors.sql.connections import dialect_for
+        from airflow_dataflow_provider.connectors.sql.database import describe_apart
 
-        database = database_for(self.conn_id, context)
-        with context.interruptible(database.cancel), contextlib.closing(database.connect(context)):
-            database.begin_reading()
-            table = database.describe(TableName.parse(str(self.table)), context)
+        table = describe_apart(dialect_for(self.conn_id, context), self.table, context)
         return table is not None and any(key and set(key) <= set(columns) for key in table.unique_keys or ())
 
     def read(self, context: RunContext) -> Iterator[Output]:
-        from airflow_dataflow_provider.connectors.sql.connections import database_for
-        from airflow_dataflow_provider.connectors.sql.sharing import Reader, Site
+        from airflow_dataflow_provider.connectors.sql.connections import dialect_for
+        from airflow_dataflow_provider.connectors.sql.database import Database, Reader
 
-        database = database_for(self.conn_id, context)
-        site = Site.of(database, context)
-        outputs = self._read(database, site, context)
-        with context.interruptible(database.cancel):
-            reader = Reader(outputs, site, context) if database.exclusive else outputs
+        dialect = dialect_for(self.conn_id, context)
+        outputs = self._read(dialect, context)
+        with context.interruptible(dialect.cancel):
+            reader = Reader(outputs, Database.of(dialect, context), context) if dialect.exclusive else outputs
             with contextlib.closing(reader):
                 yield from reader
 
-    def _read(self, database: Database, site: Site, context: RunContext) -> Generator[Output, None, None]:
-        from airflow_dataflow_provider.connectors.sql.reading import Query
+    def _read(self, dialect: Dialect, context: RunContext) -> Generator[Output, None, None]:
+        from airflow_dataflow_provider.connectors.sql.ledger.recording import note_read
 
-        with contextlib.closing(database.connect(context)):
+        with contextlib.closing(dialect.connect(context)):
             context.check()
-            database.begin_reading()
-            whole, key = self._query(database, context)
-            site.queries.append(whole)
-            sql = whole if self._share is None else database.share(whole, key, *self._share)
-            yield from database.read(Query(sql, self.parameters or {}, self.schema, whole), context)
+            dialect.begin_reading()
+            note_read(dialect, context)
+            query, key = self._query(dialect, context)
+            if self._share is not None:
+                query = query._replace(sql=dialect.share(query.whole, key, *self._share))
+            yield from dialect.read(query, context)
 
-    def _query(self, database: Database, context: RunContext) -> tuple[str, list[str]]:
+    def _query(self, dialect: Dialect, context: RunContext) -> tuple[Query, list[str]]:
         """The query, and the columns by which its rows can be shared out."""
         from airflow_dataflow_provider.connectors.sql.parameters import refuse_other_styles, without_semicolon
+        from airflow_dataflow_provider.connectors.sql.reading import Query
         from airflow_dataflow_provider.connectors.sql.table import TableName
 
         key = [self.partition_column] if self.partition_column else []
         if self.sql is not None:
             is_path = self.sql.endswith(".sql") and "\n" not in self.sql
             sql = Path(self.sql).read_text(encoding="utf-8-sig") if is_path else self.sql
-            refuse_other_styles(sql, self.parameters or {}, database.quotes)
-            return without_semicolon(sql, database.quotes), key
+            refuse_other_styles(sql, self.parameters or {}, dialect.quotes)
+            sql = without_semicolon(sql, dialect.quotes)
+            return Query(sql, self.parameters or {}, self.schema, sql), key
         name = TableName.parse(str(self.table))
-        table = database.describe(name, context)
+        table = dialect.describe(name, context)
         if table is None:
             raise DataflowError(f"{name.missing}.")
-        if self._share is not None and not key and table.unique_keys is None:
-            raise DataflowError(f"it cannot tell the key of {self.table}. Give partition_column=, a whole number.")
-        context.environment.asset_used(database.asset_uri(table.name), written=False)
-        sql = f"SELECT {database.select_list(table)} FROM {database.quote_table(table.name)}"
-        return sql, key or list(table.primary_key or table.columns)[:_MOST_KEY_COLUMNS]
+        key = key or list(table.primary_key or next(iter(table.unique_keys or ()), ()))
+        if self._share is not None and not key:
+            raise DataflowError(
+                f"it knows no unique key of {self.table}. A row that changed between two partitions' reads would come "
+                "twice or never. Give partition_column=, a column whose values never change."
+            )
+        context.environment.asset_used(dialect.asset_uri(table.name), written=False)
+        sql = f"SELECT {dialect.select_list(table)} FROM {dialect.quote_table(table.name)}"
+        # MySQL's result does not tell these from times of day.
+        durations = {name: each.dtype for name, each in table.columns.items() if isinstance(each.dtype, pl.Duration)}
+        return Query(sql, {}, durations | self.schema, sql), key

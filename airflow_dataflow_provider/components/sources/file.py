@@ -76,9 +76,9 @@ class FileSource(Source):
         files = list(inputs.versions)
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
-        note_read(files, context)
         index, count = self._share
         own = files if count == 1 else [file for file in files if _ticket(file) % count == index]
+        note_read({file: inputs.versions[file] for file in own}, context)
         with inputs.unchanged(own):
             yield from self.read_files(files, _reported(own, context), context)
 

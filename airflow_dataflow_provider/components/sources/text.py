@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Unpack, runtime_checkable
@@ -31,7 +30,7 @@ class TextSourceOptions(FileSourceOptions, total=False):
 class _Table(Protocol):
     """A destination whose columns may have types already."""
 
-    def column_types(self, context: RunContext) -> Mapping[str, pl.DataType | None] | None: ...
+    def column_types(self, names: Iterable[str], context: RunContext) -> Mapping[str, pl.DataType]: ...
 
 
 class TextSource(FileSource):
@@ -113,15 +112,16 @@ class TextSource(FileSource):
 
 def _targets(names: Iterable[str], context: RunContext) -> dict[str, Target]:
     """The table columns that these reach unchanged. Where tables disagree, text suits them all."""
-
-    @functools.cache
-    def types_in(destination: object) -> Mapping[str, pl.DataType | None]:
-        return (isinstance(destination, _Table) and destination.column_types(context)) or {}
-
+    traces = {name: context.trace(name) for name in names}
+    arrivals = [arrival for trace in traces.values() for arrival in trace.destinations]
+    types: dict[object, Mapping[str, pl.DataType]] = {
+        table: table.column_types([there for each, there in arrivals if each is table], context)
+        for table in dict(arrivals)
+        if isinstance(table, _Table)
+    }
     targets = {}
-    for name in names:
-        trace = context.trace(name)
-        dtypes = {dtype for each, there in trace.destinations if (dtype := types_in(each).get(there)) is not None}
+    for name, trace in traces.items():
+        dtypes = {types[each][there] for each, there in trace.destinations if there in types.get(each, ())}
         if pl.String() in dtypes or len(dtypes) == 1:
             targets[name] = Target(pl.String() if len(dtypes) > 1 else dtypes.pop(), trace.is_read)
     return targets

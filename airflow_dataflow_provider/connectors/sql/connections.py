@@ -1,29 +1,29 @@
-"""From an Airflow connection's id to its database."""
+"""From an Airflow connection's id to its dialect."""
 
 from __future__ import annotations
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database
+from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
 from airflow_dataflow_provider.connectors.sql.dialects.generic import Generic
 from airflow_dataflow_provider.connectors.sql.dialects.mysql.dialect import MySql
 from airflow_dataflow_provider.connectors.sql.dialects.postgres.dialect import Postgres
 from airflow_dataflow_provider.connectors.sql.dialects.sqlite.dialect import Sqlite
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.engine import DataflowError
 from airflow_dataflow_provider.optional import require
 
-_DATABASES: dict[str, type[Database]] = {"postgres": Postgres, "mysql": MySql, "sqlite": Sqlite}
+_DIALECTS: dict[str, type[Dialect]] = {"postgres": Postgres, "mysql": MySql, "sqlite": Sqlite}
 
 
-def database_for(conn_id: str, context: RunContext) -> Database:
+def dialect_for(conn_id: str, context: Caller) -> Dialect:
     """Not connected yet."""
     return context.call(lambda: _look_up(conn_id))
 
 
-def _look_up(conn_id: str) -> Database:
+def _look_up(conn_id: str) -> Dialect:
     from airflow.sdk import BaseHook
 
     settings = BaseHook.get_connection(conn_id)
     kind = settings.conn_type or ""
-    if kind in _DATABASES:
+    if kind in _DIALECTS:
         require(f"airflow.providers.{kind}.hooks.{kind}", extra=kind)
     hook = settings.get_hook()
     from airflow.providers.common.sql.hooks.sql import DbApiHook
@@ -31,4 +31,4 @@ def _look_up(conn_id: str) -> Database:
     if not isinstance(hook, DbApiHook):
         raise DataflowError(f"{conn_id!r} is a connection of type {kind!r}, which is not an SQL database.")
     is_redshift = settings.extra_dejson.get("redshift") or settings.extra_dejson.get("redshift-serverless")
-    return (Generic if is_redshift else _DATABASES.get(kind, Generic))(hook)
+    return (Generic if is_redshift else _DIALECTS.get(kind, Generic))(hook)

@@ -51,6 +51,8 @@ def _converted(values: pl.Series, column: Column) -> Converted:
         return Converted(moments.dt.replace_time_zone(None), misfits)
     if values.dtype != pl.String and re.fullmatch("interval .*(year|month|day|hour|minute)", column.declared):
         raise ColumnError("It would drop the smaller units.")
+    if values.dtype == pl.Duration and column.dtype == pl.Time and column.holds_durations:
+        return convert(values, pl.Duration("us"))
     if column.holds_bits and values.dtype == pl.String:  # "10" could be two, or ten.
         return Converted(values.cast(pl.UInt64, strict=False), ~values.is_in(["0", "1"]).fill_null(True))
     if column.dtype is None or (column.holds_bits and values.dtype == pl.Binary):

@@ -2,191 +2,139 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.types import convert
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database, Encoded
-from airflow_dataflow_provider.connectors.sql.dialects.server import Server
-from airflow_dataflow_provider.connectors.sql.fitting import fit
-from airflow_dataflow_provider.connectors.sql.replacing import Replacement
-from airflow_dataflow_provider.connectors.sql.table import Table, TableName
-from airflow_dataflow_provider.engine import ERRORS, ColumnError, DataflowError, RunContext, require_columns
+from airflow_dataflow_provider.connectors.sql.applying import Application
+from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.refusals import Refusals
+from airflow_dataflow_provider.connectors.sql.staging import RECORD, Stage
+from airflow_dataflow_provider.connectors.sql.table import Table
+from airflow_dataflow_provider.connectors.sql.target import Fitted, Target
+from airflow_dataflow_provider.engine import DataflowError
 
-FAULTS = pl.Schema({"row": pl.UInt32, "column": pl.String, "message": pl.String})
-"""Which rows of a batch are rejected, and why."""
-
-_PARTS = 16
+_CHANGES = ("rows_inserted", "rows_updated", "rows_deleted", "rows_unchanged")
 
 
-class Plan(NamedTuple):
-    table: TableName
-    mode: str
-    keys: Sequence[str]
-    where: Mapping[str, Any]
-    create: bool
-
-    def overlaps(self, other: Plan) -> bool:
-        """Whether one could delete the other's rows, if they load one table."""
-        apart = any(str(other.where.get(name, value)) != str(value) for name, value in self.where.items())
-        return "replace" in (self.mode, other.mode) and not apart
-
-
-class Checked(NamedTuple):
+class Prepared(NamedTuple):
     """A batch that is ready to send."""
 
+    fitted: Fitted
+    rows_before: int
     frame: pl.DataFrame
-    """The rows that fit, with the table's names and types."""
-    rows: pl.Series
-    """Where they stand in the batch."""
-    encoded: list[Encoded]
-    faults: pl.DataFrame
+    """The rows to send."""
+    records: pl.Series
+    encoded: Encoded | None
 
 
 class Load:
-    def __init__(self, database: Database, table: Table, plan: Plan, schema: pl.Schema, context: RunContext) -> None:
-        """Checks the columns. It does not use the connection, and nor does `check`."""
-        self.table = table
-        self._database = database
-        self._plan = plan
-        self._context = context
-        self._names = {name: self._own_name(name) for name in schema}
-        self._require(list(self._names.values()), "Match the names with a Rename, or drop those columns with a Select.")
-        self._require(list(map(self._own_name, plan.where)), "Correct where=.")
-        if len(set(self._names.values())) < len(schema):
-            raise ColumnError(
-                f"two of its input's columns differ only in case, which {table.name} ignores. Rename one."
-            )
-        if schema:
-            require_columns(schema, plan.keys)
-        self._keys = [self._own_name(name) for name in plan.keys]
-        if self._keys and not table.is_unique(self._keys):
+    """Rows go to a stage, from which the mode applies them at the end. A plain append sends them straight on."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.mode = target.options.mode_class()(target)
+        self.refusals = Refusals(target)
+        self._dialect = target.dialect
+        self._stage: Stage | None = None
+        self.rows = self._accepted = 0
+        self.passed_over = 0
+        """The rows that an earlier attempt published."""
+        self._numbered = [target.table.columns[name] for name in target.columns if target.table.columns[name].identity]
+        always = [column.name for column in self._numbered if column.identity == "always"]
+        if always and self.mode.inserts and not target.options.keep_identity:
             raise DataflowError(
-                f"{table.name} has no primary key or unique index on exactly {', '.join(self._keys)}. "
-                "Add one, or give keys= the columns of one."
+                f"its input has {always[0]!r}, which {target.table.name} generates. "
+                "Drop that column with a Select, or pass keep_identity=True to load its values."
             )
-        if not table.transactional:
-            raise DataflowError(f"{table.name} cannot roll a failed load back. Give it ENGINE=InnoDB.")
-        self._slice = {self._own_name(name): self._slice_value(name, value) for name, value in plan.where.items()}
-        self._replacement: Replacement | None = None
 
     def start(self) -> None:
-        if self._plan.mode == "replace":
-            where = {name: self._database.parameter(value, self.table) for name, value in self._slice.items()}
-            columns = [*self._names.values(), *self._slice]
-            self._replacement = Replacement(self._database, self.table, where, columns)
+        if self.mode.needs_stage and self.target.columns and set(self.mode.keys) <= set(self.target.columns):
+            self._stage = Stage(self.target, self.mode.keys)
+        self.mode.start()
 
-    def check(self, batch: pl.DataFrame, wanted: pl.Series | None = None) -> Checked:
-        """Set aside the rows that the table would not keep as they are. Those not `wanted` are left out."""
-        columns: dict[str, pl.Series] = {}
-        found: list[tuple[pl.Series, str, str]] = []
-        for values in batch:
-            column = self.table.columns[self._names[values.name]]
-            fitted, misfits = fit(values, column)
-            columns[column.name], fitted = fitted.alias(column.name), fitted.alias("")
-            if misfits is not None:
-                advice = "Correct, round or cut it first, or widen the column."
-                found.append((misfits, values.name, f"The value does not fit {column.declared} exactly. {advice}"))
-            if column.name in self._keys and fitted.has_nulls():
-                found.append((fitted.is_null(), values.name, "A key is null, so it matches no row."))
-            if (value := self._slice.get(column.name)) is not None:
-                outside = fitted.ne_missing(convert(value.alias(""), fitted.dtype).values)
-                found.append(
-                    (outside, values.name, f"The row is outside the slice to replace, where it is {value[0]}.")
-                )
-        for name, value in self._slice.items():
-            columns.setdefault(name, value.new_from_index(0, batch.height))
-        frame, rows = pl.DataFrame(list(columns.values())), pl.int_range(batch.height, dtype=pl.UInt32, eager=True)
-        faults = []
-        for mask, name, message in found:
-            mask = mask if wanted is None else mask & wanted
-            faults.append(mask.arg_true().to_frame("row").with_columns(column=pl.lit(name), message=pl.lit(message)))
-            wanted = ~mask if wanted is None else wanted & ~mask
-        if wanted is not None:
-            frame, rows = frame.filter(wanted), rows.filter(wanted)
-        return Checked(frame, rows, self._encode(frame), pl.concat([FAULTS.to_frame(), *faults]))
+    @property
+    def is_staged(self) -> bool:
+        return self._stage is not None
 
-    def send(self, checked: Checked, most_faults: int | None) -> pl.DataFrame:
-        """Load what the database accepts, and return all the batch's faults. It may stop once past `most_faults`."""
+    @property
+    def changes(self) -> dict[str, int]:
+        return {name: self.mode.changes[name] for name in _CHANGES}
+
+    @property
+    def leaves_rows(self) -> bool:
+        """Whether the table is sure to have rows after it."""
+        return self._accepted + self.passed_over > 0
+
+    def collides_with(self, other: Load) -> bool:
+        """Whether one could delete the other's rows."""
+        is_same_table = self.target.table.name == other.target.table.name
+        return (
+            is_same_table
+            and (self.mode.deletes or other.mode.deletes)
+            and self.target.slice.overlaps(other.target.slice)
+        )
+
+    def prepare(self, batch: pl.DataFrame, wanted: pl.Series | None = None) -> Prepared:
+        """Does not use the connection, so that it can run while the batch before is sent."""
+        fitted, before = self.target.fit(batch, wanted), self.rows
+        self.rows += batch.height
+        self.passed_over += 0 if wanted is None else int((~wanted).sum())
+        frame, records = fitted.frame, pl.int_range(before + 1, self.rows + 1, eager=True).alias(RECORD)
+        if not frame.width:
+            raise DataflowError(f"its input has no column that {self.target.table.name} takes a value for.")
+        if fitted.kept is not None:
+            frame, records = frame.filter(fitted.kept), records.filter(fitted.kept)
+        if self._stage is not None:
+            frame = frame.hstack([records])
+            self._stage.note(frame)
+        return Prepared(
+            fitted, before, frame, records, self._dialect.encode(frame, self._table) if frame.height else None
+        )
+
+    def send(self, batch: Prepared) -> None:
+        """Adds what the database refuses to `refusals`."""
+        self.refusals.tally(sum(map(len, batch.fitted.rejected)))
         refused = []
-        for place, reason in self._refusals(checked.frame, 0, checked.encoded) if checked.frame.height else ():
-            refused.append((checked.rows[place], None, reason))
-            if most_faults is not None and len(refused) > most_faults:
-                break
-        if not refused and checked.faults.is_empty():
-            return checked.faults
-        return pl.concat([checked.faults, pl.DataFrame(refused, schema=FAULTS, orient="row")]).sort("row")
+
+        def send_part(low: int, high: int) -> None:
+            is_whole = high - low == batch.frame.height
+            rows = batch.encoded if is_whole else self._dialect.encode(batch.frame[low:high], self._table)
+            assert rows is not None
+            if self._stage is None:
+                self.mode.load_directly(rows)
+            else:
+                self._dialect.insert(self._table.name, rows)
+
+        for place, reason in self.refusals.isolate(send_part, 0, batch.frame.height):
+            self.refusals.add(batch.records[place], reason)
+            refused.append(batch.records[place] - batch.rows_before - 1)
+        self._accepted += batch.frame.height - len(refused)
+        if self._stage is not None and self.mode.deletes_missing:
+            places = refused + [place for each in batch.fitted.rejected for place in each.positions]  # type: ignore[union-attr]
+            self._stage_keys(self._stage, batch.fitted.frame[places])
 
     def finish(self) -> None:
-        if self._replacement is not None:
-            self._replacement.finish()
+        if self._stage is not None:
+            self._stage.seal()
+            self.mode.begin_applying(self._stage)
+            refused = self.refusals.count
+            Application(self.mode, self._stage, self.refusals).run()
+            self._accepted -= self.refusals.count - refused
+        self.mode.finish(self._accepted)
+        for column in self._numbered if self.mode.changes["rows_inserted"] else ():
+            self._dialect.advance_identity(self.target.table, column)
 
-    def before_commit(self) -> None:
-        if self._replacement is not None:
-            self._replacement.before_commit()
+    @property
+    def _table(self) -> Table:
+        return self.target.table if self._stage is None else self._stage.table
 
-    def _refusals(self, frame: pl.DataFrame, start: int, encoded: Sequence[Encoded] = ()) -> Iterator[tuple[int, str]]:
-        """Try the rows together. If the database refuses them, try smaller parts in order, down to single rows."""
-        database, step = self._database, -(-frame.height // _PARTS)
-        if database.has_savepoints or frame.height == 1 or not self._context.is_linked(ERRORS):
-            self._context.check()
-            reason = database.attempt(functools.partial(self._change, frame, *(encoded or self._encode(frame))))
-            if reason is None:
-                return
-            if frame.height == 1:
-                yield start, reason
-                return
-            if not database.has_savepoints:
-                fix = "Fix the row, or link .errors to a destination."
-                raise DataflowError(f"the database refused a row. {fix}", f"Reason: {reason}")
-        for offset in range(0, frame.height, step):
-            yield from self._refusals(frame.slice(offset, step), start + offset)
+    def _stage_keys(self, stage: Stage, rejected: pl.DataFrame) -> None:
+        keys = pl.DataFrame([rejected[name] for name in stage.keys])
+        if keys.height:
+            table, dialect = stage.rejected_keys, self._dialect
 
-    def _encode(self, frame: pl.DataFrame) -> list[Encoded]:
-        """All the rows; or, where one statement can upsert a key only once, each key's last and then the others."""
-        parts = [frame]
-        if self._keys and isinstance(self._database, Server):
-            keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self._keys)])
-            if keys.n_unique() < frame.height:
-                is_last = keys.to_struct().is_last_distinct()
-                parts = [frame.filter(is_last), frame.filter(~is_last)]
-        return [self._database.encode(part, self.table) for part in parts if part.height]
+            def insert(low: int, high: int) -> None:
+                dialect.insert(table.name, dialect.encode(keys[low:high], table))
 
-    def _change(self, frame: pl.DataFrame, rows: Encoded, overridden: Encoded | None = None) -> None:
-        database = self._database
-        if self._keys:
-            database.upsert(self.table, rows, self._keys)
-        elif self._replacement is not None and self._replacement.in_place:
-            self._replacement.load_in_place(frame, rows)
-        else:
-            database.insert(database.quote_table(self.table.name), rows)
-        if overridden is not None and isinstance(database, Server):
-            database.rehearse(self.table, overridden, self._keys)
-
-    def _own_name(self, name: str) -> str:
-        """The table's spelling of a column's name."""
-        columns = self.table.columns
-        if name not in columns and self._database.ignores_case:
-            name = next((own for own in columns if own.lower() == name.lower()), name)
-        return name
-
-    def _require(self, names: Sequence[str], fix: str) -> None:
-        try:
-            require_columns(self.table.columns, names, f"the table {self.table.name}")
-        except ColumnError as error:
-            raise ColumnError(f"{error} {fix}") from None
-
-    def _slice_value(self, name: str, value: Any) -> pl.Series:
-        column = self.table.columns[self._own_name(name)]
-        if isinstance(value, list | tuple | set | dict):
-            raise DataflowError(f"where= gives {name!r} several values. Give one, and a destination for each slice.")
-        given = pl.Series(column.name, [str(value) if pl.Series([value]).dtype == pl.Object else value])
-        fitted, misfits = fit(given, column)
-        if misfits is not None or fitted.has_nulls() != (value is None):
-            raise DataflowError(
-                f"where= gives {name!r} a value that does not fit {column.declared}.", f"It is {value!r}."
-            )
-        return fitted
+            list(self.refusals.isolate(insert, 0, keys.height))  # A key that the column cannot hold is in no old row.

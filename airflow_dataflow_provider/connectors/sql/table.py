@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import polars as pl
+import sqlalchemy as sa
 
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.engine import DataflowError
@@ -49,10 +51,11 @@ class TableName(NamedTuple):
     def missing(self) -> str:
         return f"there is no table {self}. Check its name and case{'' if self.schema else ', or write schema.table'}"
 
-    def is_named_in(self, sql: str) -> bool:
-        """As a word, alone or after its schema."""
-        text, name, schema = (re.sub(r'["`\[\]]', "", each.lower()) for each in (sql, self.name, self.schema or "main"))
-        return bool(re.search(rf"(?<![\w.])(?:{re.escape(schema)}\.)?{re.escape(name)}(?![\w.])", text))
+    def may_be(self, other: TableName) -> bool:
+        """Whether both could name one table, for all that is known without asking the database."""
+        return all(
+            not (mine and theirs) or mine.lower() == theirs.lower() for mine, theirs in zip(self, other, strict=True)
+        )
 
     def __str__(self) -> str:
         return ".".join(part for part in self if part)
@@ -79,11 +82,25 @@ class Column:
     fills_nulls: bool = False
     holds_bits: bool = False
     """Whether it takes a whole number, or the bytes of one."""
+    holds_durations: bool = False
+    """Whether it takes a length of time, though its type is the time of day."""
     element: Column | None = None
     required: bool = False
     """Whether an insert has to give it a value."""
-    default: str | None = "DEFAULT"
-    """The SQL that sets it back to its default; None for a generated column."""
+    default: str = "DEFAULT"
+    """The SQL that sets it back to its default."""
+    computed: bool = False
+    """Whether the database works it out from the row's other columns, and takes no value for it."""
+    identity: Literal["always", "by default"] | None = None
+    """When the database numbers it."""
+    collation: str | None = None
+    """Named where its text can equal text that is spelt differently."""
+
+    @property
+    def compares_exactly(self) -> bool:
+        """Whether two values that differ here are sure to differ in the database too."""
+        dtype = self.dtype
+        return dtype is not None and not (dtype.is_float() or dtype.is_nested() or self.collation)
 
     @classmethod
     def parse(cls, name: str, declared: str, own_types: Mapping[str, pl.DataType | None] | None = None) -> Column:
@@ -110,14 +127,17 @@ class Column:
         return replace(column, length=size) if dtype == pl.String else column
 
 
-class Reference(NamedTuple):
-    """A foreign key to this table."""
-
-    table: str
+class ForeignKey(NamedTuple):
+    child: TableName
     columns: Sequence[str]
+    parent: TableName
+    parent_columns: Sequence[str]
     cascades: bool
-    goes_with_table: bool = False
-    """Whether it is the table's own, and deleting all rows at once satisfies it."""
+    """Whether deleting a parent deletes or changes its children."""
+
+    @property
+    def is_recursive(self) -> bool:
+        return self.child == self.parent
 
 
 @dataclass
@@ -127,8 +147,42 @@ class Table:
     primary_key: Sequence[str] = ()
     unique_keys: Sequence[Sequence[str]] | None = None
     """The primary key included. None where the database does not say."""
-    references: Sequence[Reference] = field(default_factory=list)
+    foreign_keys: Sequence[ForeignKey] = ()
+    """Its own, and those that refer to it."""
+    constraints: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns of each constraint that an error may name."""
     transactional: bool = True
+    takes_bulk: bool = True
+    """Whether the dialect's fast way to fill a table is right for it."""
+
+    @property
+    def references(self) -> list[ForeignKey]:
+        return [key for key in self.foreign_keys if key.parent == self.name]
+
+    @property
+    def parents(self) -> list[ForeignKey]:
+        return [key for key in self.foreign_keys if key.child == self.name]
+
+    @cached_property
+    def core(self) -> sa.TableClause:
+        return core_table(self.name, self.columns)
+
+    def spelling(self, name: str, ignores_case: bool) -> str:
+        """Its own, of a column's name."""
+        return self._folded_names.get(name.lower(), name) if ignores_case and name not in self.columns else name
+
+    @cached_property
+    def _folded_names(self) -> dict[str, str]:
+        return {name.lower(): name for name in self.columns}
 
     def is_unique(self, columns: Sequence[str]) -> bool:
         return self.unique_keys is None or any(set(key) == set(columns) for key in self.unique_keys)
+
+
+def core_table(name: TableName, columns: Iterable[str]) -> sa.TableClause:
+    """The table for SQLAlchemy's statements, with every name quoted."""
+    return sa.table(
+        sa.quoted_name(name.name, True),
+        *(sa.column(sa.quoted_name(column, True)) for column in columns),
+        schema=name.schema and sa.quoted_name(name.schema, True),
+    )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, get_args
 
 import polars as pl
 
+from airflow_dataflow_provider.engine.model.commits import Commit
 from airflow_dataflow_provider.engine.model.component import Blocking, Component, Options
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 from airflow_dataflow_provider.engine.model.rejects import Rejected
@@ -115,6 +116,9 @@ class Writer(abc.ABC):
         """Do all that is slow or can fail."""
         return None
 
+    def verify(self) -> None:  # noqa: B027
+        """Raise if `publish` would. All that publish with it have prepared, and none has published yet."""
+
     def publish(self) -> None:  # noqa: B027
         """Make the rows visible in one step."""
 
@@ -134,6 +138,8 @@ class Destination(Component, abc.ABC):
 
     blocking = Blocking.NON
     outputs: tuple[str, ...] = ()
+    keeps_ledger: bool = False
+    """Whether it may record what the flow read, for which the run then takes a digest of each source's rows."""
     transactional: bool = True
     """Whether its rows stay out of sight until it publishes."""
     partitionable: bool = False
@@ -154,6 +160,10 @@ class Destination(Component, abc.ABC):
     def holds_back(self) -> bool:
         """Whether its rows are still out of sight when it completes."""
         return self.transactional and self.publish != "early"
+
+    def earlier_commits(self, name: str, context: RunContext) -> Iterable[Commit]:
+        """What the task's earlier tries published, for a destination that must not publish it again."""
+        return ()
 
     @abc.abstractmethod
     def open(self, schema: pl.Schema, context: RunContext) -> Writer:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from airflow_dataflow_provider.engine.model.columns import ColumnUse
 from airflow_dataflow_provider.engine.model.component import ERRORS, INPUT, Component
-from airflow_dataflow_provider.engine.model.contracts import Awaited, Map, Signal, Source, awaited_list
+from airflow_dataflow_provider.engine.model.contracts import Awaited, Destination, Map, Signal, Source, awaited_list
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
 
@@ -137,7 +137,11 @@ class Graph:
         has_waits = any(step.awaited for step in self)
         fanned_out: set[Step] = set()
         for step in self:
-            if len(step.edges_out) > 1 or any(edge.source in fanned_out for edge in step.edges_in):
+            if (
+                len(step.edges_out) > 1
+                or isinstance(step.component, Destination)
+                or any(edge.source in fanned_out for edge in step.edges_in)
+            ):
                 fanned_out.add(step)
             if step.awaited or len(step.component.inputs) > 1:
                 step.spilling_inputs = {edge.input for edge in step.edges_in if has_waits or edge.source in fanned_out}

@@ -49,6 +49,11 @@ class Rejected:
         positions = pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)  # Quicker than `arg_true`.
         return cls(message, batch.filter(mask), column, positions=positions)
 
+    @classmethod
+    def again(cls, errors: pl.DataFrame) -> Rejected:
+        """From the frame that `to_frame` made of a transformation's or a destination's."""
+        return cls(errors["_error_message"], errors, errors["_error_column"], record=errors["_error_record"])
+
     def from_source(self, records_before: int, file: str | None = None) -> Rejected:
         """The result of `where` in the form that a source gives: numbered records, with their values as JSON."""
         assert self.rows is not None and self.positions is not None

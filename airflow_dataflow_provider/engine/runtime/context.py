@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from airflow_dataflow_provider.engine.model.component import Component
-from airflow_dataflow_provider.engine.model.contracts import Destination
+from airflow_dataflow_provider.engine.model.component import OUTPUT
 from airflow_dataflow_provider.engine.model.errors import Halt
-from airflow_dataflow_provider.engine.model.graph import downstream, reachable, upstream
+from airflow_dataflow_provider.engine.model.graph import reachable, upstream
 from airflow_dataflow_provider.engine.model.tracing import ColumnTrace, trace
 from airflow_dataflow_provider.engine.runtime.spool import Spool
 from airflow_dataflow_provider.engine.runtime.state import NodeState
@@ -32,6 +31,10 @@ class RunContext:
         self._run = node.run
         self.name = node.step.name
         self.environment = node.run.environment
+        self.graph = node.run.graph
+        self.step = node.step
+        self.counts = node.counts
+        self.attempts = node.run.attempts
         self.log = self.environment.log
         self.batch_rows = node.run.batch_rows
         """The most rows in a batch. The engine cuts up larger ones."""
@@ -53,18 +56,6 @@ class RunContext:
     def paced(self) -> bool:
         """Whether this component, or one upstream, is `paced`."""
         return any(each.paced for each in reachable([self._node.step.origin], upstream))
-
-    @property
-    def has_siblings(self) -> bool:
-        """Whether rows from its sources also reach another destination that publishes them."""
-        origin = self._node.step.origin
-        fed = reachable(reachable([origin], upstream), downstream)
-        return any(isinstance(each, Destination) and each.transactional for each in fed if each is not origin)
-
-    @property
-    def components(self) -> list[Component]:
-        """Every component of the run, with its templates rendered."""
-        return [step.component for step in self._run.graph]
 
     def is_linked(self, output: str) -> bool:
         return any(edge.output == output for edge in self._node.step.edges_out)
@@ -93,7 +84,12 @@ class RunContext:
         return self._run.own(Spool(self.spill_dir, memory, self.count_spill))
 
     def count_spill(self, count: int) -> None:
-        self._node.counts.spilled_bytes += count
+        self.counts.spilled_bytes += count
+
+    def count_changes(self, changes: Mapping[str, int], passed_over: int = 0) -> None:
+        """What a destination has published. `passed_over` are the rows of its input that an earlier try had."""
+        self.counts.changes = dict(changes)
+        self.counts.outputs[OUTPUT] -= passed_over
 
     def shared(self, key: Hashable, create: Callable[[], AbstractContextManager[T]]) -> T:
         """One resource for all components that ask with this key. It is exited after publishing or aborting."""
@@ -116,6 +112,12 @@ class RunContext:
     def spawn(self, call: Callable[[], T]) -> Future[T]:
         """Run `call` on a thread of its own, which the run waits for."""
         return self._run.spawn(self.name, call)
+
+    def wait(self, future: Future[Any], seconds: float) -> bool:
+        """Whether it is done within that time."""
+        future.add_done_callback(self._node.monitor.wake)
+        self._node.monitor.wait(future.done, seconds)
+        return future.done()
 
     def result(self, future: Future[T]) -> T:
         future.add_done_callback(self._node.monitor.wake)

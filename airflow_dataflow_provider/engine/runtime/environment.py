@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from airflow_dataflow_provider.engine.model.commits import Attempt, VersionOneLoad
+
 T = TypeVar("T")
 
 
@@ -27,16 +29,19 @@ class Environment:
         """How long a wait that starts now, with this `timeout`, may take."""
         return timeout
 
-    def load_id(self) -> str | None:
-        """A name that the attempts at one load share, and no other load. None where nothing is retried."""
+    def attempt(self) -> Attempt | None:
+        """The try of a task that this run is. None where nothing is retried."""
         return None
 
-    def load_notes(self) -> list[str]:
-        """What the attempts at this load have noted."""
-        return []
+    def upstream_runs(self) -> object:
+        """Plain data that changes whenever a task upstream of this one runs again."""
+        return None
 
-    def add_load_note(self, note: str) -> None:
-        """Keep a few dozen characters for later attempts, until one succeeds."""
+    def when_succeeded(self, call: Callable[[], object]) -> None:
+        """Have this called once the task's success is certain, which is after the run has ended."""
+
+    def load_of_version_1(self) -> VersionOneLoad | None:
+        return None
 
     def component_completed(self, name: str) -> None:
         """Called on the component's thread, after its `on_completion`."""

@@ -8,11 +8,13 @@ from time import perf_counter
 
 import polars as pl
 
+from airflow_dataflow_provider.engine.model.commits import Published
 from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Destination, Map, Output, Source, Stream, Transform, Writer
 from airflow_dataflow_provider.engine.model.errors import Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected
+from airflow_dataflow_provider.engine.runtime.context import RunContext
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.state import RunState
@@ -25,6 +27,13 @@ class SourceNode(Node):
 
     def work(self) -> None:
         self.emit_all(lambda: self._source.read(self.context))
+        if self.run.attempts.is_recorded:
+            self.run.attempts.note_end(self.step.name)
+
+    def _emit(self, output: Output) -> None:
+        if self.run.attempts.is_recorded:
+            self.run.attempts.note_output(self.step.name, output)
+        super()._emit(output)
 
 
 class StreamNode(Node):
@@ -104,6 +113,7 @@ class DestinationNode(Node):
         self.counts.is_destination, self.counts.publishes = True, destination.publishes
         self._unsettled: list[Writer] = []  # Whichever thread pops the writer publishes or aborts it.
         self._prepared = False
+        self._rows_read = 0
 
     @property
     def wanted(self) -> bool:
@@ -127,18 +137,43 @@ class DestinationNode(Node):
         writer = None
         for batch in self.pull(INPUT):
             if writer is None:
-                writer = self.destination.open(batch.schema, self.context)
+                writer = self._open(batch.schema)
                 self._unsettled.append(writer)
                 self.context.check()
             yield from writer.write(batch) or ()
             self.counts.outputs[OUTPUT] = self.counts.rows_in - self.counts.rows_rejected
         if writer is not None:
+            self._rows_read = self.counts.rows_in
+            if isinstance(writer, _AlreadyPublished):
+                self.counts.inputs[INPUT] = writer.published.rows or 0
             yield from writer.prepare() or ()
+
+    def _open(self, schema: pl.Schema) -> Writer:
+        attempts, context = self.run.attempts, self.context
+
+        def look_back() -> contextlib.nullcontext[None]:
+            attempts.look_back(lambda name, destination: destination.earlier_commits(name, context))
+            return contextlib.nullcontext()
+
+        self.run.shared("earlier commits", look_back)
+        published = attempts.published(self.step.name)
+        return self.destination.open(schema, context) if published is None else _AlreadyPublished(published, context)
+
+    def verify(self) -> None:
+        is_prepared, self._prepared = self._prepared, False  # So that one which fails here is not published.
+        if is_prepared and (writers := list(self._unsettled)):
+            started = perf_counter()
+            if self.destination.transactional:
+                self.run.attempts.check(self.step, self._rows_read)
+            writers[0].verify()
+            self.counts.seconds += perf_counter() - started
+        self._prepared = is_prepared
 
     def complete(self) -> None:
         if self.destination.publish == "early":
             if self.run.error is not None:
                 raise Halt
+            self.verify()
             self.publish()
         super().complete()
 
@@ -150,7 +185,8 @@ class DestinationNode(Node):
             except BaseException:
                 self._unsettled.append(writer)
                 raise
-            self.counts.published = True
+            self.counts.already_published = isinstance(writer, _AlreadyPublished)
+            self.counts.published = not self.counts.already_published
             self.counts.seconds += perf_counter() - started
 
     def abort(self) -> None:
@@ -170,6 +206,26 @@ class DestinationNode(Node):
         with contextlib.suppress(IndexError):
             return self._unsettled.pop()
         return None
+
+
+class _AlreadyPublished(Writer):
+    """Stands in for a destination that an earlier attempt published. It writes nothing, and gives the same rejects."""
+
+    def __init__(self, published: Published, context: RunContext) -> None:
+        self.published = published
+        self._context = context
+
+    def write(self, batch: pl.DataFrame) -> None:
+        pass
+
+    def prepare(self) -> Iterable[Rejected]:
+        return map(Rejected.again, (self.published.rejects or list)())
+
+    def publish(self) -> None:
+        context = self._context
+        context.log.info("%s was published by an earlier try, so this one writes nothing to it", context.name)
+        context.count_changes(self.published.changes)
+        context.environment.asset_used(self.published.asset, written=True)
 
 
 def make_node(step: Step, run: RunState) -> Node:

@@ -32,6 +32,8 @@ class ComponentResult:
     published: bool = False
     already_published: bool = False
     """Whether an earlier attempt published it. The counts are then that attempt's, and this one wrote nothing."""
+    changes: dict[str, int] = field(default_factory=dict)
+    """For a table, once published: `rows_inserted`, `rows_updated`, `rows_deleted` and `rows_unchanged`."""
     waiting_for: list[str] = field(default_factory=list)
     signals: dict[str, Any] = field(default_factory=dict)
 
@@ -48,6 +50,11 @@ class ComponentResult:
     @property
     def rows_rejected(self) -> int:
         return self.outputs.get(ERRORS, 0)
+
+    rows_inserted = property(lambda self: self.changes.get("rows_inserted", 0))
+    rows_updated = property(lambda self: self.changes.get("rows_updated", 0))
+    rows_deleted = property(lambda self: self.changes.get("rows_deleted", 0))
+    rows_unchanged = property(lambda self: self.changes.get("rows_unchanged", 0))
 
     @property
     def rows_written(self) -> int:

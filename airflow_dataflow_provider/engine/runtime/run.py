@@ -155,10 +155,15 @@ class Run(RunState):
         return isinstance(node, DestinationNode) and node.destination.publish == "always" and not self._cancelled
 
     def _settle(self) -> DataflowError | None:
-        """The gate: an error before this point aborts, and a cancel after it is too late."""
-        error = self.error
+        """The gate: once every destination has verified, an error aborts no more, and a cancel is too late."""
         # A commit is likelier to be refused than a rename, so tables go first.
-        for node in sorted(self._destinations, key=lambda node: node.destination.database is None):
+        nodes = sorted(self._destinations, key=lambda node: node.destination.database is None)
+        for node in sorted(nodes, key=self._publishes_on_failure):  # Those last, as they record whether the run failed.
+            if self.error is None or self._publishes_on_failure(node):
+                with contextlib.suppress(Halt), node.reporting():
+                    node.verify()
+        error = self.error
+        for node in nodes:
             if error is None or self._publishes_on_failure(node):
                 try:
                     with node.reporting():

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError
 from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.runtime.attempts import Attempts
 from airflow_dataflow_provider.engine.runtime.channel import Monitor
 from airflow_dataflow_provider.engine.runtime.environment import Environment
 from airflow_dataflow_provider.engine.runtime.memory import Memory
@@ -29,6 +30,7 @@ class RunState:
     ) -> None:
         self.graph = graph
         self.environment = environment
+        self.attempts = Attempts(graph, environment)
         self.spill_dir = spill_dir
         self.batch_rows = batch_rows
         self.memory = Memory(

@@ -2,8 +2,25 @@
 
 from airflow_dataflow_provider.connectors.files.storage.inputs import InputFiles
 from airflow_dataflow_provider.connectors.files.storage.location import Location
-from airflow_dataflow_provider.connectors.files.storage.rereading import Rewrite, note_read
+from airflow_dataflow_provider.connectors.files.storage.rereading import (
+    earlier_rewrites,
+    is_rewrite,
+    note_read,
+    note_rewrite,
+)
 from airflow_dataflow_provider.connectors.files.storage.staging import StagedFile, stage
 from airflow_dataflow_provider.connectors.files.storage.urls import PathLike, locate, path_text
 
-__all__ = ["InputFiles", "Location", "PathLike", "Rewrite", "StagedFile", "locate", "note_read", "path_text", "stage"]
+__all__ = [
+    "InputFiles",
+    "Location",
+    "PathLike",
+    "StagedFile",
+    "earlier_rewrites",
+    "is_rewrite",
+    "locate",
+    "note_read",
+    "note_rewrite",
+    "path_text",
+    "stage",
+]

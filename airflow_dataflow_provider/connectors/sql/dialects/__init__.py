@@ -1,1 +1,1 @@
-"""What differs from one database to the next."""
+"""What differs from one database to the next. To add one, subclass `Dialect` and register it in `connections.py`."""

@@ -6,12 +6,10 @@ import abc
 import contextlib
 import os
 import socket
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database, Encoded
-from airflow_dataflow_provider.connectors.sql.table import Table
-from airflow_dataflow_provider.engine import RunContext
+from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
 
 LOCK_SECONDS = 3600
 
@@ -19,12 +17,12 @@ LOCK_SECONDS = 3600
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
-class Server(Database):
+class Server(Dialect):
     placeholder = "%s"
     session = 0
     """The server's number for this connection."""
 
-    def open_connection(self, context: RunContext) -> Any:
+    def open_connection(self, context: Caller) -> Any:
         # Only a token needs Airflow, whose one thread a slow connect should not hold up.
         needs_airflow = self.settings.extra_dejson.get("iam")
         connection = context.call(self.hook.get_conn) if needs_airflow else self.hook.get_conn()
@@ -37,10 +35,6 @@ class Server(Database):
     @abc.abstractmethod
     def blockers(self, waiter: Any) -> Collection[int]:
         """The sessions that hold the lock for which another connection waits."""
-
-    @abc.abstractmethod
-    def rehearse(self, table: Table, rows: Encoded, keys: Sequence[str]) -> None:
-        """Raise if the table would refuse one of these updates of rows that it has, and keep none. Keys may repeat."""
 
     @contextlib.contextmanager
     def cancelled_if_cut_short(self) -> Iterator[None]:

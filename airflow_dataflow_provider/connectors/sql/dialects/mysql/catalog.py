@@ -9,8 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database
-from airflow_dataflow_provider.connectors.sql.table import ZONED, Column, Reference, Table, TableName
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.table import ZONED, Column, ForeignKey, Table, TableName
+
+ROW_ID = "dataflow_row_id"
+"""The primary key of a table that was created without one, where the server requires it. It is never read."""
+DURATION = "duration"
+"""The comment that tells a TIME which holds lengths of time from one which holds times of day."""
 
 _TYPES: dict[str, pl.DataType | None] = {
     **dict.fromkeys(["tinyint unsigned", "smallint unsigned", "mediumint unsigned", "int unsigned"], pl.Int64()),
@@ -23,53 +28,59 @@ _TYPES: dict[str, pl.DataType | None] = {
 }
 
 _ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
-_NO_SUCH_TABLE = {1049, 1146}
-_HERE = "TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND TABLE_NAME = :table"
-# InnoDB checks a DELETE row by row, so a table's reference to itself refuses it unless it cascades.
-_REFERENCES = """
-    SELECT k.TABLE_NAME, k.CONSTRAINT_NAME, DELETE_RULE REGEXP 'CASCADE|SET',
-        (k.TABLE_SCHEMA, k.TABLE_NAME) = (REFERENCED_TABLE_SCHEMA, :table), REFERENCED_COLUMN_NAME
+_HERE = "TABLE_SCHEMA = :schema AND TABLE_NAME = :table"
+# Not SHOW COLUMNS, which holds a lock on a missing table's name until the transaction ends.
+_COLUMNS = f"""
+    SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLUMN_DEFAULT, COLLATION_NAME,
+        COLUMN_COMMENT
+    FROM information_schema.COLUMNS WHERE {_HERE} ORDER BY ORDINAL_POSITION
+"""
+_UNIQUE_KEYS = f"""
+    SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS
+    WHERE {_HERE} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX
+"""
+_FOREIGN_KEYS = """
+    SELECT k.TABLE_SCHEMA, k.TABLE_NAME, REFERENCED_TABLE_SCHEMA, k.REFERENCED_TABLE_NAME,
+        DELETE_RULE IN ('CASCADE', 'SET NULL', 'SET DEFAULT'), k.CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME
     FROM information_schema.KEY_COLUMN_USAGE k
-    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME)
-    WHERE REFERENCED_TABLE_SCHEMA = COALESCE(:schema, DATABASE()) AND k.REFERENCED_TABLE_NAME = :table
-    ORDER BY 1, 2, ORDINAL_POSITION
+    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_NAME)
+    WHERE REFERENCED_TABLE_SCHEMA = :schema AND k.REFERENCED_TABLE_NAME = :table
+        OR k.TABLE_SCHEMA = :schema AND k.TABLE_NAME = :table AND REFERENCED_COLUMN_NAME IS NOT NULL
+    ORDER BY 1, 2, 6, ORDINAL_POSITION
+"""
+_NO_ROLLBACK = f"""
+    SELECT 1 FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)
+    WHERE {_HERE} AND TRANSACTIONS = 'NO'
 """
 
 
-def describe(database: Database, name: TableName) -> Table | None:
-    try:
-        described = _text_rows(database, f"SHOW COLUMNS FROM {database.quote_table(name)}")
-    except Exception as error:
-        if error.args and error.args[0] in _NO_SUCH_TABLE:
-            return None
-        raise
-    columns = {column: _column(column, declared, null, extra) for column, declared, null, _, _, extra in described}
+def describe(dialect: Dialect, name: TableName) -> Table | None:
+    described = _text_rows(dialect, _COLUMNS, schema=name.schema or dialect.settings.schema, table=name.name)
+    if not described:
+        return None
+    name = TableName(*described[0][:2])
     place = {"schema": name.schema, "table": name.name}
-    indexed = _text_rows(
-        database,
-        "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS "
-        f"WHERE {_HERE} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME, SEQ_IN_INDEX",
-        **place,
-    )
-    keys = {index: [row[1] for row in rows] for index, rows in itertools.groupby(indexed, lambda row: row[0])}
-    foreign = itertools.groupby(_text_rows(database, _REFERENCES, **place), lambda row: row[:4])
-    references = [
-        Reference(child, [row[4] for row in rows], bool(cascades), bool(cascades and is_own))
-        for (child, _, cascades, is_own), rows in foreign
-    ]
-    engines = "information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)"
-    transactional = not database.run(f"SELECT 1 FROM {engines} WHERE {_HERE} AND TRANSACTIONS = 'NO'", **place)
-    name = TableName(name.schema or database.settings.schema, name.name)
-    return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), references, transactional)
+    columns = {row[2]: _column(*row[2:]) for row in described if row[2] != ROW_ID}
+    indexed = itertools.groupby(_text_rows(dialect, _UNIQUE_KEYS, **place), lambda row: row[0])
+    keys = {index: [row[1] for row in rows] for index, rows in indexed}
+    keys = {index: key for index, key in keys.items() if columns.keys() >= set(key)}
+    foreign_keys = []
+    for head, rows in itertools.groupby(_text_rows(dialect, _FOREIGN_KEYS, **place), lambda row: row[:6]):
+        own, referred = zip(*(row[6:] for row in rows), strict=True)
+        foreign_keys.append(ForeignKey(TableName(*head[:2]), own, TableName(*head[2:4]), referred, bool(head[4])))
+    transactional = not dialect.run(_NO_ROLLBACK, **place)
+    return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), foreign_keys, keys, transactional)
 
 
-def _text_rows(database: Database, sql: str, **parameters: Any) -> list[list[Any]]:
+def _text_rows(dialect: Dialect, sql: str, **parameters: Any) -> list[list[Any]]:
     """Some servers give their catalog's text as bytes."""
-    rows = database.run(sql, **parameters)
+    rows = dialect.run(sql, **parameters)
     return [[value.decode() if isinstance(value, bytes | bytearray) else value for value in row] for row in rows]
 
 
-def _column(name: str, declared: str, null: str, extra: str) -> Column:
+def _column(
+    name: str, declared: str, null: str, extra: str, default: str | None, collation: str | None, comment: str
+) -> Column:
     """With what even a strict server changes in silence."""
     declared = re.sub(r"( zerofill| /\*[^']*\*/)$", "", declared)
     column = Column.parse(name, declared, _TYPES)
@@ -85,9 +96,20 @@ def _column(name: str, declared: str, null: str, extra: str) -> Column:
             column = replace(column, pattern="19[7-9].|20[0-6]." if size == "2" else "0|[0-9]{4}")
         case "binary":  # It pads with zeros.
             column = replace(column, pattern=f"[0-9a-f]{{{2 * int(size)}}}")
+        case "time" if comment == DURATION:
+            column = replace(column, dtype=pl.Duration("us"))
         case "timestamp":  # A null would be the current time.
             column = replace(column, fills_nulls=null == "NO")
-    return replace(column, holds_bits=kind == "bit", default=None if extra.endswith(" GENERATED") else "DEFAULT")
+    computed, numbered = bool(re.search(r"\bGENERATED", extra)), "auto_increment" in extra
+    return replace(
+        column,
+        holds_bits=kind == "bit",
+        holds_durations=kind == "time",
+        computed=computed,
+        identity="by default" if numbered else None,
+        required=null == "NO" and default is None and not computed and not numbered,
+        collation=collation,
+    )
 
 
 def _member_pattern(quoted: str) -> str:

@@ -5,28 +5,44 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.dialects.mysql.base import MySQLDialect
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, ZERO, Caller, Encoded, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.dialects.mysql import catalog as mysql_catalog
-from airflow_dataflow_provider.connectors.sql.dialects.mysql.values import FLOAT_CODE, literal_rows, result_dtype
+from airflow_dataflow_provider.connectors.sql.dialects.mysql.values import (
+    FLOAT_CODE,
+    as_declared,
+    literal_rows,
+    result_dtype,
+)
 from airflow_dataflow_provider.connectors.sql.dialects.server import LOCK_SECONDS, Server
 from airflow_dataflow_provider.connectors.sql.parameters import unquoted
 from airflow_dataflow_provider.connectors.sql.reading import Query, fetch_rows, result_schema, rows_to_outputs
 from airflow_dataflow_provider.connectors.sql.table import Column, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
-# Null, repeated key, range, truncation, wrong value, no default, length, foreign key, SIGNAL, JSON and CHECK.
-_REFUSALS = {1048, 1062, 1263, 1264, 1265, 1292, 1364, 1366, 1367, 1369, 1406, 1411, 1416, 1451, 1452, 1526, 1586}
-_REFUSALS |= {1644, 1690, 3140, 3819, 4025}
+_REFUSALS: dict[int, Any] = {
+    **dict.fromkeys([1048, 1263, 1364], "null"),
+    **dict.fromkeys([1062, 1586], "unique"),
+    **dict.fromkeys([1451, 1452], "foreign key"),
+    **dict.fromkeys([1264, 1690], "range"),
+    # Truncation, a wrong value, length, a view's or a table's CHECK, no partition, SIGNAL and JSON.
+    **dict.fromkeys([1265, 1292, 1366, 1367, 1369, 1406, 1411, 1416, 1526, 1644, 3140, 3819, 4025], "other"),
+}
+_SUBJECT = r"(?s)^(?:Column|Field) '(.*)' |for key '(?:.*\.)?([^']*)'$|for column '(.*)' at row"
+_KEY_COLUMN = f"{mysql_catalog.ROW_ID} BIGINT UNSIGNED AUTO_INCREMENT"
 _TRUNCATED = 1265
 _SESSION = "FROM information_schema.PROCESSLIST WHERE ID"
 
 
 class MySql(Server):
+    core = MySQLDialect(paramstyle="named")
+    checks_each_row = True
     default_port = 3306
     quotes = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|\#)[^\n]*|/\*.*?\*/"""
     type_names: ClassVar = {
@@ -37,6 +53,7 @@ class MySql(Server):
         pl.String: "LONGTEXT CHARACTER SET utf8mb4",
         pl.Binary: "LONGBLOB",
         pl.Time: "TIME(6)",
+        pl.Duration: f"TIME(6) COMMENT '{mysql_catalog.DURATION}'",
     }
     _wanted_lock = ""
     _created: tuple[str, ...] = ()
@@ -45,11 +62,15 @@ class MySql(Server):
     def asset_path(self, table: TableName) -> Sequence[str | None]:
         return table.schema or self.settings.schema, table.name
 
+    def fingerprint(self) -> Hashable:
+        """Of the server, since a query can name any of its databases."""
+        return tuple(self.run("SELECT @@hostname, @@port")[0])
+
     @property
     def _is_mysqlclient(self) -> bool:
         return self.settings.extra_dejson.get("client", "mysqlclient") == "mysqlclient"
 
-    def open_connection(self, context: RunContext) -> Any:
+    def open_connection(self, context: Caller) -> Any:
         self.connection, self._created = super().open_connection(context), ()
         self.hook.set_autocommit(self.connection, False)
         if self._is_mysqlclient:
@@ -60,7 +81,8 @@ class MySql(Server):
         # A flow may leave a connection waiting for as long as one of its waits takes.
         self.run("SET time_zone = '+00:00', net_write_timeout = 604800, wait_timeout = 604800")
         # After a restart or a failover, another session has this one's id. The host includes the port.
-        ((self.session, self._host),) = self.run(f"SELECT CONNECTION_ID(), (SELECT HOST {_SESSION} = CONNECTION_ID())")
+        facts = f"SELECT CONNECTION_ID(), CURRENT_USER(), (SELECT HOST {_SESSION} = CONNECTION_ID())"
+        ((self.session, self._user, self._host),) = self.run(facts)
         return self.connection
 
     def new_cursor(self, *, raw: bool = False) -> Any:
@@ -102,11 +124,10 @@ class MySql(Server):
             with contextlib.suppress(Exception), contextlib.closing(self.hook.get_conn()) as other:
                 _drop_if_unused(other.cursor(), target)
 
-    def lock(self, name: str, part: str = "") -> None:
-        """Always on the whole: a DELETE waits for each changed row that it passes, so two slices would deadlock."""
+    def lock(self, name: str) -> None:
         self._wanted_lock = key = hashlib.sha256(name.encode()).hexdigest()
         if self.run("SELECT GET_LOCK(:key, :seconds)", key=key, seconds=LOCK_SECONDS) != [(1,)]:
-            raise DataflowError(f"another replace in the same table has run for over {LOCK_SECONDS} s. Try later.")
+            raise DataflowError(f"another load of the same table has run for over {LOCK_SECONDS} s. Try later.")
         self._wanted_lock = ""
 
     def blockers(self, waiter: MySql) -> Collection[int]:
@@ -115,8 +136,19 @@ class MySql(Server):
         waits = self.run("SELECT blocking_pid FROM sys.innodb_lock_waits WHERE waiting_pid = :id", id=waiter.session)
         return [session for (session,) in waits]
 
-    def refusal(self, error: Exception) -> str | None:
-        return str(error.args[1]) if error.args and error.args[0] in _REFUSALS else None
+    def refusal(self, error: Exception) -> Refusal | None:
+        if not error.args or error.args[0] not in _REFUSALS:
+            return None
+        reason = str(error.args[1])
+        named = re.search(_SUBJECT, re.sub(r"^[0-9]+ \(\w+\): ", "", reason))
+        return Refusal(reason, _REFUSALS[error.args[0]], named and next(filter(None, named.groups()), None))
+
+    def is_forbidden(self, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in (1044, 1142, 1143)
+
+    def grantee(self) -> str:
+        user, _, host = self._user.rpartition("@")
+        return f"{self.quote(user)}@{self.quote(host)}"
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -129,17 +161,37 @@ class MySql(Server):
         names = [f"dataflow_{place}" for place in range(len(bound[1]))]
         return bound[0] % tuple(f"%({name})s" for name in names), dict(zip(names, bound[1], strict=True))
 
-    def describe(self, name: TableName, context: RunContext) -> Table | None:
+    def describe(self, name: TableName, context: Caller) -> Table | None:
         return mysql_catalog.describe(self, name)
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
-        if is_key and isinstance(dtype, pl.String | pl.Binary):
-            return "VARBINARY(255)" if dtype == pl.Binary else "VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
-        return super().type_name(dtype, is_key=is_key)
+        if is_key and dtype == pl.String:  # Other collations ignore case, or trailing spaces.
+            is_mariadb = self.run("SELECT VERSION() LIKE '%MariaDB%'")[0][0]
+            return f"VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_{'nopad' if is_mariadb else '0900'}_bin"
+        return "VARBINARY(255)" if is_key and dtype == pl.Binary else super().type_name(dtype, is_key=is_key)
 
-    def create(self, table: TableName, definition: str, context: RunContext) -> None:
+    def definition(self, table: TableName, schema: Mapping[str, pl.DataType], keys: Sequence[str]) -> str:
+        sql = super().definition(table, schema, keys)
+        required = "SHOW VARIABLES WHERE Variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')"
+        if not keys and self.run(f"{required} AND Value = 'ON'"):
+            return f"{sql.removesuffix(')')}, {_KEY_COLUMN} INVISIBLE PRIMARY KEY)"
+        return sql
+
+    def create(self, table: TableName, definition: str, context: Caller) -> None:
         if self.create_lasting(table, definition, context):
             self._created += (self.quote_table(table),)
+
+    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
+        """Adding an index afterwards would commit, and a server may require a primary key."""
+        parts = [self.quote(each.name) + ("(64)" if each.declared.endswith(("text", "blob")) else "") for each in index]
+        keys = f"{_KEY_COLUMN} PRIMARY KEY" + (f", INDEX ({', '.join(parts)})" if parts else "")
+        self.run(f"CREATE TEMPORARY TABLE {name} ({keys}) {query}", **parameters)
+
+    def no_rows(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        """A column keeps its NOT NULL, unless it comes through an outer join."""
+        (source,) = query.get_final_froms()
+        one = sa.select(ONE.label("one")).subquery("dataflow_one")
+        return query.select_from(one.outerjoin(source, ONE == ZERO)).limit(ZERO)
 
     def select_list(self, table: Table) -> str:
         """A star would leave out INVISIBLE columns."""
@@ -161,8 +213,9 @@ class MySql(Server):
             entries = cursor.description or ()
             flags = cursor.description_flags if self._is_mysqlclient else [entry[7] for entry in entries]
             columns = [(entry[0], result_dtype(entry, flags[place], ask)) for place, entry in enumerate(entries)]
-            wanted = dict.fromkeys(floats, pl.Float32()) | dict(query.wanted)
-            yield from rows_to_outputs(fetch_rows(cursor), result_schema(columns, wanted))
+            schema = result_schema(columns, dict.fromkeys(floats, pl.Float32()) | dict(query.wanted))
+            codes = [entry[1] for entry in entries]
+            yield from rows_to_outputs((as_declared(each, codes, schema) for each in fetch_rows(cursor)), schema)
 
     def _with_full_floats(self, query: Query) -> tuple[str, list[str]]:
         """The query to run, and its FLOAT columns. The server prints six digits of a FLOAT, but all of a DOUBLE."""
@@ -173,12 +226,14 @@ class MySql(Server):
         if not floats:
             return sql, floats
         names = [entry[0] for entry in self.cursor.description]
-        columns = ", ".join(self.listed([name], "{0} + 0e0 AS {0}" if name in floats else "{0}") for name in names)
+        columns = ", ".join(
+            ("{0} + 0e0 AS {0}" if name in floats else "{0}").format(self.quote(name)) for name in names
+        )
         if re.search(r"(?is)\bORDER\s+BY\b(?!.*\b(?:LIMIT|FETCH)\b[^()]*$)", unquoted(sql, self.quotes)):
             sql += f"\nLIMIT {2**64 - 1}"  # Without one, MariaDB drops a subquery's order.
         return f"SELECT {columns} FROM ({sql}\n) q", floats
 
-    def _ask_of_null(self, expression: str, query: Query, context: RunContext) -> Any:
+    def _ask_of_null(self, expression: str, query: Query, context: Caller) -> Any:
         """Evaluate something on a row of nulls that has the query's types: the drivers leave out parts of those."""
         with contextlib.suppress(Exception), self.apart(context) as other:
             text, *values = other.bind(query.whole, query.parameters)
@@ -187,48 +242,22 @@ class MySql(Server):
             return other.cursor.fetchall()[0][0]
         return None
 
+    def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
+        if column.collation or column.dtype is None:
+            old, new = (sa.cast(each, sa.LargeBinary) for each in (old, new))
+        return old.is_distinct_from(new)
+
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
         return Encoded(frame.columns, literal_rows(frame, table))
 
-    def insert(self, target: str, rows: Encoded) -> None:
+    def insert(self, table: TableName, rows: Encoded) -> None:
+        target = self.quote_table(table)
         for values in rows.data:
             self.cursor.execute(f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES {values}")
             if self.connection.warning_count() if self._is_mysqlclient else self.cursor.warning_count:
                 for _, code, message in self.run("SHOW WARNINGS"):
                     if code == _TRUNCATED:  # Only a note, where it is white space past the bytes that a TEXT holds.
                         raise ValueError(code, message)
-
-    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
-        """Not ON DUPLICATE KEY UPDATE, which would overwrite a row that only shares some other unique value."""
-        stage, columns = "dataflow_stage", rows.columns
-        self.create_stage(stage, table, columns, keys)
-        self.insert(stage, rows)
-        target, same_key = self.quote_table(table.name), self.listed(keys, "t.{0} = s.{0}", " AND ")
-        if changes := self.assignments([name for name in columns if name not in keys], "s.{0}", reset, alias="t."):
-            self.run(f"UPDATE {stage} s STRAIGHT_JOIN {target} t ON {same_key} SET {changes}")
-        self.run(f"DELETE s FROM {stage} s STRAIGHT_JOIN {target} t ON {same_key}")
-        if self.run(f"SELECT 1 FROM {stage} LIMIT 1"):
-            self.run(f"INSERT INTO {target} ({self.listed(columns)}) SELECT * FROM {stage}")
-
-    def rehearse(self, table: Table, rows: Encoded, keys: Sequence[str]) -> None:
-        """An UPDATE would change each row once. With the row's other values, the duplicate can only be that row."""
-        stage, target = "dataflow_stage", self.quote_table(table.name)
-        kept = [name for name, column in table.columns.items() if column.default and name not in rows.columns]
-        values = ", ".join(filter(None, [self.listed(rows.columns, "s.{0}"), self.listed(kept, "t.{0}")]))
-        self.create_stage(stage, table, rows.columns)
-        self.insert(stage, rows)
-        self.run("SAVEPOINT rehearsal")
-        self.run(
-            f"INSERT INTO {target} ({self.listed([*rows.columns, *kept])}) SELECT {values} "
-            f"FROM {stage} s STRAIGHT_JOIN {target} t ON {self.listed(keys, 't.{0} = s.{0}', ' AND ')} "
-            f"ON DUPLICATE KEY UPDATE {self.listed(rows.columns, '{0} = s.{0}')}"
-        )
-        self.run("ROLLBACK TO SAVEPOINT rehearsal")
-
-    def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
-        self.run(f"DROP TEMPORARY TABLE IF EXISTS {stage}")
-        source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)} LIMIT 0"
-        self.run(f"CREATE TEMPORARY TABLE {stage} {f'(UNIQUE ({self.listed(unique)}))' if unique else ''} {source}")
 
 
 def _drop_if_unused(cursor: Any, target: str) -> None:

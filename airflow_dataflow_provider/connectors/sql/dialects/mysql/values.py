@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ _CODES: dict[int, pl.DataType] = {
     11: pl.Time(),
     12: pl.Datetime("us"),
 }
-FLOAT_CODE = 4
+FLOAT_CODE, _TIME_CODE, _BIT_CODE = 4, 11, 16
 _UNSIGNED_CODES: dict[int, pl.DataType] = {3: pl.Int64(), 8: pl.UInt64()}
 _DECIMAL_CODES = {0, 246}
 _STRING_CODES = {15, 249, 250, 251, 252, 253, 254}
@@ -46,6 +47,23 @@ def result_dtype(entry: Sequence[Any], flags: int, ask: Callable[[str, str], Any
         is_bytes = entry[8] == _BINARY_CHARSET if len(entry) > 8 else ask("CHARSET({})", name) == "binary"
         return pl.Binary() if is_bytes else pl.String()
     return (_UNSIGNED_CODES.get(code) if flags & _UNSIGNED else None) or _CODES.get(code, pl.String())
+
+
+def as_declared(values: list[Any], codes: Sequence[int], schema: pl.Schema) -> list[Any]:
+    """The same rows, with a BIT as a number and a TIME as a length of time where their columns are declared so."""
+    width = len(codes)
+    for place, (code, dtype) in enumerate(zip(codes, schema.dtypes(), strict=True)):
+        is_number = code == _BIT_CODE and (dtype == pl.Boolean or dtype.is_integer())
+        if is_number or (code == _TIME_CODE and dtype == pl.Duration):
+            parse: Any = int.from_bytes if is_number else _length_of_time
+            values[place::width] = [None if value is None else parse(value) for value in values[place::width]]
+    return values
+
+
+def _length_of_time(value: bytes | str) -> datetime.timedelta:
+    text = value if isinstance(value, str) else value.decode()
+    hours, minutes, seconds = map(float, text.removeprefix("-").split(":"))
+    return datetime.timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if text[0] == "-" else 1)
 
 
 def literal_rows(frame: pl.DataFrame, table: Table) -> list[str]:
@@ -72,8 +90,17 @@ def _literal(values: pl.Expr, dtype: pl.DataType, column: Column) -> pl.Expr:
         return values.cast(pl.String)
     if isinstance(dtype, pl.Datetime):
         values = (values.dt.convert_time_zone("UTC") if dtype.time_zone else values).dt.to_string("%F %T%.6f")
+    elif dtype == pl.Duration and column.declared.startswith("time"):
+        values = _clock(values.dt.total_microseconds())
     elif dtype.is_temporal():
         values = values.dt.to_string("iso")
     else:
         values = values.str.replace_many(["\\", "'", "\0"], ["\\\\", "''", "\\0"])
     return "'" + values + "'"
+
+
+def _clock(microseconds: pl.Expr) -> pl.Expr:
+    length, sign = microseconds.abs(), pl.when(microseconds < 0).then(pl.lit("-")).otherwise(pl.lit(""))
+    fraction = (length % 10**6).cast(pl.String).str.zfill(6)
+    seconds = length // 10**6
+    return pl.format("{}{}:{}:{}.{}", sign, seconds // 3600, seconds // 60 % 60, seconds % 60, fraction)

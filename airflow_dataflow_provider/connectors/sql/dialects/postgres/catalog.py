@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database
+import polars as pl
+
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import copy as postgres_copy
-from airflow_dataflow_provider.connectors.sql.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.connectors.sql.table import Column, ForeignKey, Table, TableName
 from airflow_dataflow_provider.engine import DataflowError
 
+DURATION = "interval day to second"
+
 _SHORT_TEXTS = {"name": "varchar(63)", '"char"': "varchar(1)"}
+# COPY refuses views and row-level security, and passes over rules.
 # Not to_regclass, whose cache can miss a table that another session has just created.
 _TABLE = """
-    SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    SELECT c.oid, nspname, relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = :name AND relkind IN ('r', 'p', 'v', 'm', 'f')
         AND coalesce(nspname = :schema, nspname = ANY(current_schemas(true)))
     ORDER BY array_position(current_schemas(true), nspname) LIMIT 1
@@ -22,18 +28,34 @@ _COLUMNS = """
         SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute WHERE attrelid = :oid
         UNION ALL SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type ON oid = type AND typtype = 'd'
     )
-    SELECT attname, format_type(type, modifier), attnotnull AND NOT atthasdef AND attidentity = '', attgenerated <> ''
+    SELECT attname, format_type(type, modifier), attnotnull AND NOT atthasdef AND attidentity = '', attgenerated <> '',
+        CASE WHEN attidentity = 'a' THEN 'always' WHEN EXISTS (
+            SELECT FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+            WHERE refobjid = :oid AND refobjsubid = attnum AND classid = 'pg_class'::regclass
+        ) THEN 'by default' END,
+        (SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic)
     FROM pg_attribute JOIN typed USING (attnum) JOIN pg_type ON pg_type.oid = type AND typtype <> 'd'
     WHERE attrelid = :oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
-_NAMES = "ARRAY(SELECT attname::text FROM unnest({}) n JOIN pg_attribute ON attrelid = :oid AND attnum = n)"
+_NAMES = """ARRAY(
+    SELECT attname::text FROM unnest({}) WITH ORDINALITY k(n, place)
+    JOIN pg_attribute ON attrelid = {} AND attnum = n ORDER BY place
+)"""
 _UNIQUE_KEYS = f"""
-    SELECT indisprimary, indimmediate, {_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]")} FROM pg_index
+    SELECT indisprimary, indimmediate, {_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]", ":oid")} FROM pg_index
     WHERE indrelid = :oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 """
-_REFERENCES = f"""
-    SELECT conrelid::regclass::text, {_NAMES.format("confkey")}, confdeltype IN ('c', 'n', 'd'), conrelid = :oid
-    FROM pg_constraint WHERE contype = 'f' AND confrelid = :oid ORDER BY conname
+_CONSTRAINTS = f"SELECT conname, {_NAMES.format('conkey', ':oid')} FROM pg_constraint WHERE conrelid = :oid"
+# A partition repeats its table's keys.
+_FOREIGN_KEYS = f"""
+    SELECT cn.nspname, c.relname, {_NAMES.format("conkey", "conrelid")},
+        pn.nspname, p.relname, {_NAMES.format("confkey", "confrelid")}, confdeltype IN ('c', 'n', 'd')
+    FROM pg_constraint k
+    JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
+    JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
+    WHERE contype = 'f' AND :oid IN (conrelid, confrelid) AND NOT EXISTS (
+        SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND :oid IN (whole.conrelid, whole.confrelid)
+    ) ORDER BY conname
 """
 _RESULT_TYPES = """
     SELECT format_type(type, modifier), coalesce(attndims, 0) > 1
@@ -43,43 +65,53 @@ _RESULT_TYPES = """
 """
 
 
-def describe(database: Database, name: TableName) -> Table | None:
-    found = database.run(_TABLE, schema=name.schema, name=name.name)
+def describe(dialect: Dialect, name: TableName) -> Table | None:
+    found = dialect.run(_TABLE, schema=name.schema, name=name.name)
     if not found:
         return None
-    ((oid, schema),) = found
+    ((oid, schema, takes_bulk),) = found
     name = TableName(schema, name.name)
     # This needs no privilege, and locks the table: no column can change its type until the transaction ends.
-    postgres_copy.describe(database.connection, f"SELECT FROM {database.quote_table(name)}")
+    postgres_copy.describe(dialect.connection, f"SELECT FROM {dialect.quote_table(name)}")
     columns = {
-        column: replace(_column(column, declared), required=required, default=None if generated else "DEFAULT")
-        for column, declared, required, generated in database.run(_COLUMNS, oid=oid)
+        column: replace(_column(column, declared, collation), required=required, computed=computed, identity=identity)
+        for column, declared, required, computed, identity, collation in dialect.run(_COLUMNS, oid=oid)
     }
-    keys = database.run(_UNIQUE_KEYS, oid=oid)
+    keys = dialect.run(_UNIQUE_KEYS, oid=oid)
     return Table(
         name,
         columns,
         primary_key=next((names for primary, _, names in keys if primary), ()),
         unique_keys=[names for _, immediate, names in keys if immediate],
-        references=[Reference(*row) for row in database.run(_REFERENCES, oid=oid)],
+        foreign_keys=[
+            ForeignKey(TableName(*row[:2]), row[2], TableName(*row[3:5]), *row[5:])
+            for row in dialect.run(_FOREIGN_KEYS, oid=oid)
+        ],
+        constraints=dict(dialect.run(_CONSTRAINTS, oid=oid)),
+        takes_bulk=takes_bulk,
     )
 
 
-def result_columns(database: Database, query: str) -> list[Column]:
+def result_columns(dialect: Dialect, query: str) -> list[Column]:
     """Describe a query without running it. The server also refuses text that is more than one statement."""
-    result = postgres_copy.describe(database.connection, query)
+    result = postgres_copy.describe(dialect.connection, query)
     places = range(result.nfields)
     if not places:
         raise DataflowError("its statement is not a query. Give one that returns rows.")
     facts = {"types": result.ftype, "modifiers": result.fmod, "tables": result.ftable, "places": result.ftablecol}
-    types = database.run(_RESULT_TYPES, **{name: [fact(place) for place in places] for name, fact in facts.items()})
+    types = dialect.run(_RESULT_TYPES, **{name: [fact(place) for place in places] for name, fact in facts.items()})
     return [
         _column(result.fname(place).decode(), "text" if nested or declared == "box[]" else declared)
         for place, (declared, nested) in enumerate(types)
     ]
 
 
-def _column(name: str, declared: str) -> Column:
-    column = replace(Column.parse(name, _SHORT_TEXTS.get(declared, declared)), declared=declared)
-    element = column.element and replace(column.element, holds_infinity=True)
-    return replace(column, holds_infinity=True, element=element)
+def is_padded(column: Column) -> bool:
+    return column.declared.partition("(")[0] in ("character", "bpchar")
+
+
+def _column(name: str, declared: str, collation: str | None = None) -> Column:
+    parsed = Column.parse(name, _SHORT_TEXTS.get(declared, declared), {DURATION: pl.Duration("us")})
+    element = parsed.element and replace(parsed.element, holds_infinity=True)
+    column = replace(parsed, declared=declared, holds_infinity=True, element=element)
+    return replace(column, collation=collation or ("padded" if is_padded(column) else None))

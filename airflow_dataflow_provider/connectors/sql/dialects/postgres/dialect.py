@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
+from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Encoded, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import catalog as postgres_catalog
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import copy as postgres_copy
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import text as postgres_text
-from airflow_dataflow_provider.connectors.sql.dialects.postgres.numerics import type_numerics
+from airflow_dataflow_provider.connectors.sql.dialects.postgres.open_types import settle_types
 from airflow_dataflow_provider.connectors.sql.dialects.server import LOCK_SECONDS, Server
 from airflow_dataflow_provider.connectors.sql.parameters import STANDARD_QUOTES
 from airflow_dataflow_provider.connectors.sql.reading import Query, result_schema, sift
@@ -23,10 +25,14 @@ from airflow_dataflow_provider.optional import require
 
 # Cardinality, data, constraint and view-check violations; a trigger's RAISE; an index entry that is too long.
 _REFUSALS = ("21", "22", "23", "44", "P0001", "54000")
+_SPENT_SEQUENCE = "2200H"
+_KINDS: dict[str, Any] = {"23502": "null", "23505": "unique", "23503": "foreign key", "22003": "range"}
 _ROWS_WORTH_BINARY = 2000
+# A flow keeps its transaction open for as long as its sources and waits take.
 _SETTINGS = """
     SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';
-    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'
+    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; SET LOCAL TimeZone = 'UTC';
+    SET LOCAL idle_in_transaction_session_timeout = 0
 """
 _LIMIT_LOCK_WAITS = (
     f"SELECT set_config('lock_timeout', '{LOCK_SECONDS}s', true) WHERE current_setting('lock_timeout') = '0'"
@@ -35,17 +41,24 @@ _BLOCKERS = """
     WITH RECURSIVE chain(pid) AS (SELECT :waiter::int UNION SELECT unnest(pg_blocking_pids(pid)) FROM chain)
     SELECT pid FROM chain WHERE pid <> :waiter
 """
-# Each update is taken back at once: the versions of one row would else pile up, and slow down each next one.
-_REHEARSAL = """
-    DECLARE dataflow_row record;
-    BEGIN FOR dataflow_row IN TABLE {stage} LOOP
-        BEGIN {update}; RAISE SQLSTATE 'DF000'; EXCEPTION WHEN SQLSTATE 'DF000' THEN END;
-    END LOOP; END
-"""
+_SEQUENCE = "pg_get_serial_sequence(:table, :column)::regclass"
+
+
+class _Compiler(PGCompiler):
+    def visit_select(self, select: Any, **options: Any) -> str:  # type: ignore[override]
+        """An insert writes generated keys, as COPY does. Whether a load may is settled before it starts."""
+        is_inserted = options.get("insert_into", False) and len(self.stack) == 1
+        return ("OVERRIDING SYSTEM VALUE " if is_inserted else "") + super().visit_select(select, **options)
+
+
+class _Core(PGDialect):
+    statement_compiler = _Compiler
 
 
 class Postgres(Server):
+    core = _Core(paramstyle="named")
     ignores_case = False
+    name_bytes = 63
     default_port = 5432
     quotes = rf"\bE'(?:[^'\\]|\\.|'')*'|(?<!\w)(?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag)|{STANDARD_QUOTES}"
     type_names: ClassVar = {
@@ -53,18 +66,21 @@ class Postgres(Server):
         pl.Float32: "REAL",
         pl.String: "TEXT",
         pl.Binary: "BYTEA",
-        pl.Duration: "INTERVAL",
+        pl.Duration: postgres_catalog.DURATION,
         pl.Struct: "JSONB",
     }
 
     def asset_path(self, table: TableName) -> Sequence[str | None]:
         return self.settings.schema or self.settings.login, table.schema or "public", table.name
 
-    def open_connection(self, context: RunContext) -> Any:
+    def fingerprint(self) -> Hashable:
+        """A replica has its primary's."""
+        return tuple(self.run("SELECT oid, datname FROM pg_database WHERE datname = current_database()")[0])
+
+    def open_connection(self, context: Caller) -> Any:
         self._psycopg = require("psycopg", extra="postgres")
         connection = super().open_connection(context)
         connection.autocommit, connection.row_factory = False, self._psycopg.rows.tuple_row
-        self.session = connection.info.backend_pid
         return connection
 
     def new_cursor(self) -> Any:
@@ -76,37 +92,69 @@ class Postgres(Server):
 
     def begin(self) -> None:
         self.cursor.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {_LIMIT_LOCK_WAITS}")
+        ((self.session,),) = self.run("SELECT pg_backend_pid()")  # A pooler reports a number of its own.
 
     def begin_reading(self) -> None:
         self.cursor.execute(f"SET TRANSACTION READ ONLY; {_SETTINGS}")
 
-    def lock(self, name: str, part: str = "") -> None:
-        self.run(f"SELECT pg_advisory_xact_lock{'_shared' if part else ''}(hashtextextended(:name, 0))", name=name)
-        if part:
-            self.lock(f"{name} {part}")
+    def check_deferred(self) -> None:
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def lock(self, name: str) -> None:
+        self.run("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))", name=name)
 
     def blockers(self, waiter: Server) -> Collection[int]:
         return [session for (session,) in self.run(_BLOCKERS, waiter=waiter.session)]
 
-    def refusal(self, error: Exception) -> str | None:
-        if not (getattr(error, "sqlstate", None) or "").startswith(_REFUSALS):
+    def refusal(self, error: Exception) -> Refusal | None:
+        state, facts = getattr(error, "sqlstate", None) or "", getattr(error, "diag", None)
+        if facts is None or state == _SPENT_SEQUENCE:
             return None
-        facts = error.diag  # type: ignore[attr-defined]
-        return ". ".join(filter(None, [facts.message_primary, facts.message_detail]))
+        # A row that a security policy refuses has the same code as a missing privilege.
+        if not state.startswith(_REFUSALS) and facts.source_function != "ExecWithCheckOptions":
+            return None
+        reason = ". ".join(filter(None, [facts.message_primary, facts.message_detail]))
+        return Refusal(reason, _KINDS.get(state, "other"), facts.constraint_name or facts.column_name)
 
-    def describe(self, name: TableName, context: RunContext) -> Table | None:
+    def is_forbidden(self, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) == "42501"
+
+    def describe(self, name: TableName, context: Caller) -> Table | None:
         return postgres_catalog.describe(self, name)
 
+    def schemas_with(self, table: str) -> list[str | None]:
+        """With those that this user may not read, which the standard view hides."""
+        return [
+            schema for (schema,) in self.run("SELECT schemaname FROM pg_tables WHERE tablename = :name", name=table)
+        ]
+
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
+        if isinstance(dtype, pl.Decimal) and dtype.precision == MAX_DECIMAL_DIGITS:
+            return "NUMERIC"  # Its scale may come from today's values alone.
         if not isinstance(dtype, pl.List | pl.Array):
             return super().type_name(dtype, is_key=is_key)
         item: Any = dtype.inner
-        return "JSONB" if item.is_nested() else f"{self.type_name(item, is_key=False)}[]"
+        if item.is_nested():
+            return "JSONB"
+        declared = super().type_name(item, is_key=False)
+        return declared and f"{declared}[]"
 
-    def create(self, table: TableName, definition: str, context: RunContext) -> None:
+    def create(self, table: TableName, definition: str, context: Caller) -> None:
         self.lock(f"create {table}")
         if self.describe(table, context) is None:
             self.run(definition)
+
+    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
+        self.run(f"CREATE TEMPORARY TABLE {name} ON COMMIT DROP AS {query}", **parameters)
+        if names := [column.name for column in index]:
+            self.run(f"CREATE INDEX ON {name} ({self.listed(names)})")
+            self.analyze(TableName(None, name), names)
+
+    def no_rows(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        return query.suffix_with("WITH NO DATA")  # This needs no right to read the table.
+
+    def analyze(self, table: TableName, columns: Sequence[str]) -> None:
+        self.run(f"ANALYZE {self.quote_table(table)} ({self.listed(columns)})")
 
     def hash_of(self, column: str) -> str:
         return f"hashtext({column}::text)"
@@ -116,10 +164,16 @@ class Postgres(Server):
         columns = postgres_catalog.result_columns(self, sql)
         with self.cancelled_if_cut_short():
             blocks = postgres_copy.read(self.connection, sql, postgres_text.header(len(columns)))
-            blocks, columns = type_numerics(self, query, columns, blocks, context)
-            described = [column.dtype or pl.String() for column in columns]
-            schema = result_schema(list(zip([column.name for column in columns], described, strict=True)), query.wanted)
-            yield from sift((postgres_text.decode(each, described, schema.dtypes()) for each in blocks), schema.names())
+            blocks, columns = settle_types(self, query, columns, blocks, context)
+            dtypes = [(column.name, column.dtype or pl.String()) for column in columns]
+            schema = result_schema(dtypes, query.wanted)
+            yield from sift((postgres_text.decode(each, columns, schema.dtypes()) for each in blocks), schema.names())
+
+    def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
+        """Some types have no equality, and others find 1.0 equal to 1.00."""
+        if not column.compares_exactly:
+            old, new = (sa.cast(each, sa.Text).collate("C") for each in (old, new))
+        return old.is_distinct_from(new)
 
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
         if frame.height >= _ROWS_WORTH_BINARY:
@@ -129,44 +183,25 @@ class Postgres(Server):
                 return Encoded(frame.columns, ("binary", data))
         return Encoded(frame.columns, ("csv", [postgres_text.encode(frame)]))
 
-    def insert(self, target: str, rows: Encoded) -> None:
-        postgres_copy.write(self.cursor, f"{target} ({self.listed(rows.columns)})", *rows.data)
+    def insert(self, table: TableName, rows: Encoded) -> None:
+        postgres_copy.write(self.cursor, f"{self.quote_table(table)} ({self.listed(rows.columns)})", *rows.data)
 
-    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
-        columns, stage = rows.columns, self._staged(table, rows, keys)
-        target, others = self.quote_table(table.name), [name for name in columns if name not in keys]
-        insert = f"INSERT INTO {target} ({self.listed(columns)}) OVERRIDING SYSTEM VALUE SELECT * FROM {stage} s"
-        # ON CONFLICT checks NOT NULL on the row that it would have inserted, so it cannot update a few columns.
-        whole_rows = not any(column.required and name not in columns for name, column in table.columns.items())
-        if whole_rows and table.is_unique(keys):
-            changes = self.assignments(others, "EXCLUDED.{0}", reset)
+    def is_spent(self, table: Table, column: Column) -> bool:
+        """For a sequence that counts higher than its column holds. One that reaches its own end says so itself."""
+        if column.dtype is None or not column.dtype.is_integer():
+            return False
+        last = f"SELECT pg_sequence_last_value({_SEQUENCE}) WHERE has_sequence_privilege({_SEQUENCE}, 'SELECT, USAGE')"
+        rows = self.run(last, table=self.quote_table(table.name), column=column.name)
+        return bool(rows) and pl.Series([rows[0][0] or 0]).cast(column.dtype, strict=False).has_nulls()
+
+    def advance_identity(self, table: Table, column: Column) -> None:
+        target = self.quote_table(table.name)
+        names = {"table": target, "column": column.name}
+        may_move = f"has_sequence_privilege({_SEQUENCE}, 'UPDATE') AND has_table_privilege(:table, 'SELECT')"
+        if column.identity == "always" or self.run(f"SELECT {may_move}", **names)[0][0]:
             self.run(
-                f"{insert} ON CONFLICT ({self.listed(keys)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
+                f"SELECT setval(seqrelid, top) FROM pg_sequence, (SELECT max({self.quote(column.name)}) FROM {target}) "
+                f"t(top) WHERE seqrelid = {_SEQUENCE} AND seqincrement > 0 AND top <= seqmax "
+                "AND top > coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)",
+                **names,
             )
-        else:
-            self.run(f"CREATE UNIQUE INDEX IF NOT EXISTS {stage}_key ON {stage} ({self.listed(keys)})")
-            same_key = self.listed(keys, "t.{0} = s.{0}", " AND ")
-            if changes := self.assignments(others, "s.{0}", reset):
-                self.run(f"UPDATE {target} t SET {changes} FROM {stage} s WHERE {same_key}")
-            self.run(f"{insert} WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_key})")
-        self.run(f"TRUNCATE {stage}")
-
-    def rehearse(self, table: Table, rows: Encoded, keys: Sequence[str]) -> None:
-        others = [name for name in rows.columns if name not in keys]
-        if changes := self.listed(others, "{0} = dataflow_row.{0}"):
-            stage, same_key = self._staged(table, rows, ()), self.listed(keys, "t.{0} = dataflow_row.{0}", " AND ")
-            update = f"UPDATE {self.quote_table(table.name)} t SET {changes} WHERE {same_key}"
-            self.run(f"DO :body; TRUNCATE {stage}", body=_REHEARSAL.format(stage=stage, update=update))
-
-    def _staged(self, table: Table, rows: Encoded, keys: Sequence[str]) -> str:
-        """One stage for all batches: each new table would hold a lock until the commit, and the server has few."""
-        stage = f"dataflow_{hashlib.sha256(repr((table.name, rows.columns, keys)).encode()).hexdigest()[:16]}"
-        self.create_stage(stage, table, rows.columns)
-        self.insert(stage, rows)
-        return stage
-
-    def create_stage(self, stage: str, table: Table, columns: Sequence[str], unique: Sequence[str] = ()) -> None:
-        source = f"SELECT {self.listed(columns)} FROM {self.quote_table(table.name)}"
-        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ON COMMIT DROP AS {source} WITH NO DATA")
-        if unique:
-            self.run(f"CREATE UNIQUE INDEX ON {stage} ({self.listed(unique)})")

@@ -9,10 +9,15 @@ from collections.abc import Sequence
 import polars as pl
 
 from airflow_dataflow_provider.compute.types import convert
+from airflow_dataflow_provider.connectors.sql.dialects.postgres.catalog import is_padded
 from airflow_dataflow_provider.connectors.sql.reading import Parsed
-from airflow_dataflow_provider.connectors.sql.table import ZONED
+from airflow_dataflow_provider.connectors.sql.table import ZONED, Column
+
+NOT_A_LIST = r"^(?:\{\{|\[)"
+"""Matches an array that has several dimensions, or does not count from 1."""
 
 _ARRAY_ITEM = r'(?s)"(?:[^"\\]|\\.)*"|[^,{}]+'
+_INTERVAL = r"^(?:([+-]?[0-9]+) days? ?)?(?:([+-]?)([0-9]+):([0-9]{2}):([0-9]{2})(?:\.([0-9]+))?)?$"
 _MOMENT = "%Y-%m-%d %H:%M:%S%.f"
 
 
@@ -21,15 +26,15 @@ def header(width: int) -> bytes:
     return ",".join(f"c{place}" for place in range(width)).encode() + b"\n"
 
 
-def decode(block: bytes, described: Sequence[pl.DataType], wanted: Sequence[pl.DataType]) -> list[Parsed]:
+def decode(block: bytes, columns: Sequence[Column], wanted: Sequence[pl.DataType]) -> list[Parsed]:
     """Parse whole rows, after their `header`."""
     direct = [
-        own if own == want and _reads_directly(own) else pl.String()
-        for own, want in zip(described, wanted, strict=True)
+        want if column.dtype == want and _reads_directly(want) else pl.String()
+        for column, want in zip(columns, wanted, strict=True)
     ]
     with contextlib.suppress(pl.exceptions.ComputeError):  # Such as an infinite date.
-        return list(map(_parse, fields(block, direct), described, wanted))
-    return list(map(_parse, fields(block, [pl.String()] * len(described)), described, wanted))
+        return list(map(_parse, fields(block, direct), columns, wanted))
+    return list(map(_parse, fields(block, [pl.String()] * len(columns)), columns, wanted))
 
 
 def encode(frame: pl.DataFrame) -> memoryview:
@@ -49,7 +54,11 @@ def fields(block: bytes, dtypes: Sequence[pl.DataType]) -> list[pl.Series]:
     return pl.read_csv(block, schema=schema).get_columns()
 
 
-def _parse(given: pl.Series, described: pl.DataType, wanted: pl.DataType) -> Parsed:
+def _parse(given: pl.Series, column: Column, wanted: pl.DataType) -> Parsed:
+    if is_padded(column):
+        given = given.str.strip_chars_end(" ")
+    is_duration = column.declared.startswith("interval") and wanted == pl.Duration
+    described = column.dtype or (pl.Duration("us") if is_duration else pl.String())
     if given.dtype == wanted:
         return Parsed(given, given)
     values = convert(_from_text(given, described), wanted).values
@@ -66,19 +75,25 @@ def _from_text(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     if dtype == pl.Boolean:
         return text == "t"
     if dtype == ZONED:
-        offsets = text.str.extract(r"([+-][0-9:]+)$")
-        microseconds = {offset: _seconds(offset) * 10**6 for offset in offsets.drop_nulls().unique()}
-        local = _from_text(text.str.strip_suffix(offsets), pl.Datetime("us")).to_physical()
-        return (local - offsets.replace_strict(microseconds, default=None, return_dtype=pl.Int64)).cast(ZONED)
+        return _from_text(text.str.strip_suffix("+00"), pl.Datetime("us")).dt.replace_time_zone("UTC")
+    if isinstance(dtype, pl.Duration):
+        return _from_interval(text)
     if isinstance(dtype, pl.Datetime):
         return text.str.to_datetime(_MOMENT, time_unit="us", strict=False, cache=False)
     return text.cast(dtype) if dtype.is_float() else convert(text, dtype).values
 
 
-def _seconds(offset: str) -> int:
-    """Before standard time, zones were off UTC by odd seconds, which Polars does not parse."""
-    parts = zip(offset[1:].split(":"), (3600, 60, 1), strict=False)
-    return int(f"{offset[0]}{sum(int(part) * unit for part, unit in parts)}")
+def _from_interval(text: pl.Series) -> pl.Series:
+    """Null for one with months, which have no fixed length."""
+    days, sign, hours, minutes, seconds, fraction = (pl.nth(place) for place in range(6))
+    numbers = [
+        part.cast(pl.Int128).fill_null(0) for part in (days, hours, minutes, seconds, fraction.str.pad_end(6, "0"))
+    ]
+    time = ((numbers[1] * 60 + numbers[2]) * 60 + numbers[3]) * 10**6 + numbers[4]
+    total = numbers[0] * 86_400 * 10**6 + pl.when(sign == "-").then(0 - time).otherwise(time)
+    parts = text.str.extract_groups(_INTERVAL).struct.unnest()
+    known = pl.when(days.is_not_null() | hours.is_not_null()).then(total.cast(pl.Int64, strict=False))
+    return parts.select(known.cast(pl.Duration("us"))).to_series()
 
 
 def _from_array(text: pl.Series, dtype: pl.List) -> pl.Series:
@@ -89,7 +104,7 @@ def _from_array(text: pl.Series, dtype: pl.List) -> pl.Series:
     )
     inner = dtype.inner if isinstance(dtype.inner, pl.DataType) else dtype.inner()
     values = items.list.eval(item.map_batches(lambda each: _from_text(each, inner), inner, is_elementwise=True))
-    flat = ~text.str.contains(r"^(?:\{\{|\[)")
+    flat = ~text.str.contains(NOT_A_LIST)
     complete = values.list.drop_nulls().list.len() == items.list.drop_nulls().list.len()
     return pl.select(pl.when(flat & complete).then(values)).to_series()
 

@@ -14,12 +14,17 @@ from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlsplit
 
 import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from airflow_dataflow_provider.compute.types.digits import FLOAT_DIGITS
-from airflow_dataflow_provider.connectors.sql.dialects.base import Database, Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect, Encoded, Expression, Refusal
+from airflow_dataflow_provider.connectors.sql.dialects.sqlite import catalog as sqlite_catalog
 from airflow_dataflow_provider.connectors.sql.dialects.sqlite.values import (
+    DURATION,
     EXACT_DECIMAL,
     declared_column,
+    exact_moment,
     sampled_dtype,
     stored_parameter,
     stored_values,
@@ -32,24 +37,27 @@ from airflow_dataflow_provider.connectors.sql.reading import (
     result_schema,
     rows_to_outputs,
 )
-from airflow_dataflow_provider.connectors.sql.table import Column, Reference, Table, TableName
+from airflow_dataflow_provider.connectors.sql.table import Column, Table, TableName, core_table
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
 _LOCK_SECONDS = 600
 _COMMIT_SECONDS = 60
 _ROWS_IN_A_STATEMENT = 100
+_KINDS: dict[str, Any] = {"NOT NULL": "null", "UNIQUE": "unique", "FOREIGN KEY": "foreign key"}
 _SAMPLES = {"integer": 0, "real": 0.0, "text": "", "blob": b""}
 
 
-class Sqlite(Database):
+class Sqlite(Dialect):
+    core = SQLiteDialect(paramstyle="named")
     exclusive = True
     placeholder = "?"
     quotes = rf"{STANDARD_QUOTES}|\[[^\]]*\]"
     type_names: ClassVar = {
-        **Database.type_names,
+        **Dialect.type_names,
         **dict.fromkeys([pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32], "BIGINT"),
         **dict.fromkeys([pl.UInt64, pl.Int128], f"{EXACT_DECIMAL}(38,0)"),
-        **dict.fromkeys([pl.String, pl.List, pl.Array, pl.Struct, pl.Duration], "TEXT"),
+        **dict.fromkeys([pl.String, pl.List, pl.Array, pl.Struct], "TEXT"),
+        pl.Duration: DURATION,
     }
 
     def __init__(self, hook: Any) -> None:
@@ -65,11 +73,12 @@ class Sqlite(Database):
     def asset_uri(self, table: TableName) -> str:
         return f"sqlite://{quote(self._path)}/{quote(table.name, safe='')}"
 
-    def open_connection(self, context: RunContext) -> sqlite3.Connection:
+    def open_connection(self, context: Caller) -> sqlite3.Connection:
         # The hook's own connection is tied to one thread, and its wait for a lock cannot be interrupted.
         connection = sqlite3.connect(self._uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA foreign_keys = ON")
         connection.create_function("dataflow_hash", 1, lambda value: zlib.crc32(repr(value).encode()))
+        connection.create_function("dataflow_moment", 1, exact_moment, deterministic=True)
         connection.set_progress_handler(lambda: self._cancelled, 1_000_000)
         return connection
 
@@ -105,44 +114,34 @@ class Sqlite(Database):
         text, *values = super().bind(sql, parameters)
         return text, *([stored_parameter(value) for value in each] for each in values)
 
-    def describe(self, name: TableName, context: RunContext) -> Table | None:
-        place = {"table": name.name, "schema": name.schema or "main"}
-        described = self.run("SELECT * FROM pragma_table_xinfo(:table, :schema)", **place)
-        if not described:
+    def refusal(self, error: Exception) -> Refusal | None:
+        if (refusal := super().refusal(error)) is None:
             return None
-        columns = {
-            column: replace(declared_column(column, declared), default=None if hidden else default or "NULL")
-            for _, column, declared, _, default, _, hidden in described
-        }
-        primary_key = [row[1] for row in sorted(described, key=lambda row: row[5]) if row[5]]
-        indexed = self.run(
-            "SELECT i.name, c.name FROM pragma_index_list(:table, :schema) i, pragma_index_info(i.name, :schema) c "
-            'WHERE i."unique" AND NOT i.partial',
-            **place,
-        )
-        unique = [[row[1] for row in rows] for _, rows in itertools.groupby(indexed, lambda row: row[0])]
-        foreign = self.run(
-            'SELECT t.name, k.id, k.on_delete, k."to" FROM sqlite_master t, pragma_foreign_key_list(t.name) k '
-            "WHERE t.type = 'table' AND k.\"table\" = :table COLLATE NOCASE",
-            **place,
-        )
-        spelt = {column.lower(): column for column in columns}
-        references = []
-        for (child, _, action), rows in itertools.groupby(foreign, lambda row: row[:3]):
-            key = [spelt[row[3].lower()] for row in rows if row[3]] or primary_key
-            references.append(Reference(child, key, action[0] in "CS", child.lower() == name.name.lower()))
-        name = TableName(None, name.name) if name.schema == "main" else name
-        return Table(name, columns, primary_key, [primary_key, *unique], references)
+        kind, _, columns = refusal.reason.partition(" constraint failed")
+        subject = columns.rpartition(".")[2] if kind == "NOT NULL" else None
+        return Refusal(refusal.reason, _KINDS.get(kind, "other"), subject)
+
+    def describe(self, name: TableName, context: Caller) -> Table | None:
+        return sqlite_catalog.describe(self, name)
+
+    def schemas_with(self, table: str) -> list[str | None]:
+        return [None] if self.run("SELECT 1 FROM sqlite_master WHERE name = :name", name=table) else []
 
     def type_name(self, dtype: pl.DataType, *, is_key: bool) -> str | None:
         if isinstance(dtype, pl.Decimal) and dtype.precision > FLOAT_DIGITS:
             return f"{EXACT_DECIMAL}({dtype.precision},{dtype.scale})"
         return super().type_name(dtype, is_key=is_key)
 
-    def create_lasting(self, table: TableName, definition: str, context: RunContext) -> bool:
+    def create_lasting(self, table: TableName, definition: str, context: Caller) -> bool:
         """Within the transaction after all, since the file has room for no second writer."""
         self.run(definition)
         return True
+
+    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
+        """A copy of a column does not keep its collation."""
+        self.run(f"CREATE TEMPORARY TABLE {name} AS {query}", **parameters)
+        if parts := [f"{self.quote(column.name)} COLLATE {column.collation or 'BINARY'}" for column in index]:
+            self.run(f"CREATE INDEX {name}_index ON {name} ({', '.join(parts)})")
 
     def hash_of(self, column: str) -> str:
         return f"dataflow_hash({column})"
@@ -195,18 +194,47 @@ class Sqlite(Database):
             values[place::width] = stored_values(series.alias(""), table.columns[series.name])
         return Encoded(frame.columns, values)
 
-    def equals(self, column: Column, parameter: str) -> str:
+    def comparable(self, value: Expression, column: Column) -> Expression:
         """Each program spells a date in its own way."""
-        if isinstance(column.dtype, pl.Date | pl.Datetime):
-            return f"julianday({self.quote(column.name)}) = julianday({parameter})"
-        return super().equals(column, parameter)
+        return sa.func.julianday(value) if _is_moment(column) else value
+
+    def key(self, value: Expression, column: Column) -> Expression:
+        return value.op("COLLATE")(sa.literal_column(column.collation)) if column.collation else value
+
+    def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
+        if _is_moment(column):  # The first test spares most calls of Python.
+            return old.is_distinct_from(new) & sa.func.dataflow_moment(old).is_distinct_from(
+                sa.func.dataflow_moment(new)
+            )
+        return old.is_distinct_from(sa.Grouping(new.op("COLLATE")(sa.literal_column("BINARY"))))
+
+    def align_keys(self, stage: Table, table: Table, keys: Sequence[str]) -> None:
+        """Once the spellings agree, the table's own index finds the rows."""
+        moments = [name for name in keys if _is_moment(table.columns[name])]
+        if not moments:
+            return
+
+        def exact(rows: sa.FromClause) -> list[Expression]:
+            return [sa.func.dataflow_moment(rows.c[name]) if name in moments else rows.c[name] for name in keys]
+
+        found = [replace(table.columns[name], name=f"k{place}") for place, name in enumerate(keys)]
+        labelled = [value.label(column.name) for value, column in zip(exact(table.core), found, strict=True)]
+        staged_days = sa.select(sa.func.julianday(stage.core.c[moments[0]]))
+        stored = sa.select(*labelled, *(table.core.c[name].label(f"s{place}") for place, name in enumerate(moments)))
+        stored = stored.where(sa.func.julianday(table.core.c[moments[0]]).in_(staged_days))
+        spellings = core_table(self.temporary(stored, found), stored.selected_columns.keys())
+        same = [
+            self.key(spellings.c[each.name], each) == key for each, key in zip(found, exact(stage.core), strict=True)
+        ]
+        respelt = {name: spellings.c[f"s{place}"] for place, name in enumerate(moments)}
+        self.execute(sa.update(stage.core).values(respelt).where(*same))
 
     def parameter(self, value: pl.Series, table: Table) -> Any:
         return self.encode(value.to_frame(), table).data[0]
 
-    def insert(self, target: str, rows: Encoded) -> None:
+    def insert(self, table: TableName, rows: Encoded) -> None:
         """Many rows to a statement, which takes SQLite half the time."""
-        width, values = len(rows.columns), rows.data
+        target, width, values = self.quote_table(table), len(rows.columns), rows.data
         most = max(
             1, min(_ROWS_IN_A_STATEMENT, self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
         )
@@ -216,11 +244,8 @@ class Sqlite(Database):
         if whole:
             groups = (values[first : first + step] for first in range(0, whole, step))
             self.cursor.executemany(start + ", ".join([row] * most), groups)
-        self.cursor.executemany(start + row, _in_rows(values[whole:], width))
-
-    def upsert(self, table: Table, rows: Encoded, keys: Sequence[str], reset: Sequence[Column] = ()) -> None:
-        super().upsert(table, rows._replace(data=_in_rows(rows.data, len(rows.columns))), keys, reset)
+        self.cursor.executemany(start + row, zip(*[iter(values[whole:])] * width, strict=True))
 
 
-def _in_rows(values: list[Any], width: int) -> Iterator[tuple[Any, ...]]:
-    return zip(*[iter(values)] * width, strict=True)
+def _is_moment(column: Column) -> bool:
+    return isinstance(column.dtype, pl.Date | pl.Datetime)

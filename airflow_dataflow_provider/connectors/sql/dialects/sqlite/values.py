@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from dataclasses import replace
 from typing import Any
@@ -15,12 +16,15 @@ from airflow_dataflow_provider.connectors.sql.table import Column
 
 EXACT_DECIMAL = "DECIMAL_BLOB"
 """BLOB in a type's name stops SQLite from turning text into floats, so that long decimals can be kept as text."""
+DURATION = "DURATION_TEXT"
 
 
 def declared_column(name: str, declared: str) -> Column:
     """SQLite enforces no declared length, and goes by the words within a type's name."""
     column = replace(Column.parse(name, declared.replace("[]", "")), length=None, through_float=False)
     words = declared.upper()
+    if words == DURATION:
+        return Column(name, declared, pl.Duration("us"))
     if "INT" in words and not words.startswith(("INTERVAL", "POINT")):
         return Column(name, declared, pl.Int64())
     if words.startswith(("DECIMAL", "NUMERIC")):
@@ -33,6 +37,15 @@ def declared_column(name: str, declared: str) -> Column:
         return Column(name, declared)
     is_unknown = bool(declared) and column.dtype is None
     return replace(column, second_scale=None, through_float=is_unknown, respells_numbers=is_unknown)
+
+
+def exact_moment(value: Any) -> Any:
+    """One spelling for all of a moment's ISO spellings. `julianday` would drop its microseconds."""
+    try:
+        moment = datetime.datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        return value
+    return (moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta())).isoformat()
 
 
 def sampled_dtype(values: list[Any], column: Column) -> pl.DataType:

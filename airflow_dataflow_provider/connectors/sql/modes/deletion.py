@@ -1,0 +1,102 @@
+"""Deletes rows without taking others along unasked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.modes.base import Mode
+from airflow_dataflow_provider.connectors.sql.staging import Stage, temporary
+from airflow_dataflow_provider.connectors.sql.table import ForeignKey, core_table
+from airflow_dataflow_provider.connectors.sql.target import Target
+from airflow_dataflow_provider.engine import DataflowError
+
+
+class Deletion:
+    """Not TRUNCATE, which locks readers out, shows some an empty table, and in MySQL commits."""
+
+    def __init__(self, mode: Mode, condition: Expression, references: Sequence[ForeignKey]) -> None:
+        self._mode = mode
+        self._dialect = mode.dialect
+        self._table = mode.target.table
+        self._condition = condition
+        self._references = references
+
+    @classmethod
+    def of_missing_rows(cls, mode: Mode, stage: Stage) -> Deletion:
+        """Those of the slice whose key did not come. A row with a null key is left to the mode."""
+        target, table, came = mode.target, mode.table, stage.keys_that_came().core
+        has_come = sa.select(ONE).select_from(came).where(target.same_key(table, came, mode.keys)).correlate(table)
+        has_key = [table.c[name].is_not(None) for name in mode.keys]
+        return cls(mode, sa.and_(target.slice.condition(), *has_key, ~has_come.exists()), target.table.references)
+
+    def start(self) -> bool:
+        """Delete those to which nothing refers, if there are any. The others' children may yet go."""
+        # Asking a child takes the right to read it, so the database is left to refuse where that will do.
+        frees_values = len(self._table.unique_keys or ()) > 1
+        asked = [key for key in self._references if key.cascades or key.is_recursive or frees_values]
+        before = self._mode.changes["rows_deleted"]
+        self._delete(*(~self._is_referred(key) for key in asked))
+        return self._mode.changes["rows_deleted"] > before
+
+    def finish(self) -> None:
+        """Delete all, or fail."""
+        for key in self._references if self._dialect.checks_each_row else ():
+            if key.is_recursive:  # Such a database does not delete a row that refers to itself.
+                itself = sa.update(self._table.core).where(self._condition, ~self._refers_to_another(key))
+                self._dialect.attempt(
+                    functools.partial(self._dialect.execute, itself.values(dict.fromkeys(key.columns, sa.null())))
+                )
+        if any(key.is_recursive and (key.cascades or self._dialect.checks_each_row) for key in self._references):
+            while self.start():  # Children first.
+                pass
+        for key in self._references if not self._mode.target.options.cascade else ():
+            rows = sa.select(ONE).select_from(self._table.core).where(self._condition)
+            if key.cascades and self._dialect.exists(rows) and self._dialect.exists(rows.where(self._is_referred(key))):
+                raise DataflowError(
+                    f"deleting rows of {self._table.name} would also delete or change rows of {key.child}, which refer "
+                    f"to their {', '.join(key.parent_columns)}. Load those keys too, replace that table in this flow "
+                    "too, or pass cascade=True."
+                )
+        if (reason := self._delete()) is not None:
+            raise DataflowError(
+                f"it would remove rows of {self._table.name} to which another table still refers. "
+                'Replace that table in this flow too, or use mode="upsert".',
+                f"Reason: {reason}",
+            )
+
+    def _delete(self, *conditions: Expression) -> str | None:
+        def delete() -> None:
+            statement = sa.delete(self._table.core).where(self._condition, *conditions)
+            self._mode.changes["rows_deleted"] += self._dialect.change(statement)
+
+        refusal = self._dialect.attempt(delete)
+        return None if refusal is None else refusal.reason
+
+    def _refers_to_another(self, key: ForeignKey) -> Expression:
+        columns = self._table.core.c
+        return sa.or_(
+            *(columns[own] != columns[other] for own, other in zip(key.columns, key.parent_columns, strict=True))
+        )
+
+    def _is_referred(self, key: ForeignKey) -> Expression:
+        table, pairs = self._table.core, list(zip(key.columns, key.parent_columns, strict=True))
+        children = core_table(key.child, key.columns)
+        if key.is_recursive:  # MySQL cannot delete from a table that a subquery reads.
+            query = sa.select(*(table.c[name] for name in key.columns)).where(self._refers_to_another(key))
+            children = temporary(self._dialect, query, self._table, key.columns).core
+        rows = children.alias("dataflow_children")
+        refers = [table.c[referred] == rows.c[own] for own, referred in pairs]
+        return sa.select(ONE).select_from(rows).where(*refers).correlate(table).exists()
+
+
+def refuse_emptying(target: Target) -> None:
+    if not target.options.allow_empty:
+        rows = f"the slice of {target.table.name}" if target.slice.columns else str(target.table.name)
+        raise DataflowError(
+            f"it has no rows to load, and would leave {rows} empty. Check its input and its rejects, "
+            "or pass allow_empty=True if no rows is a true answer."
+        )

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.modes.append import Append
+from airflow_dataflow_provider.connectors.sql.modes.base import Mode, Statement, Unfit
+from airflow_dataflow_provider.connectors.sql.modes.deletion import Deletion, refuse_emptying
+from airflow_dataflow_provider.connectors.sql.staging import Stage
+from airflow_dataflow_provider.connectors.sql.target import Target
+
+
+class Replace(Append):
+    """Swaps the rows of a table, or of a slice of it.
+
+    It deletes the old rows and appends the new. Where other rows refer to the old ones, that would be refused or would
+    cascade. So such a table is updated in place, and only the rows whose key did not come again are deleted.
+    """
+
+    is_repeatable = deletes = True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        # A table's references to itself go with it, if all its rows go in one step.
+        goes_at_once = not target.slice.columns and not self.dialect.checks_each_row
+        self._references = [key for key in target.table.references if not (key.is_recursive and goes_at_once)]
+        referred = [key.parent_columns for key in self._references if set(key.parent_columns) <= set(target.columns)]
+        self.keys = referred[0] if referred else ()
+        self.deletes_missing = bool(self.keys)
+        self._missing: Deletion | None = None
+        self._had_rows = False
+
+    @property
+    def needs_stage(self) -> bool:
+        return bool(self.keys) or super().needs_stage
+
+    def start(self) -> None:
+        # Two tasks would not see each other's new rows, and both sets would stay. Slices can overlap in many ways.
+        self.dialect.lock(f"replace {self.target.table.name}")
+        in_slice = self.target.slice.condition()
+        if self.keys:
+            self._had_rows = self.dialect.exists(sa.select(ONE).select_from(self.table).where(in_slice))
+            in_slice &= sa.or_(*(self.table.c[name].is_(None) for name in self.keys))
+        Deletion(self, in_slice, self._references).finish()
+        self._had_rows |= self.changes["rows_deleted"] > 0
+
+    def begin_applying(self, stage: Stage) -> None:
+        if self.keys:
+            self._missing = Deletion.of_missing_rows(self, stage)
+            self._missing.start()  # So that a new row can take a unique value from one that goes.
+
+    def unfit_rows(self, stage: Stage, repeats: bool) -> Iterable[Unfit]:
+        if repeats:
+            yield self.later_rows(stage), f"An earlier row has the same {', '.join(self.keys)}, which is unique."
+
+    def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
+        if not self.keys:
+            yield self.insert(rows)
+            return
+        table = self.target.table
+        kept = {*self.target.columns, *(name for key in table.unique_keys or () for name in key)}
+        defaults: dict[str, Expression] = {
+            name: sa.literal_column(column.default)
+            for name, column in table.columns.items()
+            if name not in kept and not column.computed and not column.identity
+        }
+        if defaults:
+            values = {name: rows.c[name] for name in self.changeable()} | defaults
+            yield "rows_updated", sa.update(self.table).values(values).where(self.matches(rows))
+        else:
+            yield from self.update(rows)
+        yield self.insert(rows, ~self.is_stored(rows))
+
+    def finish(self, accepted: int) -> None:
+        if self._had_rows and not accepted:
+            refuse_emptying(self.target)
+        (Mode if self.keys else Append).finish(self, accepted)
+
+    def before_commit(self) -> None:
+        if self._missing is not None:
+            self._missing.finish()
