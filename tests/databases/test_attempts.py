@@ -1,11 +1,13 @@
 """What a task does when it runs again after a commit."""
 
+import threading
+
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed, CsvDestination, CsvSource, DbSource, MemoryDestination
 from airflow_dataflow_provider.engine import CannotFinish
 from tests.attempts import Task
-from tests.databases.flows import Rows, into, on_servers, rows_of, run
+from tests.databases.flows import Rows, fail, into, on_servers, rows_of, run
 
 pytestmark = on_servers
 
@@ -132,6 +134,16 @@ def test_a_log_of_rejects_does_not_stand_in_the_way_of_corrected_input(db):
     source.steps = [{"id": [1, -1, 2]}]
     run(source, environment=task.clear(upstream=True))
     assert (len(rows_of(db)), len(rows_of(db, "log"))) == (2, 2)
+
+
+def test_a_partial_update_of_the_database_that_a_flow_reads_is_not_done_again(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 0)")
+    source, task, loaded = DbSource(conn_id=db.conn_id, sql="SELECT id, n + 1 AS n FROM t"), Task(), threading.Event()
+    source >> into(db, mode="upsert", keys="id", publish="always", on_completion=loaded.set)
+    with pytest.raises(ComponentFailed, match="on purpose"):
+        run(source, Rows(loaded.wait, fail) >> MemoryDestination(), environment=task.retry())
+    assert "only some of its rows" in refusal(source, environment=task.retry())
+    assert rows_of(db) == [(1, 1)]
 
 
 def test_a_refusal_at_the_commit_comes_before_any_other_connection_commits(sqlite, postgres):

@@ -27,9 +27,10 @@ pytestmark = on_servers
 
 DIGIT = "(SELECT 0 AS n" + "".join(f" UNION ALL SELECT {n}" for n in range(1, 10)) + ")"
 DIGITS = ", ".join(f"{DIGIT} d{n}" for n in range(12))
+TOTAL = " + ".join(f"d{n}.n" for n in range(12))
 ENDLESS = {
     "postgres": "SELECT generate_series(1, 10000000000) AS n",
-    "mysql": f"SELECT /*+ NO_BNL() */ 1 + {' + '.join(f'd{n}.n' for n in range(12))} AS n, '10000000000' AS padding FROM {DIGITS}",
+    "mysql": f"SELECT /*+ NO_BNL() */ 1 + {TOTAL} AS n, '10000000000' AS padding FROM {DIGITS}",
     "sqlite": "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c",
 }
 RUNNING = {

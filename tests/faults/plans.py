@@ -92,11 +92,14 @@ def random_plan(random, databases):
         if where in FORMATS:
             return Target(name, where, publish, after=after)
         mode = random.choice(["append", "append", "upsert", "replace"])
+        if publish == "always" and where == source and not for_rejects:
+            mode = "append"  # After any other partial load of the database that a flow reads, its retry is refused.
         refused = None if for_rejects or random.random() < 0.5 else target(f"{name}_refused", for_rejects=True)
         return Target(name, where, publish, mode, refused, after)
 
+    source = place()
     targets = [target("first")]
     if random.random() < 0.7:
         targets.append(target("second", after="first" if targets[0].publish == "early" else None))
     steps = random.sample(STEPS, random.randint(1, 2))
-    return Plan(place(), tuple(steps), tuple(targets), target("invalid", for_rejects=True))
+    return Plan(source, tuple(steps), tuple(targets), target("invalid", for_rejects=True))
