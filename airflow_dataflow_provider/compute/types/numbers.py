@@ -58,6 +58,13 @@ def parse_number(text: pl.Series, dtype: pl.DataType, *, inferred: bool) -> pl.S
     return only(values, or_else(sure, _floats_keep_digits, values, text))
 
 
+def may_be_code(text: pl.Series) -> pl.Series:
+    """Text that converts to a number, but that inference would not take for one: 01067, 1E5, +49, (5)."""
+    text = text.alias("").str.strip_chars()
+    odd = only(text, ~text.str.contains(PLAIN))
+    return plain_sign(odd).cast(pl.Float64, strict=False).is_not_null()
+
+
 def _is_padded(text: pl.Series) -> pl.Series:
     """Whether a number starts with a plus or a needless zero. Comparisons are far quicker than a pattern."""
     padded = (text >= "00") & (text < "0:")

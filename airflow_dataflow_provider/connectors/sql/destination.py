@@ -75,7 +75,12 @@ class TableDestination(Destination):
         if (table := describe_apart(dialect, self.table, context)) is None:
             return {}
         columns = {name: table.columns.get(table.spelling(name, dialect.ignores_case)) for name in names}
-        return {name: column.dtype or pl.String() for name, column in columns.items() if column is not None}
+        # A type that Polars lacks takes text, unless it is a number, or SQLite's column of no type.
+        return {
+            name: column.dtype or pl.String()
+            for name, column in columns.items()
+            if column and (column.dtype or (column.declared and not column.holds_numbers))
+        }
 
 
 def table_destinations(context: RunContext) -> dict[Step, TableDestination]:

@@ -97,6 +97,11 @@ class Column:
     """Named where its text can equal text that is spelt differently."""
 
     @property
+    def holds_numbers(self) -> bool:
+        """Also where no Polars type matches, as for a numeric without a precision."""
+        return self.dtype.is_numeric() if self.dtype else bool(re.match("numeric|decimal|number|money", self.declared))
+
+    @property
     def compares_exactly(self) -> bool:
         """Whether two values that differ here are sure to differ in the database too."""
         dtype = self.dtype

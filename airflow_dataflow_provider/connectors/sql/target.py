@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
+from airflow_dataflow_provider.compute.types.numbers import may_be_code
 from airflow_dataflow_provider.connectors.sql.destination import TableDestination
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect, Expression
 from airflow_dataflow_provider.connectors.sql.fitting import fit
@@ -20,6 +21,11 @@ from airflow_dataflow_provider.engine import (
     Rejected,
     RunContext,
     require_columns,
+)
+
+_CODE = (
+    "The text would lose its form as a number, as 01067 or 1E5 would. "
+    "If it is a number, declare that with schema= or a DataConversion. If it is a code, make the column text."
 )
 
 
@@ -86,6 +92,8 @@ class Target:
             if misfits is not None:
                 advice = "Correct, round or cut it first, or widen the column."
                 faults.append((misfits, f"The value does not fit {column.declared} exactly. {advice}", given))
+            if column.holds_numbers and batch[given].dtype == pl.String:
+                faults.append((may_be_code(batch[given]), _CODE, given))
             if own in self.keys and values.has_nulls():
                 faults.append((values.alias("").is_null(), "A key is null, so it matches no row.", given))
             if own in self.slice.columns:
