@@ -37,7 +37,7 @@ from airflow_dataflow_provider.engine.model.errors import (
     describe_error,
 )
 from airflow_dataflow_provider.engine.model.graph import Graph, Step, name_awaited, reachable, unique_names
-from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected
+from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected, raw_record
 from airflow_dataflow_provider.engine.model.schemas import (
     conformed,
     describe_difference,
@@ -47,7 +47,6 @@ from airflow_dataflow_provider.engine.model.schemas import (
     untyped,
 )
 from airflow_dataflow_provider.engine.model.templates import template_in
-from airflow_dataflow_provider.engine.model.tracing import ColumnTrace
 from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.model.validation import refuse_other_flows
 from airflow_dataflow_provider.engine.runtime.context import RunContext

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowRescheduleException,
@@ -41,9 +41,6 @@ from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 from airflow_dataflow_provider.orchestration.templating import TemplatedFlow, render_built_flow
 from airflow_dataflow_provider.ui.masking import mask_error
 from airflow_dataflow_provider.ui.recorder import Recorder
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 T = TypeVar("T")
 

@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import Variable
+from airflow.sdk import Context, Variable
 
 from airflow_dataflow_provider.engine import Attempt, CannotFinish, TaskKey, VersionOneLoad
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 def attempt_of(context: Context) -> Attempt:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.observability import stats
 
 from airflow_dataflow_provider.engine import InvalidFlow, Run, Source
-
-if TYPE_CHECKING:
-    from airflow.sdk import BaseOperator, Context
 
 RejectsCallback = Callable[["Context", Mapping[str, int]], object]
 

@@ -7,18 +7,15 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import jinja2
-from airflow.sdk import ObjectStoragePath
+from airflow.sdk import BaseOperator, Context, ObjectStoragePath
 
 from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step, awaited_list
 from airflow_dataflow_provider.orchestration.airflow_internals import ResolveMixin, render_template_to_string
 from airflow_dataflow_provider.orchestration.stored_form import stored_form
 from airflow_dataflow_provider.ui.masking import masked
-
-if TYPE_CHECKING:
-    from airflow.sdk import BaseOperator, Context
 
 Owner = TypeVar("Owner", Component, Signal)
 Change = Callable[[Any, Component | Signal], Any]

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import BaseSensorOperator, conf
+from airflow.sdk import BaseSensorOperator, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
 from airflow_dataflow_provider.engine import DataflowError, Duration, InvalidFlow, WaitTimeout, to_seconds
@@ -12,9 +12,6 @@ from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.probe import poll_interval
 from airflow_dataflow_provider.orchestration.signals.waiter import Waiter
 from airflow_dataflow_provider.orchestration.templating import TemplatedSignals
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 _REMINDER_SECONDS = 60
 _RESCHEDULE_SECONDS = 60

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import polars as pl
-from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider.engine import INPUT, Blocking, Component, Destination, Source
 from airflow_dataflow_provider.testing.declarations import check_column_use, check_empty_inputs, check_partitions
-from airflow_dataflow_provider.testing.observing import Observation, Samples, observe
+from airflow_dataflow_provider.testing.observing import Observation, Samples, observe, require_same
 
 Sample = pl.DataFrame | list[pl.DataFrame]
 
@@ -55,10 +54,8 @@ def check_component(
         variants["with next to no memory"] = run(memory_limit=64)
     for variant, seen in variants.items():
         for port, expected in whole.outputs.items():
-            try:
-                assert_frame_equal(seen.outputs[port], expected, check_row_order=ordered)
-            except AssertionError as error:
-                raise AssertionError(f"{component} gives other rows {variant}, on {port!r}: {error}") from None
+            fault = f"{component} gives other rows {variant}, on {port!r}"
+            require_same(seen.outputs[port], expected, fault, check_row_order=ordered)
 
     observed = _observed_class(component, samples, variants["in batches of 1"], run)
     if component.blocking is not observed:

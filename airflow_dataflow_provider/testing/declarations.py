@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 
 import polars as pl
-from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider.engine import (
     ALL_COLUMNS,
@@ -18,9 +18,10 @@ from airflow_dataflow_provider.engine import (
     InvalidFlow,
     Source,
 )
-from airflow_dataflow_provider.testing.observing import Observation, Samples, observe
+from airflow_dataflow_provider.testing.observing import Observation, Samples, observe, require_same
 
 Runner = Callable[[Samples], Observation]
+_require_same_rows = functools.partial(require_same, check_row_order=False, check_column_order=False)
 
 
 def check_empty_inputs(component: Component, samples: Samples, whole: Observation, run: Runner) -> None:
@@ -73,7 +74,7 @@ def check_partitions(component: Component, samples: Samples, whole: Observation)
     for port, expected in whole.outputs.items():
         if parts and port != ERRORS and expected.width:
             together = pl.concat([part.outputs[port] for part in parts], how="diagonal_relaxed")
-            _require_same(together, expected, f"{component} gives other rows in partitions, on {port!r}")
+            _require_same_rows(together, expected, f"{component} gives other rows in partitions, on {port!r}")
 
 
 def _check_passed(component: Component, origin: pl.DataFrame, given: pl.DataFrame, names: Mapping[str, str]) -> None:
@@ -101,7 +102,7 @@ def _check_unread(
     for output in uses:
         given = without.outputs[output]
         expected = whole.outputs[output].drop([] if name in given.columns else [name], strict=False)
-        _require_same(given, expected, f"{fault} it gives other rows")
+        _require_same_rows(given, expected, f"{fault} it gives other rows")
 
 
 def _split(component: Component, samples: Samples) -> Iterator[Samples]:
@@ -119,13 +120,6 @@ def _split(component: Component, samples: Samples) -> Iterator[Samples]:
             port: frames if is_side_input[port] else [part(frame, number) for frame in frames]
             for port, frames in samples.items()
         }
-
-
-def _require_same(given: pl.DataFrame, expected: pl.DataFrame, fault: str) -> None:
-    try:
-        assert_frame_equal(given, expected, check_row_order=False, check_column_order=False)
-    except AssertionError as error:
-        raise AssertionError(f"{fault}: {error}") from None
 
 
 def _changed(samples: Samples, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Samples:

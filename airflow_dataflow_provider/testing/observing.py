@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
+from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider.components.destinations.memory import MemoryDestination
+from airflow_dataflow_provider.components.sources.memory import MemorySource
 from airflow_dataflow_provider.engine import (
     ERRORS,
     INPUT,
@@ -22,7 +24,6 @@ from airflow_dataflow_provider.engine import (
     Rejected,
     Routed,
     RunContext,
-    Source,
     Stream,
     Transform,
 )
@@ -63,15 +64,6 @@ class Observation:
             yield output
 
 
-class _Feed(Source):
-    def __init__(self, frame: pl.DataFrame) -> None:
-        super().__init__()
-        self._frame = frame
-
-    def read(self, context: RunContext) -> list[pl.DataFrame]:
-        return [self._frame]
-
-
 def observe(original: Component, samples: Samples, **flow_options: Any) -> Observation:
     seen = Observation(_open_inputs=set(samples))
     component = copy.copy(original)
@@ -79,11 +71,18 @@ def observe(original: Component, samples: Samples, **flow_options: Any) -> Obser
     _spy_on(component, seen)
     for port, frames in samples.items():
         for frame in frames:
-            _Feed(frame) >> component.input_port(port)
+            MemorySource(frame) >> component.input_port(port)
     kept = {port: component.output_port(port) >> MemoryDestination() for port in component.all_outputs}
     Dataflow(component, **flow_options).run()
     seen.outputs = {port: destination.frame for port, destination in kept.items()}
     return seen
+
+
+def require_same(given: pl.DataFrame, expected: pl.DataFrame, fault: str, **options: Any) -> None:
+    try:
+        assert_frame_equal(given, expected, **options)
+    except AssertionError as error:
+        raise AssertionError(f"{fault}: {error}") from None
 
 
 def _spy_on(component: Component, seen: Observation) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Any
 
 from airflow.sdk.log import redact
+
+from airflow_dataflow_provider.engine import reachable
 
 # A password may hold a "/", as AWS's secret keys often do.
 _URL_SECRETS = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)(?=@)|(?<=[?&])[\w.-]+=[^&\s]+")
@@ -24,13 +25,12 @@ def masked(text: str, name: str | None = None) -> str:
 
 def mask_error(error: BaseException) -> None:
     """Take secrets out of it and its causes. Airflow does so for a task's log, but not for the copy on stdout."""
-    pending: list[Any] = [error]
-    seen = {id(None)}
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen.add(id(each))
-            pending += [each.__cause__, each.__context__]
-            with contextlib.suppress(AttributeError):  # It may be frozen.
-                each.args = tuple(redact(value) if isinstance(value, str) else value for value in each.args)
-            if isinstance(each, OSError) and each.filename:  # Its text does not come from its arguments.
-                each.filename = redact(str(each.filename))
+    for each in reachable([error], _causes, key=id):  # By identity, as an exception may have no hash.
+        with contextlib.suppress(AttributeError):  # It may be frozen.
+            each.args = tuple(redact(value) if isinstance(value, str) else value for value in each.args)
+        if isinstance(each, OSError) and each.filename:  # Its text does not come from its arguments.
+            each.filename = redact(str(each.filename))
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    return [each for each in (error.__cause__, error.__context__) if each is not None]

@@ -22,7 +22,7 @@ from airflow_dataflow_provider import (
 from airflow_dataflow_provider.connectors.files.parquet import reader, scans
 from airflow_dataflow_provider.connectors.files.storage import azure, locate
 from airflow_dataflow_provider.connectors.files.storage.globs import list_files
-from airflow_dataflow_provider.connectors.files.storage.versions import version_of
+from airflow_dataflow_provider.connectors.files.storage.versions import find_version
 from tests.files.helpers import Lineage, read, write
 from tests.files.test_changes import meddled
 from tests.files.test_storage import FORMATS, ROWS
@@ -108,11 +108,11 @@ def test_a_version_is_the_same_from_a_listing_and_after_a_read(store):
     if store.url.startswith("sftp"):  # Its times are whole seconds. Reading sets an old access time anew.
         os.utime(f"{store.path}/t", (1, 1))
     root = locate(store.url, store.conn_id, SimpleNamespace(call=lambda call: call()))
-    before = version_of(root / "t")
+    before = find_version(root / "t")
     store.get("t")
-    assert list_files(root / "*") == {root / "t": before} and version_of(root / "t") == before
+    assert list_files(root / "*") == {root / "t": before} and find_version(root / "t") == before
     store.put("t", b"b")
-    assert version_of(root / "t") != before
+    assert find_version(root / "t") != before
 
 
 def test_a_large_parquet_file_is_fetched_in_parts_and_by_column(store, monkeypatch):

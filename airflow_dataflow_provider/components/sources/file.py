@@ -14,6 +14,7 @@ import polars as pl
 from airflow_dataflow_provider.components.destinations.file import files_written
 from airflow_dataflow_provider.compute.python import declared_types
 from airflow_dataflow_provider.compute.types import match_names
+from airflow_dataflow_provider.compute.types.names import folded
 from airflow_dataflow_provider.connectors.files.storage import (
     InputFiles,
     Location,
@@ -77,7 +78,7 @@ class FileSource(Source):
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
         index, count = self._share
-        own = files if count == 1 else [file for file in files if _ticket(file) % count == index]
+        own = files if count == 1 else [file for file in files if _path_number(file) % count == index]
         note_read({file: inputs.versions[file] for file in own}, context)
         with inputs.unchanged(own):
             yield from self.read_files(files, _reported(own, context), context)
@@ -105,8 +106,8 @@ class FileSource(Source):
     ) -> list[str]:
         """Like `check_columns`, despite case and outer spaces. Returns this file's name for each expected column."""
         exact = set(names)
-        spelled = {name.strip().casefold(): name for name in sorted(exact.difference(expected))}
-        found = [name if name in exact else spelled.pop(name.strip().casefold(), name) for name in expected]
+        similar = {folded(name): name for name in sorted(exact.difference(expected))}
+        found = [name if name in exact else similar.pop(folded(name), name) for name in expected]
         self.check_columns(file, names, first, found)
         return found
 
@@ -125,10 +126,10 @@ class FileSource(Source):
             )
 
 
-def _ticket(file: Location) -> int:
+def _path_number(file: Location) -> int:
     """A number from the path alone, so that a file keeps its share when others arrive.
 
-    Unlike a hash, it deals numbered files out evenly. Base 11 does so for numbers that go up in tens, too.
+    Unlike a hash, it spreads numbered files evenly. Base 11 does so for numbers that go up in tens, too.
     """
     return sum(
         int(part, 11) if part.isdigit() else sum(part) for part in re.findall(rb"\d+|\D+", os.fsencode(file.path))

@@ -10,7 +10,7 @@ import polars as pl
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
 from airflow_dataflow_provider.compute.expressions import exact_condition, row_expression
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
-from airflow_dataflow_provider.connectors.files.parquet.dtypes import holds_null_type
+from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.parquet.int96 import check_range
 from airflow_dataflow_provider.connectors.files.parquet.reader import POLARS_ERRORS, ParquetFile
 from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of, scan
@@ -35,7 +35,7 @@ class ParquetSource(FileSource):
         path: A local path or a URL, perhaps a glob, or a list of them. Templated.
         filter: A condition that rows must meet. It may use columns that `columns` leaves out.
         conn_id: The Airflow connection of the object store. Templated.
-        schema: Types for some columns or all, in place of those stored.
+        schema: Types for some columns or all, in position of those stored.
         columns: The columns to read, in this order. Templated.
 
     Ports:
@@ -63,13 +63,13 @@ class ParquetSource(FileSource):
         self.filter = None if filter is None else row_expression(filter, f"{self}: filter")
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
-        reading = _Reading(self, files, context)
-        yield pl.DataFrame(schema=reading.output)
-        yield from _coalesced(reading.rows(list(own)))
+        scanner = _Scanner(self, files, context)
+        yield pl.DataFrame(schema=scanner.output)
+        yield from _coalesced(scanner.rows(list(own)))
 
 
-class _Reading:
-    """One run's plan: the stored columns to read, their names and types in the output, and the condition."""
+class _Scanner:
+    """Reads the files for one run. The first file with rows settles the names and types of the output."""
 
     def __init__(self, source: ParquetSource, files: Sequence[Location], context: RunContext) -> None:
         self._source, self._context = source, context
@@ -95,7 +95,7 @@ class _Reading:
     def _widen(self, later_files: Iterator[ParquetFile]) -> None:
         """Give each column of the null type the type that it has in the first later file that knows."""
         inferred = [found for found, declared in self._columns.values() if declared is None]
-        while (unknown := [name for name in inferred if holds_null_type(self._stored[name])]) and (
+        while (unknown := [name for name in inferred if pl.Null in leaves(self._stored[name])]) and (
             file := next(later_files, None)
         ):
             for name, dtype in file.types(name for name in unknown if name in file.schema).items():
@@ -208,10 +208,10 @@ class _Reading:
 
     def _renamed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """By position, since Polars takes some names for patterns."""
-        places = {name: place for place, name in enumerate(rows.collect_schema())}
-        if list(places) == list(self._columns):
+        positions = {name: position for position, name in enumerate(rows.collect_schema())}
+        if list(positions) == list(self._columns):
             return rows
-        return rows.select(pl.nth(places[found]).alias(name) for name, (found, _) in self._columns.items())
+        return rows.select(pl.nth(positions[found]).alias(name) for name, (found, _) in self._columns.items())
 
     def _chosen(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self._condition is not None:

@@ -14,7 +14,7 @@ from airflow_dataflow_provider.components.sources.file import FileSource, FileSo
 from airflow_dataflow_provider.compute.types import ParseOptions
 from airflow_dataflow_provider.connectors.files.format import Block, Format
 from airflow_dataflow_provider.connectors.files.reader import Reader
-from airflow_dataflow_provider.connectors.files.sampling import Target
+from airflow_dataflow_provider.connectors.files.sampling import TableColumn
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
 from airflow_dataflow_provider.engine import DataflowError, Output, RunContext
 
@@ -27,7 +27,7 @@ class TextSourceOptions(FileSourceOptions, total=False):
 
 
 @runtime_checkable
-class _Table(Protocol):
+class _HasColumnTypes(Protocol):
     """A destination whose columns may have types already."""
 
     def column_types(self, names: Iterable[str], context: RunContext) -> Mapping[str, pl.DataType]: ...
@@ -110,20 +110,20 @@ class TextSource(FileSource):
         return choose
 
 
-def _targets(names: Iterable[str], context: RunContext) -> dict[str, Target]:
+def _targets(names: Iterable[str], context: RunContext) -> dict[str, TableColumn]:
     """The table columns that these reach unchanged. Where tables disagree, text suits them all."""
     traces = {name: context.trace(name) for name in names}
     arrivals = [arrival for trace in traces.values() for arrival in trace.destinations]
     types: dict[object, Mapping[str, pl.DataType]] = {
         table: table.column_types([there for each, there in arrivals if each is table], context)
         for table in dict(arrivals)
-        if isinstance(table, _Table)
+        if isinstance(table, _HasColumnTypes)
     }
     targets = {}
     for name, trace in traces.items():
         dtypes = {types[each][there] for each, there in trace.destinations if there in types.get(each, ())}
         if pl.String() in dtypes or len(dtypes) == 1:
-            targets[name] = Target(pl.String() if len(dtypes) > 1 else dtypes.pop(), trace.is_read)
+            targets[name] = TableColumn(pl.String() if len(dtypes) > 1 else dtypes.pop(), trace.is_read)
     return targets
 
 

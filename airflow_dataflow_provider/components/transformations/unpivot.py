@@ -83,8 +83,8 @@ class Unpivot(Map):
         def unpivot(batch: pl.DataFrame) -> Iterator[pl.DataFrame]:
             for start in range(0, max(batch.height, 1), step):
                 part = batch.slice(start, step)
-                place = pl.int_range(part.height * len(on), dtype=pl.UInt32, eager=True)
-                row, column = place // len(on), place % len(on)
+                position = pl.int_range(part.height * len(on), dtype=pl.UInt32, eager=True)
+                row, column = position // len(on), position % len(on)
                 values = pl.concat([_widened(part.get_column(name), dtype) for name in on], rechunk=True)
                 turned = [
                     names.gather(column).alias(self.variable_name),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions.tree import ADDING, MULTIPLYING, NOT_GROWING, SUMS, Node
+from airflow_dataflow_provider.compute.types.nesting import map_leaves
 
 MAX_VALUE: dict[type, int] = {
     pl.Boolean: 1,
@@ -184,11 +185,5 @@ def _widen_operands(node: Node, least: pl.DataType) -> Node:
 
 
 def _widened(dtype: Any, least: pl.DataType) -> pl.DataType:
-    match dtype:
-        case pl.List():
-            return pl.List(_widened(dtype.inner, least))
-        case pl.Array():
-            return pl.Array(_widened(dtype.inner, least), dtype.size)
-        case pl.Struct():
-            return pl.Struct({field.name: _widened(field.dtype, least) for field in dtype.fields})
-    return least if dtype.is_integer() and MAX_VALUE[type(dtype)] < MAX_VALUE[type(least)] else dtype
+    most = MAX_VALUE[type(least)]
+    return map_leaves(lambda each: least if each.is_integer() and MAX_VALUE[type(each)] < most else each, dtype)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import dis
 import inspect
 import itertools
-import json
 import math
-import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import ERRORS, Component, InvalidFlow, Rejected, RunContext
+from airflow_dataflow_provider.engine import ERRORS, Component, InvalidFlow, Rejected, RunContext, raw_record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,7 +73,7 @@ def reject(batch: pl.DataFrame, rejected: Mapping[int, Rejected]) -> Rejected:
 def reject_records(rejected: Mapping[int, Rejected], record_at: Callable[[int], Any], records_before: int) -> Rejected:
     """A source's records at these indices, as JSON."""
     indices = sorted(rejected)
-    raw = pl.Series([_as_json(record_at(index)) for index in indices], dtype=pl.String)
+    raw = pl.Series([raw_record(record_at(index)) for index in indices], dtype=pl.String)
     return replace(_joined(rejected), record=pl.Series(indices, dtype=pl.Int64) + (records_before + 1), raw=raw)
 
 
@@ -85,10 +83,3 @@ def _joined(rejected: Mapping[int, Rejected]) -> Rejected:
     return Rejected(
         pl.Series(messages, dtype=pl.String), column=pl.Series(columns, dtype=pl.String), cause=each[0].cause
     )
-
-
-def _as_json(record: Any) -> str:
-    try:
-        return json.dumps(record, default=str, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    except (TypeError, ValueError, RecursionError):  # A key that JSON cannot have, or a value that holds itself.
-        return json.dumps(reprlib.repr(record))

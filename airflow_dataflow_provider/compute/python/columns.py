@@ -1,4 +1,4 @@
-"""The one index where Python values become a column. A value that the type cannot hold exactly is a misfit."""
+"""The one place where Python values become a column. A value that the type cannot hold exactly is a misfit."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.python.inference import NUMBERS, SIMPLE_TYPES, kind_held_by, kind_of, plain
 from airflow_dataflow_provider.compute.types import Converted, as_dtype, convert
+from airflow_dataflow_provider.compute.types.masks import only
 from airflow_dataflow_provider.engine import ColumnError
 
 Values = Sequence[Any] | pl.Series
@@ -159,5 +160,4 @@ def _structs(values: Sequence[dict[str, Any] | None], dtype: pl.Struct, accept: 
 
 
 def _only(column: pl.Series, fits: pl.Series, bad_rows: list[int]) -> pl.Series:
-    fits = fits.scatter(bad_rows, False) if bad_rows else fits
-    return column if fits.all() else column.zip_with(fits, column.clear(1))
+    return only(column, fits.scatter(bad_rows, False) if bad_rows else fits)

@@ -38,6 +38,8 @@ def numbered(batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
 
 def renamed(batch: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
     """Only these columns, under their new names."""
+    if batch.columns == list(names) == list(names.values()):
+        return batch
     chosen = columns_of(batch, list(names))
     chosen.columns = list(names.values())
     return chosen

@@ -24,8 +24,8 @@ _FIRST_NULL, _LAST_NULL = (-2,), (2,)
 class SortOrder:
     """Keys, each with a direction and a position for nulls. As in Polars, NaN is above every number."""
 
-    def __init__(self, by: Names, descending: Flags = False, nulls_last: Flags = False, argument: str = "by") -> None:
-        self.by = name_list(by, argument)
+    def __init__(self, by: Names, descending: Flags = False, nulls_last: Flags = False) -> None:
+        self.by = name_list(by, "by")
         self.descending = self._for_each_key(descending, "descending")
         self.nulls_last = self._for_each_key(nulls_last, "nulls_last")
 

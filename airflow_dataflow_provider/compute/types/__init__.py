@@ -5,17 +5,3 @@ from airflow_dataflow_provider.compute.types.frames import convert_columns
 from airflow_dataflow_provider.compute.types.inference import plan_conversion, plan_conversions
 from airflow_dataflow_provider.compute.types.names import column_names, match_names
 from airflow_dataflow_provider.compute.types.options import ParseOptions, check_date_format
-
-__all__ = [
-    "Conversion",
-    "Converted",
-    "ParseOptions",
-    "as_dtype",
-    "check_date_format",
-    "column_names",
-    "convert",
-    "convert_columns",
-    "match_names",
-    "plan_conversion",
-    "plan_conversions",
-]

@@ -31,6 +31,6 @@ def retry(values: pl.Series, text: pl.Series, parse: Callable[[pl.Series], pl.Se
     return values.zip_with(~gaps, spread(parse(text.filter(gaps)), gaps))
 
 
-def spread(values: pl.Series, places: pl.Series) -> pl.Series:
-    """The reverse of a filter: `values` in turn where `places` is true, and null elsewhere."""
-    return values.gather(only(places.cum_sum(), places) - 1)
+def spread(values: pl.Series, mask: pl.Series) -> pl.Series:
+    """The reverse of a filter: `values` in turn where `mask` is true, and null elsewhere."""
+    return values.gather(only(mask.cum_sum(), mask) - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -14,8 +14,8 @@ def leaves(dtype: Any) -> Iterator[type[pl.DataType]]:
 
 
 def leaf_types(dtype: Any) -> Iterator[Any]:
-    """The types of the plain values in a type, with their units and precisions."""
-    if isinstance(dtype, pl.Struct):
+    """The types of the plain values in a type, with their units and precisions. A struct without fields is one."""
+    if isinstance(dtype, pl.Struct) and dtype.fields:
         for field in dtype.fields:
             yield from leaf_types(field.dtype)
     elif isinstance(dtype, pl.List | pl.Array):
@@ -24,6 +24,20 @@ def leaf_types(dtype: Any) -> Iterator[Any]:
         yield from (*leaf_types(dtype.key), *leaf_types(dtype.value))
     else:
         yield dtype
+
+
+def map_leaves(change: Callable[[Any], pl.DataType], dtype: Any) -> pl.DataType:
+    """The same nesting, with the type of each plain value changed."""
+    match dtype:
+        case pl.List():
+            return pl.List(map_leaves(change, dtype.inner))
+        case pl.Array():
+            return pl.Array(map_leaves(change, dtype.inner), dtype.size)
+        case pl.Map():
+            return pl.Map(map_leaves(change, dtype.key), map_leaves(change, dtype.value))
+        case pl.Struct():
+            return pl.Struct({field.name: map_leaves(change, field.dtype) for field in dtype.fields})
+    return change(dtype)
 
 
 def empty_structs_as_text(frame: pl.DataFrame) -> pl.DataFrame:

@@ -12,7 +12,7 @@ _DOUBLINGS = (1, 2, 4, 8, 16, 32)
 
 
 def find(text: NDArray[np.uint8], first: str, last: str | None = None) -> Bits:
-    """The places of a character, or of a range of them."""
+    """The positions of a character, or of a range of them."""
     packed = np.zeros((len(text) + 63) // 64 * 8, np.uint8)
     for start in range(0, len(text), _STRIDE):
         part = text[start : start + _STRIDE]
@@ -26,7 +26,7 @@ def count(bits: Bits) -> int:
 
 
 def ahead(bits: Bits, distance: int) -> Bits:
-    """At each place, the bit that stands `distance` further on; or before, if it is negative."""
+    """At each position, the bit that stands `distance` further on; or before, if it is negative."""
     if distance > 0:
         moved = bits >> np.uint64(distance)
         moved[:-1] |= bits[1:] << (64 - distance)
@@ -37,7 +37,7 @@ def ahead(bits: Bits, distance: int) -> Bits:
 
 
 def runs(bits: Bits, length: int) -> Bits:
-    """The places from which `length` bits in a row are set."""
+    """The positions from which `length` bits in a row are set."""
     covered = 1
     while covered < length:
         step = min(covered, length - covered)
@@ -45,7 +45,7 @@ def runs(bits: Bits, length: int) -> Bits:
     return bits
 
 
-def places(bits: Bits) -> NDArray[np.intp]:
+def positions(bits: Bits) -> NDArray[np.intp]:
     """Where the bits are set, in order."""
     packed = bits.view(np.uint8)
     filled = np.flatnonzero(packed != 0)
@@ -55,7 +55,7 @@ def places(bits: Bits) -> NDArray[np.intp]:
 
 
 def between(marks: Bits) -> Bits:
-    """The places from each odd mark up to the next."""
+    """The positions from each odd mark up to the next."""
     odd = marks.copy()
     for distance in _DOUBLINGS:
         odd ^= odd << distance

@@ -106,7 +106,7 @@ class FirstRows:
         row = self._rows[index]
         if any(_kind(cell) == "number" for cell in row):
             return False
-        below = [(_kind(cell), self._usual_kind(index, place)) for place, cell in enumerate(row) if cell]
+        below = [(_kind(cell), self._usual_kind(index, position)) for position, cell in enumerate(row) if cell]
         return ("period", "period") not in below and any(usual in ("number", "period") for _, usual in below)
 
     def _could_be_data(self, index: int) -> bool:
@@ -116,16 +116,16 @@ class FirstRows:
             return False
         if not self._below(index):
             return any(_kind(value) == "number" for value in values)
-        pairs = {(_kind(cell), self._usual_kind(index, place)) for place, cell in enumerate(row) if cell}
+        pairs = {(_kind(cell), self._usual_kind(index, position)) for position, cell in enumerate(row) if cell}
         is_numbering = all(map(str.isdecimal, values)) and not _VALUE.fullmatch(row[0]) and len(values) > 1
         if is_numbering and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(values)):
             return False
         return any(kind == "number" or kind == usual == "period" for kind, usual in pairs)
 
-    def _usual_kind(self, index: int, place: int) -> str | None:
+    def _usual_kind(self, index: int, position: int) -> str | None:
         """The kind of most cells in a column below the row."""
         rows = [self._rows[each] for each in self._below(index)]
-        kinds = [_kind(row[place]) for row in rows if place < len(row) and row[place]]
+        kinds = [_kind(row[position]) for row in rows if position < len(row) and row[position]]
         return next((kind for kind in ("number", "period", "word") if kinds.count(kind) * 2 > len(rows)), None)
 
     def _has_more_below(self, index: int, count: int) -> bool:

@@ -9,12 +9,13 @@ from typing import Generic
 
 import polars as pl
 
+from airflow_dataflow_provider.compute.relational import renamed
 from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, convert_columns
 from airflow_dataflow_provider.compute.types.columns import trimmed
 from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
 from airflow_dataflow_provider.connectors.files.ahead import map_ahead
 from airflow_dataflow_provider.connectors.files.format import B, Format, Records
-from airflow_dataflow_provider.connectors.files.sampling import Target, choose_conversions, joined, renamed
+from airflow_dataflow_provider.connectors.files.sampling import TableColumn, choose_conversions, joined
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext
 
@@ -46,7 +47,7 @@ class Reader(Generic[B]):
         choose: Callable[[B], Mapping[str, str]],
         *,
         declared: Mapping[str, pl.DataType],
-        targets: Mapping[str, Target],
+        targets: Mapping[str, TableColumn],
         options: ParseOptions,
         is_glob: bool,
         is_whole: bool,

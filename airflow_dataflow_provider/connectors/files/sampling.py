@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from airflow_dataflow_provider.compute.relational import renamed
 from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, plan_conversion, plan_conversions
 from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
 from airflow_dataflow_provider.connectors.files.format import Sample
 
 
-class Target(NamedTuple):
+class TableColumn(NamedTuple):
     """The column of an existing table that a file's column reaches unchanged."""
 
     dtype: pl.DataType
@@ -32,15 +33,8 @@ def joined(samples: Sequence[tuple[Sample, Mapping[str, str]]]) -> Sample:
     return Sample(pl.concat(texts), types, numbers, [names[name] for name in first.padding])
 
 
-def renamed(frame: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
-    """The columns that `names` maps, in its order. Polars' own methods take some names for patterns."""
-    if frame.columns == list(names) == list(names.values()):
-        return frame
-    return pl.DataFrame({new: frame[old] for old, new in names.items()})
-
-
 def choose_conversions(
-    sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, Target], options: ParseOptions
+    sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, TableColumn], options: ParseOptions
 ) -> dict[str, Conversion]:
     conversions = plan_conversions(sample.text, declared, options)
     for name, conversion in conversions.items():
@@ -66,7 +60,7 @@ def _with_numbers(conversion: Conversion, text: pl.Series, numbers: pl.Series) -
     return plan_conversion(pl.concat([text.alias(""), numbers.alias("")]), None, options)
 
 
-def _for_target(conversion: Conversion, target: Target, sample: Sample, name: str) -> Conversion:
+def _for_target(conversion: Conversion, target: TableColumn, sample: Sample, name: str) -> Conversion:
     """The conversion after which the table gets what was typed. What is left as text, the load converts or rejects."""
     found, text = conversion.dtype, sample.text[name].alias("")
     as_text = Conversion(pl.String(), conversion.options, inferred=True)

@@ -14,7 +14,7 @@ from airflow_dataflow_provider.engine.model.contracts import Awaited, Destinatio
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
 
-T = TypeVar("T", bound=Hashable)
+T = TypeVar("T")
 
 # A longer chain gets another thread, which keeps it clear of Python's recursion limit and lets its parts overlap.
 _MAX_INLINE_DEPTH = 50
@@ -63,16 +63,16 @@ class Edge(NamedTuple):
         )
 
 
-def reachable(roots: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+def reachable(
+    roots: Iterable[T], neighbours: Callable[[T], Iterable[T]], key: Callable[[T], Hashable] = lambda item: item
+) -> list[T]:
     """The roots and all that they lead to, nearest first."""
-    found = list(dict.fromkeys(roots))
-    seen = set(found)
-    for item in found:  # It grows as it is read.
-        for neighbour in neighbours(item):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                found.append(neighbour)
-    return found
+    found, pending = {}, list(roots)
+    for item in pending:  # It grows as it is read.
+        if key(item) not in found:
+            found[key(item)] = item
+            pending += neighbours(item)
+    return list(found.values())
 
 
 def upstream(component: Component) -> list[Component]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -79,8 +80,15 @@ class Rejected:
 def as_json(rows: pl.DataFrame) -> pl.Series:
     # Polars' encoder panics on bytes and objects, and Python has no dates past the year 9999.
     rows = rows.cast({pl.selectors.date() | pl.selectors.datetime(): pl.String})
-    texts = [json.dumps(row, default=str, ensure_ascii=False) for row in rows.iter_rows(named=True)]
-    return pl.Series(texts, dtype=pl.String)
+    return pl.Series(map(raw_record, rows.iter_rows(named=True)), dtype=pl.String)
+
+
+def raw_record(record: object) -> str:
+    """A record's values as `_error_raw` holds them, from every source."""
+    try:
+        return json.dumps(record, default=str, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    except (TypeError, ValueError, RecursionError):  # A key that JSON cannot have, or a value that holds itself.
+        return json.dumps(reprlib.repr(record))
 
 
 def rejection_error(errors: pl.DataFrame, problem: str, fix: str) -> DataflowError:

@@ -10,9 +10,10 @@ from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational import TextGuard
+from airflow_dataflow_provider.compute.relational.memory import TextGuard, held_bytes
+from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, size_of
+from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer
 from airflow_dataflow_provider.orchestration.sequences import folders
 from airflow_dataflow_provider.orchestration.sequences.hand_off import MANIFEST, VERSION
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
@@ -22,7 +23,6 @@ _FILE_BYTES = 16 * 2**20
 _FILES_UNDER_WAY = 2
 _GROUP_ROWS = 2**16
 _MOST_CHUNKS = 8
-_COLUMN_OVERHEAD_BYTES = 256
 _UNGUARDED_BATCHES = 2
 """The first batches are not compacted: they hold little memory, and importing pyarrow can outlast a small stage."""
 
@@ -40,7 +40,8 @@ class HandOffWriter(Writer):
             raise ColumnError(f"column {objects[0]!r} holds Python objects. Give it a Polars type, or drop it.")
         self._folder = folder
         self._schema = schema
-        self._fits_parquet = all(map(_fits_parquet, schema.values()))
+        # Parquet has no struct without fields, which is what JSON's {} gives.
+        self._fits_parquet = not any(pl.Struct in leaves(dtype) for dtype in schema.values())
         self._context = context
         self._partitioning = _usable(partitioning, schema)
         files_at_once = self._partitioning.partitions if self._partitioning else 1
@@ -54,7 +55,7 @@ class HandOffWriter(Writer):
     def write(self, batch: pl.DataFrame) -> None:
         if not batch.height:
             return
-        self._held_bytes += size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+        self._held_bytes += held_bytes(batch)
         is_full = self._held_bytes >= self._most_bytes
         self._held.append(batch if is_full or len(self._held) < _UNGUARDED_BATCHES else self._guard.admit(batch))
         if is_full:
@@ -104,13 +105,6 @@ class HandOffWriter(Writer):
             name += ".arrow"
             fill = partial(rows.write_ipc, compression="lz4")
         return {"name": name, "rows": rows.height, "crc32": folders.write(self._folder / name, fill)}
-
-
-def _fits_parquet(dtype: object) -> bool:
-    """Parquet has no struct without fields, which is what JSON's {} gives."""
-    if isinstance(dtype, pl.Struct):
-        return bool(dtype.fields) and all(_fits_parquet(field.dtype) for field in dtype.fields)
-    return _fits_parquet(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else True
 
 
 def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_dataflow_provider.orchestration.sequences.addresses import XCOM_KEY, task_states
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 def spread_skip(task: BaseOperator, ti: Any, group_index: int) -> None:

@@ -139,9 +139,8 @@ class StageGraph:
             )
 
     def __repr__(self) -> str:
-        return (
-            f"StageGraph({self.name})"  # Airflow stores this with a mapped task, and it must not vary between parses.
-        )
+        # Airflow stores this with a mapped task, so it must not vary between parses.
+        return f"StageGraph({self.name})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

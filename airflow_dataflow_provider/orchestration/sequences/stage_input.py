@@ -3,17 +3,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Self, Unpack
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import InvalidFlow, RunContext, Source, SourceOptions
 from airflow_dataflow_provider.orchestration.sequences.hand_off import HandOff
 from airflow_dataflow_provider.orchestration.sequences.rejoin import Rejoin
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.orchestration.sequences.shares import Share
-    from airflow_dataflow_provider.orchestration.sequences.staging import Staging
+from airflow_dataflow_provider.orchestration.sequences.shares import Share
+from airflow_dataflow_provider.orchestration.sequences.staging import Staging
 
 
 @dataclass

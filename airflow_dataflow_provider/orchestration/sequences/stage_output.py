@@ -2,16 +2,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import polars as pl
 
 from airflow_dataflow_provider.engine import Destination, InvalidFlow, Options, RunContext, Writer
 from airflow_dataflow_provider.orchestration.sequences.hand_off_writer import HandOffWriter
-
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
-    from airflow_dataflow_provider.orchestration.sequences.staging import Staging
+from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
+from airflow_dataflow_provider.orchestration.sequences.staging import Staging
 
 
 class Target(NamedTuple):

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk import Context
 
 from airflow_dataflow_provider.engine import InvalidFlow
 from airflow_dataflow_provider.orchestration.signals.from_task import SignalFromTask
@@ -14,9 +15,6 @@ from airflow_dataflow_provider.orchestration.signals.rejections import (
     operator_class,
     responder,
 )
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 @dataclass

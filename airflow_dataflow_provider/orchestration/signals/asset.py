@@ -2,18 +2,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from airflow.sdk import Asset
+from airflow.sdk import Asset, Context
 
 from airflow_dataflow_provider.engine import Duration, InvalidFlow, to_seconds
 from airflow_dataflow_provider.orchestration.airflow_internals import AssetRef, asset_events
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.probe import PollResult, Status
 from airflow_dataflow_provider.ui.masking import masked
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class AssetSignal(AirflowSignal):

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import abc
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from airflow.sdk import timezone
+from airflow.sdk import Context, timezone
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, Signal
 from airflow_dataflow_provider.orchestration.signals.probe import PollResult
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 def ANY(value: Any) -> bool:

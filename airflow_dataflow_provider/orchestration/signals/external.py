@@ -1,7 +1,8 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow
@@ -9,9 +10,6 @@ from airflow_dataflow_provider.orchestration.signals.base import ANY
 from airflow_dataflow_provider.orchestration.signals.from_task import SignalFromTask
 from airflow_dataflow_provider.orchestration.signals.rejections import RejectionProbe
 from airflow_dataflow_provider.orchestration.signals.sending import DEFAULT_KEY
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class ExternalSignal(SignalFromTask):

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import airflow
-from airflow.sdk import XComArg
+from airflow.sdk import DAG, Context, XComArg
 
 from airflow_dataflow_provider.engine import InvalidFlow
 from airflow_dataflow_provider.orchestration import airflow_internals
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.rejections import RejectionProbe, gates_among
-
-if TYPE_CHECKING:
-    from airflow.sdk import DAG, Context
 
 
 class SignalFromTask(AirflowSignal):

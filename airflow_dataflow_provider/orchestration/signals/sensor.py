@@ -3,17 +3,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import DAG, BaseSensorOperator
+from airflow.sdk import DAG, BaseSensorOperator, Context
 
 from airflow_dataflow_provider.engine import InvalidFlow, to_seconds
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.probe import PollResult, Status
 from airflow_dataflow_provider.ui.masking import masked
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 # A sensor acts on these in `execute`, which is never called.
 _TASK_ARGUMENTS = ("timeout", "mode", "deferrable", "soft_fail", "silent_fail", "never_fail", "exponential_backoff")

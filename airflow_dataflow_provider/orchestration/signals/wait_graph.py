@@ -6,15 +6,14 @@ import functools
 import graphlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from airflow.sdk import Context
 
 from airflow_dataflow_provider.engine import Component, Dataflow, Graph, InvalidFlow, Step, awaited_list, reachable
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal
 from airflow_dataflow_provider.orchestration.signals.external import ExternalSignal
 from airflow_dataflow_provider.orchestration.signals.from_task import SignalFromTask, tasks_in
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 WAITS_KEY = "dataflow_waits"
 _RESULT = "return_value"

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
-from airflow.sdk import conf
+from airflow.sdk import Context, conf
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException, TaskDeferred
 
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, RunContext, WaitTimeout, unique_names
@@ -17,9 +17,6 @@ from airflow_dataflow_provider.orchestration import airflow_internals
 from airflow_dataflow_provider.orchestration.signals.base import AirflowSignal, Poller
 from airflow_dataflow_provider.orchestration.signals.probe import Probe, Status, poll_interval
 from airflow_dataflow_provider.orchestration.signals.wait_graph import Signals, WaitGraph
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 _STATE_KEY = "dataflow_signals"
 _QUEUED_GRACE_SECONDS = 3.0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import json
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ from airflow_dataflow_provider.connectors.files.csv.marks import Marks
 from airflow_dataflow_provider.connectors.files.format import Block, Records
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.connectors.files.text import Read, encoding_error, open_text
-from airflow_dataflow_provider.engine import DataflowError
+from airflow_dataflow_provider.engine import DataflowError, raw_record
 
 BLOCK_BYTES = 4 * 2**20
 """The size of a file's first block. Later ones are larger, as each column of each block has a cost in Python."""
@@ -56,7 +55,7 @@ class CsvBlock(Block):
             cells, _, well_quoted = next(dialect.records(text + "\n"))
             if well_quoted and len(cells) == len(names):
                 values = (cell and restore(cell) for cell in cells)
-                texts.append(json.dumps(dict(zip(names, values, strict=True)), ensure_ascii=False))
+                texts.append(raw_record(dict(zip(names, values, strict=True))))
             else:
                 texts.append(restore(text, as_typed=True))
         return pl.Series(texts)

@@ -67,7 +67,9 @@ class Layout:
     """How many columns at the end have no name, as when a delimiter ends each line."""
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
+    """The first records, as one delimiter splits them."""
+
     dialect: Dialect
     records: list[Record]
     header: int
@@ -95,15 +97,15 @@ def find_layout(head: bytes, is_whole: bool, options: CsvOptions, file: object) 
         raise UnicodeError("it holds NUL bytes, as UTF-16 and binary files do")
     ended = text + "\n" if is_whole else text.removesuffix("\r")
     dialects = [options.dialect(each) for each in _delimiters(text, options)]
-    readings = [reading for dialect in dialects if (reading := _read(ended, dialect, options))]
-    if not readings:
+    candidates = [candidate for dialect in dialects if (candidate := _read(ended, dialect, options))]
+    if not candidates:
         if is_whole and not text.strip(f"{DELIMITERS}{options.delimiter or ''} \r\n"):
             return None
         raise DataflowError(
             f"the first record of {file} has a quote that is never closed, or is longer than the limit of 1 MiB. "
             "Close the quote, or pass the line with skip_rows=."
         )
-    best, *others = sorted(readings, key=lambda reading: reading.score, reverse=True)
+    best, *others = sorted(candidates, key=lambda candidate: candidate.score, reverse=True)
     _refuse_doubt(best, others, options, file)
     if best.first_rows:
         best.first_rows.check(file, lambda row: len(text[: best.start(row)].encode().splitlines()))
@@ -123,26 +125,26 @@ def find_layout(head: bytes, is_whole: bool, options: CsvOptions, file: object) 
 
 
 def _filled_width(record: Record) -> int:
-    return max((place for place, cell in enumerate(record.cells, 1) if (cell or "").strip()), default=0)
+    return max((position for position, cell in enumerate(record.cells, 1) if (cell or "").strip()), default=0)
 
 
-def _table_width(reading: _Reading) -> int:
+def _table_width(candidate: _Candidate) -> int:
     """That of the header, unless a delimiter ends only the header, or every record but the header."""
-    named = _filled_width(reading.records[reading.header])
-    below = [record for record in reading.records[reading.header + 1 :] if any(record.cells)]
+    named = _filled_width(candidate.records[candidate.header])
+    below = [record for record in candidate.records[candidate.header + 1 :] if any(record.cells)]
     widths = {len(record.cells) for record in below}
-    if len(below) < 2 or len(widths) > 1 or reading.width in widths:
-        return reading.width
-    return min(widths) if max(map(_filled_width, below)) <= named <= min(widths) else reading.width
+    if len(below) < 2 or len(widths) > 1 or candidate.width in widths:
+        return candidate.width
+    return min(widths) if max(map(_filled_width, below)) <= named <= min(widths) else candidate.width
 
 
-def _is_spaced(reading: _Reading, text: str) -> bool:
+def _is_spaced(candidate: _Candidate, text: str) -> bool:
     """Whether the header and the record below it both have a space after each delimiter."""
-    dialect, records = reading.dialect, reading.records
-    lines = text[reading.start(reading.header) : records[reading.header : reading.header + 2][-1].end]
+    dialect, records = candidate.dialect, candidate.records
+    lines = text[candidate.start(candidate.header) : records[candidate.header : candidate.header + 2][-1].end]
     bare = re.sub(dialect.quoted_pattern, '"', lines) if dialect.quote else lines
     followers = re.findall(f"{re.escape(dialect.delimiter)}(?=(.?))", bare)
-    return dialect.delimiter != " " and set(followers) - {'"'} == {" "} and " " in followers[: reading.width - 1]
+    return dialect.delimiter != " " and set(followers) - {'"'} == {" "} and " " in followers[: candidate.width - 1]
 
 
 def _delimiters(text: str, options: CsvOptions) -> list[str]:
@@ -153,7 +155,7 @@ def _delimiters(text: str, options: CsvOptions) -> list[str]:
     return [each for each in DELIMITERS if each == "," or each in text]
 
 
-def _read(text: str, dialect: Dialect, options: CsvOptions) -> _Reading | None:
+def _read(text: str, dialect: Dialect, options: CsvOptions) -> _Candidate | None:
     records: list[Record] = []
     cells = 0
     for record in itertools.islice(dialect.records(text), HEAD_BYTES):
@@ -168,7 +170,7 @@ def _read(text: str, dialect: Dialect, options: CsvOptions) -> _Reading | None:
         header = first_rows.header
     else:
         first_rows, header = None, next((index for index, record in enumerate(records) if any(record.cells)), None)
-    return None if header is None else _Reading(dialect, records, header, first_rows)
+    return None if header is None else _Candidate(dialect, records, header, first_rows)
 
 
 def _as_rows(records: list[Record], text: str, dialect: Dialect) -> list[Row]:
@@ -189,7 +191,7 @@ def _as_rows(records: list[Record], text: str, dialect: Dialect) -> list[Row]:
     return rows
 
 
-def _refuse_doubt(best: _Reading, others: list[_Reading], options: CsvOptions, file: object) -> None:
+def _refuse_doubt(best: _Candidate, others: list[_Candidate], options: CsvOptions, file: object) -> None:
     if best.width > MAX_COLUMNS:
         raise DataflowError(f"{file} has more columns than the limit of {MAX_COLUMNS:,}. Check its delimiter=.")
     if others and best.width > 1 and others[0].score == best.score:

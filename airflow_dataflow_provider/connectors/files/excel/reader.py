@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from airflow_dataflow_provider.compute.types import Conversion
 from airflow_dataflow_provider.connectors.files.excel.sheet import Sheet
-from airflow_dataflow_provider.connectors.files.excel.table import Table
+from airflow_dataflow_provider.connectors.files.excel.table import SheetBlock
 from airflow_dataflow_provider.connectors.files.format import Format, Records, Sample
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import RunContext
 
 
 @dataclass
-class ExcelFormat(Format[Table]):
+class ExcelFormat(Format[SheetBlock]):
     sheet: str | int | None
     header: bool
     skip_rows: int | None
@@ -23,11 +23,11 @@ class ExcelFormat(Format[Table]):
     sample_bytes = 1  # The first workbook with rows.
     loads_whole_files = True
 
-    def blocks(self, files: Iterable[Location]) -> Generator[Table, None, None]:
+    def blocks(self, files: Iterable[Location]) -> Generator[SheetBlock, None, None]:
         """A table with no rows is given only if no other has any."""
         without_rows, has_rows = None, False
         for file in files:
-            table = Table(file, Sheet(file, self.sheet, self.context), self.header, self.skip_rows, self.context)
+            table = SheetBlock(file, Sheet(file, self.sheet, self.context), self.header, self.skip_rows, self.context)
             if table.size:
                 has_rows = True
                 yield table
@@ -37,11 +37,11 @@ class ExcelFormat(Format[Table]):
         if without_rows is not None and not has_rows:
             yield without_rows
 
-    def sample(self, block: Table, names: Sequence[str]) -> Sample:
+    def sample(self, block: SheetBlock, names: Sequence[str]) -> Sample:
         return block.sample(names)
 
-    def parse(self, block: Table, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
+    def parse(self, block: SheetBlock, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
         yield block.records(conversions)
 
-    def doubts_point(self, block: Table) -> bool:
+    def doubts_point(self, block: SheetBlock) -> bool:
         return block.shows_decimal_comma()

@@ -82,7 +82,7 @@ class Sheet:
             if chosen is not None:
                 self._name, found, meanwhile = chosen.as_text.name, chosen.survey, chosen.stored_numbers
                 text, errors = _text_and_errors(chosen.as_text) if found.errors else (chosen.as_text.to_polars(), {})
-                places = (
+                positions = (
                     [each.absolute_index + 1 for each in chosen.as_text.available_columns()] if found.totals else []
                 )
                 del chosen, sheets  # Free the loaded cells before the next load.
@@ -90,9 +90,9 @@ class Sheet:
                 self.columns = list(_cells(text, errors, numbers))
                 for row, columns in found.totals:
                     context.log.info("%s skips the table's totals in row %d of %s", context.name, row, file)
-                    for place, column in enumerate(places):
+                    for position, column in enumerate(positions):
                         if column in columns:
-                            self.columns[place] = self.columns[place].without(row - 1)
+                            self.columns[position] = self.columns[position].without(row - 1)
                 if wanted is None and len(names) > 1:
                     context.log.info("%s reads sheet %r of the %d in %s", context.name, self._name, len(names), file)
         except BaseException as error:
@@ -103,13 +103,13 @@ class Sheet:
                 f"{file} is empty, damaged, locked by a password, or not a workbook. Save it as .xlsx.", str(error)
             ) from error
 
-    def is_duration(self, place: int, first_row: int) -> bool:
+    def is_duration(self, position: int, first_row: int) -> bool:
         """Whether a column is formatted as elapsed time from that row on."""
-        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[place], schema_sample_rows=None)
+        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[position], schema_sample_rows=None)
         return bool(loaded.to_polars().dtypes == [pl.Duration])
 
-    def durations(self, place: int, first_row: int) -> pl.Series:
-        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[place], dtypes="duration")
+    def durations(self, position: int, first_row: int) -> pl.Series:
+        loaded = _load(self._book, self._name, skip_rows=first_row, use_columns=[position], dtypes="duration")
         return pl.DataFrame(loaded.to_polars()).to_series().alias("")
 
     def _open(self, name: str, stored: bytes, file: Location, context: RunContext) -> _Loaded:
@@ -129,18 +129,18 @@ def _load_numbers(book: Any, name: str, found: Survey) -> _Numbers:
 
 
 def _cells(text: pl.DataFrame, errors: dict[int, dict[int, str]], stored: _Numbers) -> Iterator[Cells]:
-    for place, words in enumerate(text):
+    for position, words in enumerate(text):
         numbers = words.cast(pl.Float64, strict=False)
         if stored.booleans is not None:
-            numbers = only(numbers, stored.booleans.to_series(place).is_not_null())
+            numbers = only(numbers, stored.booleans.to_series(position).is_not_null())
         differs = ~is_whole(numbers.floor())
         if stored.floats is not None:
-            rounded, numbers = numbers, only(stored.floats.to_series(place), numbers.is_not_null())
+            rounded, numbers = numbers, only(stored.floats.to_series(position), numbers.is_not_null())
             differs |= rounded != numbers
         if differs.any():
             words = number_text(numbers).fill_null(words)
         is_error = pl.repeat(False, len(words), eager=True)
-        if faulty := errors.get(place):
+        if faulty := errors.get(position):
             words = words.scatter(list(faulty), list(faulty.values()))
             is_error = is_error.scatter(list(faulty), True)
         yield Cells(words, numbers, is_error)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 
 import polars as pl
@@ -14,7 +13,7 @@ from airflow_dataflow_provider.connectors.files.excel.sheet import Cells, Sheet,
 from airflow_dataflow_provider.connectors.files.format import Block, Records, Sample
 from airflow_dataflow_provider.connectors.files.headers import HEADER_ROWS, FirstRows
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import Rejected, RunContext
+from airflow_dataflow_provider.engine import Rejected, RunContext, raw_record
 
 _SHOWN_DIGITS = 15
 _MIDNIGHT = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$"
@@ -23,7 +22,7 @@ _EARLY_MOMENT = r"^(?:18|19[0-2])[0-9-]{7,8} [0-9:.]+$"  # As text, an elapsed t
 _TIME = r"^(?:(?:1899-12-3[01]|1904-01-01) )?[0-9]{2}:[0-9]{2}:[0-9.]+$"
 
 
-class Table(Block):
+class SheetBlock(Block):
     """A sheet without its titles, blank rows and blank columns."""
 
     def __init__(self, file: Location, sheet: Sheet, header: bool, skip_rows: int | None, context: RunContext) -> None:
@@ -48,14 +47,14 @@ class Table(Block):
                 found = first_rows.header or 0
             heading, self._first_row = [_dates(each.text)[found] for each in top], rows[0] + found + 1
         self._rows = rows.filter(rows >= self._first_row)
-        self._places = [
-            place
-            for place, name in enumerate(heading)
-            if (name or "").strip() or filled[place].slice(self._first_row - skip_rows).any()
+        self._positions = [
+            position
+            for position, name in enumerate(heading)
+            if (name or "").strip() or filled[position].slice(self._first_row - skip_rows).any()
         ]
-        self.names: tuple[str, ...] = tuple(column_names([heading[place] for place in self._places]))
+        self.names: tuple[str, ...] = tuple(column_names([heading[position] for position in self._positions]))
         self._cells = {
-            name: sheet.columns[at].gather(self._rows) for name, at in zip(self.names, self._places, strict=True)
+            name: sheet.columns[at].gather(self._rows) for name, at in zip(self.names, self._positions, strict=True)
         }
         self._texts = {name: _dates(only(c.text, c.numbers.is_null() & ~c.errors)) for name, c in self._cells.items()}
         titles = len(rows) - len(self._rows) - header
@@ -69,7 +68,7 @@ class Table(Block):
 
     def raw(self, indexes: pl.Series) -> pl.Series:
         rows = zip(*(_dates(each.text.gather(indexes)) for each in self._cells.values()), strict=True)
-        return pl.Series([json.dumps(dict(zip(self.names, row, strict=True)), ensure_ascii=False) for row in rows])
+        return pl.Series([raw_record(dict(zip(self.names, row, strict=True))) for row in rows])
 
     def sample(self, names: Sequence[str]) -> Sample:
         """All cells but errors."""
@@ -110,7 +109,7 @@ class Table(Block):
         if cells.numbers.count() or not (is_early := text.str.contains(_EARLY_MOMENT)).any():
             return None
         if is_early.all():
-            if self._sheet.is_duration(self._places[self.names.index(name)], self._first_row):
+            if self._sheet.is_duration(self._positions[self.names.index(name)], self._first_row):
                 return pl.Duration("ms")
         elif convert(text.filter(~is_early), pl.Duration("us")).misfits is None and text.str.contains("^-?P").any():
             return pl.Duration("us")  # ExcelDestination writes as text those that a sheet cannot hold.
@@ -119,7 +118,7 @@ class Table(Block):
     def _values(self, name: str, conversion: Conversion) -> pl.Series:
         cells = self._cells[name]
         if conversion.dtype == pl.Duration:
-            stored = self._sheet.durations(self._places[self.names.index(name)], self._first_row)
+            stored = self._sheet.durations(self._positions[self.names.index(name)], self._first_row)
             is_stored = cells.text.str.contains("^[0-9]{4}-[0-9-]{5} ").fill_null(False)
             return stored.gather(self._rows - self._first_row).dt.to_string("iso").zip_with(is_stored, cells.text)
         only_numbers = cells.numbers.count() == cells.text.count() and not conversion.options.null_values

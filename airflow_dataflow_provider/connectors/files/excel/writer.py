@@ -89,7 +89,7 @@ class ExcelWriter(Writer):
                 each.close()
 
     def _write_rows(self, rows: pl.DataFrame) -> None:
-        named = pl.DataFrame([each.alias(limits.column_letters(place)) for place, each in enumerate(rows, 1)])
+        named = pl.DataFrame([each.alias(limits.column_letters(position)) for position, each in enumerate(rows, 1)])
         named = named.with_columns(row=pl.int_range(self._rows + 1, self._rows + 1 + rows.height).cast(pl.String))
         cells = [
             pl.concat_str(pl.lit(f'<c r="{letters}'), "row", _cell(pl.col(letters), dtype))

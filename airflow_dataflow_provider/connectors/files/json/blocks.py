@@ -118,16 +118,18 @@ def _as_lines(chunks: Iterator[bytes], record_depth: int, file: object) -> Itera
         data = data.removesuffix(backslash)
         text = without_escapes(data)
         folded = text | 0x20  # [ and ] become { and }.
-        places = np.flatnonzero((folded == ord("{")) | (folded == ord("}")) | (text == ord(",")) | (text == ord('"')))
-        quotes = text[places] == ord('"')
-        places = places[~((np.logical_xor.accumulate(quotes) ^ in_string) | quotes)]
-        marks, opens, closes = text[places], folded[places] == ord("{"), folded[places] == ord("}")
+        positions = np.flatnonzero(
+            (folded == ord("{")) | (folded == ord("}")) | (text == ord(",")) | (text == ord('"'))
+        )
+        quotes = text[positions] == ord('"')
+        positions = positions[~((np.logical_xor.accumulate(quotes) ^ in_string) | quotes)]
+        marks, opens, closes = text[positions], folded[positions] == ord("{"), folded[positions] == ord("}")
         level = depth + np.cumsum(opens.view(np.int8) - closes.view(np.int8)) - opens
         between = (level <= record_depth) & (marks == ord(","))
         between |= (level == record_depth - 1) & ((marks == ord("[")) | (marks == ord("]"))) & bool(record_depth)
         lines = np.frombuffer(data, np.uint8).copy()
-        lines[places[between]] = ord("\n")
-        yield np.insert(lines, places[closes & ~between & (level <= record_depth)] + 1, ord("\n")).tobytes()
+        lines[positions[between]] = ord("\n")
+        yield np.insert(lines, positions[closes & ~between & (level <= record_depth)] + 1, ord("\n")).tobytes()
         depth += int(opens.sum()) - int(closes.sum())
         in_string ^= bool(quotes.sum() % 2)
     if depth or in_string:

@@ -71,7 +71,7 @@ def _arrow_type(dtype: Any) -> pa.DataType:
 def _braced_lines(block: bytes) -> int:
     """How many lines are not blank; 0 unless each starts with { and ends with }, so that no record is on two."""
     text = np.frombuffer(block, np.uint8)[: -1 if block.endswith(b"\n") else None]
-    breaks = bits.places(bits.find(text, "\n"))
+    breaks = bits.positions(bits.find(text, "\n"))
     firsts, lasts = np.append(0, breaks + 1), np.append(breaks, len(text)) - 1
     if (firsts < lasts).all():
         lasts -= text[lasts] == ord("\r")

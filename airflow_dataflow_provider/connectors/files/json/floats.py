@@ -39,7 +39,7 @@ def _long_numbers(block: bytes) -> pl.Series | None:
         letters &= ~bits.find(text, "]")
     shortest = len("1e-400") if (far_exponents & outside).any() else FLOAT_DIGITS + 1
     inside = bits.runs(digits & outside | letters | bits.ahead(letters, -1), shortest)
-    starts, ends = (bits.places(inside & ~bits.ahead(inside, step)) for step in (-1, 1))
+    starts, ends = (bits.positions(inside & ~bits.ahead(inside, step)) for step in (-1, 1))
     edges = np.column_stack((starts, ends + shortest)).ravel()
     numbers_and_gaps = pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(block))
     # Given the bare array, Polars would spend longer on importing pyarrow.compute than a block takes.

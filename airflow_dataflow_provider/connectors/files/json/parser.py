@@ -9,6 +9,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.python import to_column
 from airflow_dataflow_provider.compute.types import Conversion
+from airflow_dataflow_provider.compute.types.names import folded
 from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.format import Records
 from airflow_dataflow_provider.connectors.files.json.blocks import divide, records
@@ -34,7 +35,7 @@ class JsonParser:
         self._others_ignored = others_ignored
         self._seen = shape.fields.keys()
         self._quoted = {key for key, field in shape.fields.items() if str in field.kinds}
-        self._late = {key.strip().casefold(): key for key in conversions if key not in self._seen}
+        self._late = {folded(key): key for key in conversions if key not in self._seen}
         self._text_schema = pl.Schema({key: text_type(each.dtype) for key, each in conversions.items()})
         targets = {key: each.dtype for key, each in conversions.items()}
         targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
@@ -80,7 +81,7 @@ class JsonParser:
         for name, value in record.items():
             if value is None:
                 continue
-            key = name if name in self._seen else self._late.get(name.strip().casefold(), name)
+            key = name if name in self._seen else self._late.get(folded(name), name)
             try:
                 if key in self._makers and key not in texts:
                     texts[key] = self._makers[key](value)

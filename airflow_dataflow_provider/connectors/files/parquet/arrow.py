@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.connectors.files.parquet.dtypes import MAX_PRECISION, holds_nanoseconds
+from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
+from airflow_dataflow_provider.connectors.files.parquet.dtypes import holds_nanoseconds
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import DataflowError
 
@@ -87,6 +88,6 @@ def _no_values(arrow_type: Any) -> Any:
 
 def _series(values: Any) -> pl.Series:
     """A decimal that is too long for Polars becomes text, with every digit."""
-    if getattr(values.type, "precision", 0) > MAX_PRECISION:
+    if getattr(values.type, "precision", 0) > MAX_DECIMAL_DIGITS:
         return pl.Series([None if value is None else f"{value:f}" for value in values.to_pylist()], dtype=pl.String)
     return pl.Series(values)

@@ -29,7 +29,7 @@ class ParquetWriter(Writer):
         self._held: list[pl.DataFrame] = []
         self._rows = self._bytes = 0
         self._handed: queue.SimpleQueue[pl.DataFrame | None] = queue.SimpleQueue()
-        self._room = threading.Semaphore(1)
+        self._free_slot = threading.Semaphore(1)
         self._sink: concurrent.futures.Future[None] | None = None
 
     def write(self, batch: pl.DataFrame) -> None:
@@ -57,8 +57,8 @@ class ParquetWriter(Writer):
         if self._sink is None:
             group_rows = max(1, min(_GROUP_ROWS, self._rows * _GROUP_BYTES // max(self._bytes, 1)))
             self._sink = self._context.spawn(lambda: self._run_sink(group_rows))
-            self._sink.add_done_callback(lambda _: self._room.release())  # A sink that failed takes nothing more.
-        self._room.acquire()
+            self._sink.add_done_callback(lambda _: self._free_slot.release())  # A sink that failed takes nothing more.
+        self._free_slot.acquire()
         if self._sink.done():
             self._sink.result()
         self._handed.put(pl.concat(self._held, rechunk=len(self._held) > _MAX_LOOSE_BATCHES))
@@ -70,5 +70,5 @@ class ParquetWriter(Writer):
 
     def _take(self, *_pushed_down: object) -> Iterator[pl.DataFrame]:
         while (batch := self._handed.get()) is not None:
-            self._room.release()
+            self._free_slot.release()
             yield batch

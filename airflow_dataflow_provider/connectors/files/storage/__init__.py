@@ -10,17 +10,3 @@ from airflow_dataflow_provider.connectors.files.storage.rereading import (
 )
 from airflow_dataflow_provider.connectors.files.storage.staging import StagedFile, stage
 from airflow_dataflow_provider.connectors.files.storage.urls import PathLike, locate, path_text
-
-__all__ = [
-    "InputFiles",
-    "Location",
-    "PathLike",
-    "StagedFile",
-    "earlier_rewrites",
-    "is_rewrite",
-    "locate",
-    "note_read",
-    "note_rewrite",
-    "path_text",
-    "stage",
-]

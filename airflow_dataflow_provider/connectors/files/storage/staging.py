@@ -61,8 +61,8 @@ class StagedFile(abc.ABC):
     @abc.abstractmethod
     def publish(self) -> None: ...
 
-    @abc.abstractmethod
-    def _store(self) -> None: ...
+    def _store(self) -> None:
+        self._stored.close()
 
     @abc.abstractmethod
     def _remove(self) -> None: ...
@@ -169,9 +169,6 @@ class _StoredObject(StagedFile):
         _remove_leftovers(self._fs, prefix)
         super().__init__(target, self._fs.open(self._path, "wb", block_size=_UPLOAD_PART_BYTES))
 
-    def _store(self) -> None:
-        self._stored.close()
-
     def publish(self) -> None:
         self._fs.cp_file(self._path, self.target.path)
         if self.target.scheme in azure.SCHEMES:
@@ -203,9 +200,6 @@ class _SftpFile(StagedFile):
             self._fs.makedirs(folder, exist_ok=True)
         _remove_leftovers(self._fs, prefix)
         super().__init__(target, sftp.open_writer(self._fs, self._path))
-
-    def _store(self) -> None:
-        self._stored.close()
 
     def publish(self) -> None:
         sftp.replace(self._fs, self._path, self.target.path, aside=_new_name(self._prefix))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import stat
 from collections.abc import Mapping
@@ -20,13 +19,6 @@ class Version(NamedTuple):
     size: int
     tag: str
     """Changes whenever the file's content does: its modification time, or an object store's own mark."""
-
-
-def version_of(file: Location) -> Version:
-    version = find_version(file)
-    if version is None:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(file))
-    return version
 
 
 def find_version(file: Location) -> Version | None:
