@@ -15,8 +15,8 @@ INTRODUCTION = """\
 # Components
 
 Every name imports from `airflow_dataflow_provider`. `**options` stands for the
-[arguments that components share](configuration.md#arguments-that-components-share). The examples run as tests: `pl` is
-Polars, and `show` prints a frame or the rows of a `MemoryDestination`."""
+[arguments that components share](reference/flows.md#arguments-that-components-share). The examples run as tests:
+`pl` is Polars, and `show` prints a frame or the rows of a `MemoryDestination`."""
 TRANSFORMATIONS = {kind: f"{kind.value.capitalize()} transformations" for kind in Blocking}
 GROUPS = ["Sources", *TRANSFORMATIONS.values(), "Destinations", "Signals", "Airflow"]
 TABLES = {"Args": "Argument", "Ports": "Port"}

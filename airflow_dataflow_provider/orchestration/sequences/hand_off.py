@@ -1,4 +1,4 @@
-"""Reads the rows that a stage stored, in the format that docs/sequences.md describes."""
+"""Reads the rows that a stage stored, in the format that docs/reference/sequences.md describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes one attempt's rows in the hand-off format, which docs/sequences.md describes."""
+"""Writes one attempt's rows in the hand-off format, which docs/reference/sequences.md describes."""
 
 from __future__ import annotations
 
