@@ -59,7 +59,7 @@ class StageOperator(DataflowOperator):
 
     def build_flow(self, context: Context) -> Dataflow:
         ti, stage = context["ti"], self.graph[self.stage]
-        self._note: dict[str, Any] = {}
+        self._xcom: dict[str, Any] = {}
         self._items: dict[str, Items] = {}
         self._group_index = -1 if stage.partitioning else map_index(ti)
         if self.stage in self.graph.spreading_skips:
@@ -77,7 +77,7 @@ class StageOperator(DataflowOperator):
         return self._bind(flow, partitioned, context)
 
     def summarize(self, result: FlowResult, context: Context) -> Any:
-        context["ti"].xcom_push(XCOM_KEY, self._note)
+        context["ti"].xcom_push(XCOM_KEY, self._xcom)
         if joins := {name: items.dropped for name, items in self._items.items() if len(items.branches) > 1}:
             context["ti"].xcom_push(DROPPED_KEY, joins)
         return super().summarize(result, context)
@@ -88,7 +88,7 @@ class StageOperator(DataflowOperator):
         end = (context["ti"].get_first_reschedule_date(context) or now) + timedelta(seconds=seconds)
         if now < end:
             raise AirflowRescheduleException(end)
-        self._note = PASSED_ON
+        self._xcom = PASSED_ON
 
         def over(step: Step) -> Component:
             sleep: Any = copy.copy(step.component)
@@ -131,8 +131,8 @@ class StageOperator(DataflowOperator):
 
         bound = flow.substitute(choose)
         editions = addresses.agree((name, stored.editions) for name, stored in read)
-        if self._note:
-            self._note |= {"editions": editions, "partitions": self.graph[self.stage].tasks}
+        if self._xcom:
+            self._xcom |= {"editions": editions, "partitions": self.graph[self.stage].tasks}
         return bound
 
     def _branches(self, stage_input: StageInput, addresses: Addresses) -> dict[str, Stored]:
@@ -160,7 +160,7 @@ class StageOperator(DataflowOperator):
     def _target(self, staging: Staging, ti: Any) -> Target:
         index = map_index(ti)
         address = staging.new_address(f"{self.stage}{'' if index < 0 else f'.{index}'}-try{ti.try_number}")
-        self._note = {"address": address}
+        self._xcom = {"address": address}
         clean_up = None
         if index <= 0 and self.graph.creates_items(self.stage):
             retention = settings.default_retention() if self.staging_retention is None else self.staging_retention

@@ -28,7 +28,7 @@ def name_emitters(graph: Graph, emits: Mapping[str, Component | str]) -> dict[st
 
 
 def check_deferrable(graph: Graph, emitters: Mapping[str, str]) -> None:
-    """Deferring holds the whole flow back, so all that others can see must have had to wait anyway."""
+    """Deferring delays the whole flow. Refuse it if a destination or an emitted XCom would not have waited."""
     ahead = upstream_signals(graph)
     signals = list(dict.fromkeys(signal for each in ahead.values() for signal in each))
     for step in graph:

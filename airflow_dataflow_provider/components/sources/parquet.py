@@ -115,7 +115,7 @@ class _Scanner:
                 yield output
 
     def _alike(self, files: list[Location]) -> list[Location]:
-        """The files with rows, if Polars may be given them in one scan, which is quicker for small files. Else none."""
+        """The files with rows, if one scan can read them all, which is quicker for small files. Otherwise empty."""
         first = self._first
         if len(files) < 2 or not all(file.is_local for file in files) or self._in_slices(first):
             return []

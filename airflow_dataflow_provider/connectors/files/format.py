@@ -76,7 +76,7 @@ class Format(abc.ABC, Generic[B]):
 
     @abc.abstractmethod
     def blocks(self, files: Iterable[Location]) -> Generator[B, None, None]:
-        """None for a file that is empty."""
+        """The files' blocks, in order. An empty file gives no block."""
 
     def names(self, sample: Sequence[B]) -> Sequence[str]:
         """The columns that the files have."""

@@ -1,1 +1,1 @@
-"""What `DbSource` and `DbDestination` stand on: a database a file, and the loading logic that they share."""
+"""Reading and loading tables: a dialect for each database, and the modes and the ledger that they all share."""

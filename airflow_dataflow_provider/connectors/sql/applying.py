@@ -29,7 +29,7 @@ class Application:
         self._refusals = refusals
         self._dialect = mode.target.dialect
         self._changes: Counter[str] = Counter()
-        """Those of the last attempt."""
+        """The counts of the rows that the latest statements changed."""
 
     def run(self) -> None:
         stage = self._stage

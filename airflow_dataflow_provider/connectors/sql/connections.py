@@ -14,7 +14,7 @@ _DIALECTS: dict[str, type[Dialect]] = {"postgres": Postgres, "mysql": MySql, "sq
 
 
 def dialect_for(conn_id: str, context: Caller) -> Dialect:
-    """Not connected yet."""
+    """The dialect of this Airflow connection. It has not connected yet."""
     return context.call(lambda: _look_up(conn_id))
 
 

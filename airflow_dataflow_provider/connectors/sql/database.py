@@ -1,4 +1,4 @@
-"""How the components of one run share a database without waiting on each other for good.
+"""How the components of one run share a database without a deadlock.
 
 Destinations that publish together have one `Transaction`. A server cannot see that a lock's holder and its waiter are
 two transactions of one flow, so a thread watches for that.
@@ -75,7 +75,7 @@ class Database:
 
 
 def describe_apart(dialect: Dialect, table: str, context: RunContext) -> Table | None:
-    """It connects for this alone."""
+    """Describe a table on a connection of its own, outside the flow's transaction."""
     database = Database.of(dialect, context)
     with holding(database.lock, context) if dialect.exclusive else contextlib.nullcontext():
         if dialect.exclusive:

@@ -84,5 +84,5 @@ class TableDestination(Destination):
 
 
 def table_destinations(context: RunContext) -> dict[Step, TableDestination]:
-    """All of the running flow's."""
+    """Every destination of the running flow that loads a table."""
     return {step: step.component for step in context.graph if isinstance(step.component, TableDestination)}

@@ -68,7 +68,7 @@ def _as_json(values: pl.Series, name: str) -> pl.Series:
 
 
 def _further_faults(values: pl.Series, column: Column) -> list[pl.Series]:
-    """What the column's Polars type holds, but the column does not."""
+    """Masks of the values that fit the column's Polars type but not the column, such as text that is too long."""
     dtype, faults = values.dtype, []
     if column.length is not None and _longest(values) > column.length:
         faults.append(values.str.len_chars() > column.length)

@@ -49,7 +49,7 @@ def without_semicolon(sql: str, quotes: str) -> str:
 
 
 def refuse_other_styles(sql: str, parameters: Mapping[str, Any], quotes: str) -> None:
-    """Airflow's hooks take each driver's own."""
+    """Refuse a parameter in a driver's own style, which those who know Airflow's hooks may well write."""
     for name in parameters:
         if f"%({name})s" in unquoted(sql, quotes):
             raise DataflowError(f"its query has %({name})s. Write that parameter as :{name}, on every database.")

@@ -17,7 +17,7 @@ class TooManyRejects(Exception):
 
 
 class Refusals:
-    """Those of one load."""
+    """The rows of one load that the database has refused."""
 
     def __init__(self, target: Target) -> None:
         self._target = target

@@ -33,7 +33,7 @@ class _Term(NamedTuple):
         return fitted.is_between(pl.lit(values[:1]), pl.lit(values[1:]), self.closed).fill_null(False)
 
     def is_apart_from(self, other: _Term) -> bool:
-        """False unless the database is sure to agree."""
+        """Whether no value meets both terms. False unless the database is sure to agree."""
         if self.closed is not None and other.closed is None:
             return other.is_apart_from(self)
         if self.closed is not None:

@@ -40,7 +40,7 @@ def numbers(dialect: Dialect, frame: pl.DataFrame) -> Table:
 
 
 class Stage:
-    """Has the target's types and none of its constraints."""
+    """A temporary table with the target's types and none of its constraints."""
 
     def __init__(self, target: Target, keys: Sequence[str]) -> None:
         self._target = target
@@ -95,7 +95,7 @@ class Stage:
         return self._rejected_keys
 
     def keys_that_came(self) -> Table:
-        """With those of rejected rows, whose old rows must not be taken for gone."""
+        """A table of the input's keys. Rejected rows count too, or their stored rows would be deleted as missing."""
         came = temporary(self._dialect, sa.select(*(self.core.c[name] for name in self.keys)), self.table, self.keys)
         if (rejected := self._rejected_keys) is not None:
             self._dialect.align_keys(rejected, self._target.table, self.keys)

@@ -173,7 +173,7 @@ class Table:
         return core_table(self.name, self.columns)
 
     def spelling(self, name: str, ignores_case: bool) -> str:
-        """Its own, of a column's name."""
+        """A column's name as the table spells it."""
         return self._folded_names.get(name.lower(), name) if ignores_case and name not in self.columns else name
 
     @cached_property

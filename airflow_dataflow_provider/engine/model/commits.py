@@ -35,7 +35,7 @@ class Attempt(NamedTuple):
 
     task: TaskKey
     id: str
-    """This try's own."""
+    """Unique to this try."""
     number: int
     series: str
     """The same for a try and its automatic retries. A clear changes it."""

@@ -17,7 +17,7 @@ from airflow_dataflow_provider.engine.runtime.environment import Environment
 
 
 class Attempts:
-    """One run's. An input is known by its files' names and versions, or else by its rows."""
+    """What this run and earlier ones read. An input is known by its files' names and versions, or else by its rows."""
 
     def __init__(self, graph: Graph, environment: Environment) -> None:
         self._graph = graph

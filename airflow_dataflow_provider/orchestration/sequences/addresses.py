@@ -31,7 +31,7 @@ class Addresses:
         self._ti = ti
         self._map_index = map_index
         self._staging = staging
-        self._notes: dict[str, list[dict[str, Any]]] = {}
+        self._xcoms: dict[str, list[dict[str, Any]]] = {}
 
     def find(self, stages: Iterable[str]) -> dict[str, Stored]:
         """What these stages hand on, by the stage that wrote it, in the sequence's order."""
@@ -40,12 +40,12 @@ class Addresses:
             stage = self._graph[name]
             if not stage.may_write and not stage.is_pause:
                 continue
-            notes = self._read_notes(name)
-            if notes[0].get("passed_on"):
+            xcoms = self._read_xcoms(name)
+            if xcoms[0].get("passed_on"):
                 found |= self.find(self._graph.passed_on_by(name))
-            elif notes[0].get("address"):
-                addresses = [note["address"] for note in notes]
-                editions = self.agree((name, note["editions"]) for note in notes)
+            elif xcoms[0].get("address"):
+                addresses = [xcom["address"] for xcom in xcoms]
+                editions = self.agree((name, xcom["editions"]) for xcom in xcoms)
                 edition = hashlib.sha256(" ".join(addresses).encode()).hexdigest()[:16]
                 found[name] = Stored(addresses, editions | {name: edition})
         return {name: found[name] for name in self._graph.stages if name in found}
@@ -64,30 +64,30 @@ class Addresses:
                     )
         return {name: edition for name, (_, edition) in seen.items()}
 
-    def _read_notes(self, name: str) -> list[dict[str, Any]]:
-        if name not in self._notes:
+    def _read_xcoms(self, name: str) -> list[dict[str, Any]]:
+        if name not in self._xcoms:
             stage = self._graph[name]
             count = stage.tasks
             indexes = range(count) if stage.partitioning else [self._map_index]
             states = task_states(self._ti, stage.task_id)  # A task that failed keeps its XComs.
-            notes = []
+            xcoms = []
             for index in indexes:
                 state = states.get(index)
-                note = self._ti.xcom_pull(stage.task_id, key=XCOM_KEY, map_indexes=index)
-                if note is None or not (state == "success" or (state == "skipped" and note.get("passed_on"))):
+                xcom = self._ti.xcom_pull(stage.task_id, key=XCOM_KEY, map_indexes=index)
+                if xcom is None or not (state == "success" or (state == "skipped" and xcom.get("passed_on"))):
                     which = f"partition {index} of {name}" if stage.partitioning else name
                     raise DataflowError(
                         f"The hand-off of {which} is missing from staging ({self._staging}): its task has not run to "
                         f"the end (its state is {state or 'none'}). Clear {name} to write it."
                     )
-                notes.append(note)
-            if any(note.get("partitions", count) != count or note.keys() != notes[0].keys() for note in notes):
+                xcoms.append(xcom)
+            if any(xcom.get("partitions", count) != count or xcom.keys() != xcoms[0].keys() for xcom in xcoms):
                 raise DataflowError(
                     f"The partitions of {name} did not all run alike: its when= gave different answers, or its "
                     f"partitions= has changed since. Clear {name} to run them all again."
                 )
-            self._notes[name] = notes
-        return self._notes[name]
+            self._xcoms[name] = xcoms
+        return self._xcoms[name]
 
 
 def task_states(ti: Any, task_id: str) -> dict[int, str | None]:

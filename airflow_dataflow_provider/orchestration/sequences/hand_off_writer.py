@@ -108,7 +108,7 @@ class HandOffWriter(Writer):
 
 
 def _usable(partitioning: Partitioning | None, schema: pl.Schema) -> Partitioning | None:
-    """None if this stage lacks the columns. A parallel stage may add them, and otherwise the reader reports it."""
+    """The partitioning, unless this stage lacks its columns. A parallel stage may add those, or the reader fails."""
     if partitioning is not None and partitioning.by:
         with contextlib.suppress(ColumnError):
             partitioning.check(schema)

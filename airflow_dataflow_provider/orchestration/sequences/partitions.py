@@ -150,7 +150,8 @@ class _HashedSource(Source):
 
     def read(self, context: RunContext) -> Iterator[Output]:
         share = self._share
-        if self._unless_unique and self._source.is_unique_on(share.of.by, context):  # Then no rows have to meet.
+        # Where no key repeats, every group is one row, so any split will do.
+        if self._unless_unique and self._source.is_unique_on(share.of.by, context):
             yield from self._source.share(share.number, share.of.partitions).read(context)
             return
         for output in self._source.read(context):

@@ -182,7 +182,7 @@ def _share_types(hand_offs: Sequence[HandOff]) -> None:
 
 
 def _is_in(keys: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
-    """By hash, which takes far less memory than a join. Keys that collide differ when `_masks` compares them."""
+    """Compares hashes, which takes far less memory than a join. `_masks` compares the keys, to catch a collision."""
     if keys.equals(others):
         return pl.repeat(True, keys.height, eager=True)
     return keys.hash_rows().is_in(others.hash_rows().implode())

@@ -42,7 +42,7 @@ def check_default_staging(stage: str, executor: str | None) -> None:
 
 
 def finished_at(dag_id: str, run_id: str) -> datetime | None:
-    """For use in a task."""
+    """When a run ended, as `end_of` gives it. Only a task can ask this."""
     exists = airflow_internals.run_exists(dag_id, run_ids=[run_id])
     return end_of(airflow_internals.dag_run(dag_id, run_id) if exists else None)
 

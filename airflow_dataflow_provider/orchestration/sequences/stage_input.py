@@ -77,7 +77,7 @@ class StageInput(Source):
         return bound
 
     def share(self, index: int, count: int) -> Self:
-        """Its stage gives it the share, together with the items."""
+        """It needs no copy, since its stage sets the share in `Items`."""
         return self
 
     def read(self, context: RunContext) -> Iterator[pl.DataFrame]:

@@ -110,5 +110,5 @@ def _digest(installation: str, dag_id: str, sequence: str, run_id: str) -> str:
 
 
 def _safe(name: str) -> str:
-    """Only for people to read: the digest and the random suffix keep folders apart."""
+    """The name as part of a path. Two names may give the same, since a digest or a suffix keeps folders apart."""
     return re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)[:100]

@@ -71,7 +71,7 @@ def divide(block: bytes, size: int | None = None) -> list[bytes]:
 
 
 def records(block: bytes) -> list[bytes]:
-    """For Python to parse, which would take gigabytes to find that one has millions of keys."""
+    """The block's lines. One with too many keys is refused here, since parsing it would take gigabytes."""
     lines = [record for line in block.split(b"\n") if (record := line.strip())]
     for line in lines:
         if len(line) > MAX_COLUMNS and line.startswith(b"{") and line.count(b":") > MAX_COLUMNS:

@@ -107,7 +107,7 @@ def _fast_type(dtype: Any, seen: Shape | None) -> pl.DataType:
 
 
 def _float_test(conversions: Iterable[Conversion]) -> Callable[[pl.Series], bool]:
-    """The strictest that any column needs, since the bytes do not tell whose a number is."""
+    """The strictest test that any column needs, since a search of the bytes cannot tell a number's column."""
     types = [(leaf, each.inferred) for each in conversions for leaf in leaves(each.dtype)]
     if any(leaf.is_decimal() for leaf, _ in types):
         return are_short

@@ -42,7 +42,7 @@ class ParquetFile:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it surely has neither of the two things that Polars misreads without an error."""
+        """Whether it surely has no row count of 0 and no INT96 column. Polars may misread both without an error."""
         return not footer.may_count_no_rows(self._footer) and not footer.may_have_int96(self._footer)
 
     @property
@@ -69,7 +69,7 @@ class ParquetFile:
 
     @cached_property
     def int96_columns(self) -> list[str]:
-        """Those whose unit is not known. A writer that stores Arrow's schema has given the unit there."""
+        """The INT96 columns whose unit is not known. A writer that stores Arrow's schema has given the unit there."""
         if not footer.may_have_int96(self._footer) or b"ARROW:hidden" in (self._metadata.metadata or ()):
             return []
         times = (name for name, dtype in self.schema.items() if holds_nanoseconds(dtype))

@@ -75,7 +75,7 @@ class History:
             for key, chain in (self._unless_forbidden(ledger.chains_of, attempt.task) or {}).items():
                 self.chains[schema, key] = chain
                 entries = [(entry, ledger.json(entry)) for entry in still_open(chain) if entry.kind == COMMIT]
-                # Those before a first try are of a deleted run.
+                # Entries from before a task's first try belong to a deleted run of the same name.
                 start = max((at for at, (_, each) in enumerate(entries) if each["stamp"]["is_first"]), default=0)
                 for _, content in entries[start:]:
                     self._take(ledger, key, content, attempt)
@@ -113,7 +113,7 @@ class History:
         self.partial_loads[step.name] = PublishedRows(digests, None if is_reject_log(step) else commit)
 
     def _take_version_1(self, ledger: Ledger) -> None:
-        """It has a record for each table that needed one, with no word of its inputs or of its transaction."""
+        """Version 1 kept a record for each table, which says nothing of the inputs or of the transaction."""
         load = self._context.environment.load_of_version_1()
         destinations = table_destinations(self._context)
         for step, name in self._tables.items() if load is not None else ():
@@ -142,7 +142,7 @@ class History:
             self.commits.append(commit)
 
     def _step_of(self, recorded: dict[str, Any], commit: Commit) -> Step | None:
-        """By its table, since an automatic name changes when a destination is added."""
+        """Find a recorded destination by its table, since an automatic name changes when a destination is added."""
         name = TableName(*recorded["table"])
         for step in (step for step, table in self._tables.items() if table == name):
             settings = describe_settings(step, self._context)

@@ -14,7 +14,7 @@ _DIGESTS_IN_AN_ENTRY = 100_000
 
 
 class PublishedRows:
-    """Each as often as it was published. With `commit`, all have to come again."""
+    """A count of each published row, by its digest. With `commit`, this try's input must hold them all."""
 
     def __init__(self, digests: Iterable[bytes] = (), commit: Commit | None = None) -> None:
         self._left = Counter(digests)
@@ -24,7 +24,7 @@ class PublishedRows:
         return PublishedRows(self._left.elements(), self._commit)
 
     def are_new(self, rows: pl.DataFrame) -> pl.Series:
-        """Ticks off those that are not."""
+        """A mask of the rows that are not published yet. Each of the others is taken off the count."""
         return pl.Series([not self._tick_off(digest) for digest in _digests(rows)], dtype=pl.Boolean)
 
     def check_all_came(self) -> None:
@@ -32,7 +32,7 @@ class PublishedRows:
             raise self._commit.refusal(f"{count:,} of those rows are not in this try's input")
 
     def with_rows(self, batches: Iterable[pl.DataFrame], rejected: Collection[int]) -> Iterator[pl.DataFrame]:
-        """The digests of all that are published once these are too, but for the `rejected` records."""
+        """The digests of the rows published earlier and of these batches, without the `rejected` records."""
         earlier = self.copy()
         digests = (digest for batch in batches for digest in _digests(batch))
         new = [each for record, each in enumerate(digests, 1) if not earlier._tick_off(each) and record not in rejected]

@@ -31,7 +31,7 @@ class Part(NamedTuple):
     load: Load
     rejects: Callable[[], Iterable[pl.DataFrame]]
     digests: Iterable[pl.DataFrame] | None
-    """Of the rows that it has published, if the run failed and it has only some."""
+    """The digests of the rows that it published, if the run failed and it has only some."""
 
 
 def note_read(dialect: Dialect, context: RunContext) -> None:

@@ -27,7 +27,7 @@ class Deletion:
 
     @classmethod
     def of_missing_rows(cls, mode: Mode, stage: Stage) -> Deletion:
-        """Those of the slice whose key did not come. A row with a null key is left to the mode."""
+        """The slice's rows whose key is not in the input. A row with a null key is left to the mode."""
         target, table, came = mode.target, mode.table, stage.keys_that_came().core
         has_come = sa.select(ONE).select_from(came).where(target.same_key(table, came, mode.keys)).correlate(table)
         has_key = [table.c[name].is_not(None) for name in mode.keys]
