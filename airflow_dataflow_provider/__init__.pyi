@@ -61,6 +61,7 @@ from .engine import Writer as Writer
 from .operators.dataflow import DataflowOperator as DataflowOperator
 from .operators.sequence import TransformationSequence as TransformationSequence
 from .operators.signal_inbox import SignalInbox as SignalInbox
+from .orchestration.run_values import templated as templated
 from .orchestration.sequences.stage_input import StageInput as StageInput
 from .orchestration.sequences.stage_output import StageOutput as StageOutput
 from .orchestration.signals.approval import ApprovalSignal as ApprovalSignal

@@ -46,7 +46,7 @@ from airflow_dataflow_provider.engine.model.schemas import (
     united,
     untyped,
 )
-from airflow_dataflow_provider.engine.model.templates import template_in
+from airflow_dataflow_provider.engine.model.templates import RunValue, run_value_fields, run_values, template_in
 from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.model.validation import refuse_other_flows
 from airflow_dataflow_provider.engine.runtime.context import RunContext

@@ -10,13 +10,27 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jinja2
+import polars as pl
 from airflow.sdk import BaseOperator, Context, ObjectStoragePath
 
-from airflow_dataflow_provider.engine import Component, Dataflow, InvalidFlow, Signal, Step, awaited_list
+from airflow_dataflow_provider.compute.expressions import with_constants
+from airflow_dataflow_provider.engine import (
+    Component,
+    Dataflow,
+    InvalidFlow,
+    RunValue,
+    Signal,
+    Step,
+    awaited_list,
+    run_value_fields,
+    run_values,
+)
 from airflow_dataflow_provider.orchestration.airflow_internals import ResolveMixin, render_template_to_string
+from airflow_dataflow_provider.orchestration.run_values import constant
 from airflow_dataflow_provider.orchestration.stored_form import stored_form
 from airflow_dataflow_provider.ui.masking import masked
 
+T = TypeVar("T")
 Owner = TypeVar("Owner", Component, Signal)
 Change = Callable[[Any, Component | Signal], Any]
 """Gives what replaces one value in a template field of a component or signal."""
@@ -60,7 +74,7 @@ class TemplatedSignals(list[Any], ResolveMixin):
 
 
 def render_built_flow(flow: Dataflow, task: BaseOperator, context: Context, arguments: object) -> Dataflow:
-    """Render only XComArgs and template files: the text in a flow that a function built may come from anywhere."""
+    """Render only XComArgs, `templated()` and template files: other text in a built flow may come from anywhere."""
     render = _renderer(task, context)
 
     def change(value: Any, owner: Component | Signal) -> Any:
@@ -85,6 +99,8 @@ def _renderer(task: BaseOperator, context: Context) -> Change:
         return task.render_template(text, context, jinja)
 
     def render(value: Any, owner: Component | Signal) -> Any:
+        if isinstance(value, RunValue):
+            return constant(value, render(value.template, owner), owner)
         if isinstance(value, ResolveMixin):
             return _plain(value.resolve(context))
         try:
@@ -110,13 +126,21 @@ def _cause_and_fix(error: jinja2.TemplateError) -> str:
 
 
 def changed(owner: Owner, change: Change) -> Owner:
-    """A copy with its template fields changed; itself if none is."""
-    fields = {name: _walk(getattr(owner, name), owner, change) for name in owner.template_fields}
-    if all(value is getattr(owner, name) for name, value in fields.items()):
-        return owner
-    duplicate = copy.copy(owner)
+    """A copy with its template fields and the run values in its expressions changed; itself if none is."""
+
+    def change_run_value(value: Any, _: object) -> Any:
+        return change(value, owner) if isinstance(value, RunValue) else value
+
+    changes = dict.fromkeys(run_value_fields(owner), change_run_value) | dict.fromkeys(owner.template_fields, change)
+    return _with_fields(owner, {name: _walk(getattr(owner, name), owner, each) for name, each in changes.items()})
+
+
+def _with_fields(holder: T, fields: dict[str, Any]) -> T:
+    if all(value is getattr(holder, name) for name, value in fields.items()):
+        return holder
+    duplicate = copy.copy(holder)
     for name, value in fields.items():
-        setattr(duplicate, name, value)
+        object.__setattr__(duplicate, name, value)  # It may be a frozen dataclass.
     return duplicate
 
 
@@ -125,8 +149,8 @@ def _references(*owners: object) -> Iterator[Any]:
     found: list[Any] = []
 
     def note(value: Any, _: object) -> Any:
-        if isinstance(value, ResolveMixin):
-            found.extend(value.iter_references())
+        if isinstance(source := value.template if isinstance(value, RunValue) else value, ResolveMixin):
+            found.extend(source.iter_references())
         return value
 
     for owner in owners:
@@ -154,11 +178,15 @@ def _change_flow(flow: Dataflow, change: Change) -> Dataflow:
 
 
 def _walk(value: Any, owner: Component | Signal, change: Change) -> Any:
-    """Change each text, path and XComArg within `value`. What holds none that changes is kept, not rebuilt."""
+    """Change each text, path, XComArg and run value within `value`. What holds none that changes is kept."""
     if isinstance(value, str | os.PathLike | ObjectStoragePath | ResolveMixin):
         return change(value, owner)
+    if isinstance(value, pl.Expr):
+        values = {name: change(each, owner) for name, each in run_values(value).items()}
+        return with_constants(value, {name: each for name, each in values.items() if isinstance(each, pl.Expr)})
     if type(value) not in (dict, list, tuple):
-        return value
+        names = getattr(type(value), "template_fields", ())
+        return _with_fields(value, {name: _walk(getattr(value, name), owner, change) for name in names})
     old = list(value.values()) if isinstance(value, dict) else value
     if len(old) > _LONG_LIST and not _holds_template(old[0], owner):
         return value

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import pendulum
+import polars as pl
 from airflow.sdk import DAG, XComArg, macros
 
-from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
+from airflow_dataflow_provider.engine import Dataflow, InvalidFlow, RunValue
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
 from airflow_dataflow_provider.operators.stage import StageOperator
 from airflow_dataflow_provider.orchestration.airflow_internals import MappedOperator, process_params
@@ -78,4 +79,6 @@ def render(task: DataflowOperator, context: Any, swapped: Collection[str]) -> Da
 
 
 def _blank_xcom(value: Any, owner: object) -> Any:
+    if isinstance(value, RunValue) and isinstance(value.template, XComArg):
+        return pl.lit(None, value.dtype)
     return None if isinstance(value, XComArg) else value

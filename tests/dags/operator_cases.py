@@ -22,6 +22,7 @@ from airflow_dataflow_provider import (
     ParquetDestination,
     RowTransformation,
     VoidDestination,
+    templated,
 )
 
 OUT = "{{ params.folder }}/{{ ti.task_id }}.parquet"
@@ -45,6 +46,16 @@ with DAG("operator_templates"):
     shared = MemorySource(rows(), name="rows") >> Filter(pl.col("n") > 0) >> BatchTransformation(slowly)
     shared >> ParquetDestination("{{ params.folder }}/{{ ds }}_{{ task.op_kwargs.part }}.parquet", name="out")
     DataflowOperator.partial(task_id="load", flow=Dataflow(shared)).expand(op_kwargs=[{"part": "a"}, {"part": "b"}])
+
+with DAG("operator_run_values"):
+
+    @task
+    def batch():
+        return {"id": 7, "note": "{{ 1 + 1 }}"}
+
+    audit = DerivedColumn({"day": templated("{{ ds }}", pl.Date), "batch": templated(batch())})
+    audited = MemorySource({"n": [1]}) >> audit >> ParquetDestination(OUT)
+    DataflowOperator(task_id="load", flow=Dataflow(audited))
 
 with DAG("operator_secret"):
     path = "{{ params.folder }}/{{ conn.operator_secret.password }}.parquet"

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from datetime import date
 
 import polars as pl
 
@@ -41,6 +42,13 @@ def test_mapped_tasks_render_one_flow_each_in_their_own_way(airflow, folder):
     assert run.tasks()["load[1]"]["rendered_fields"]["flow"]["out"]["path"] == f"{folder}/2024-03-01_b.parquet"
     log = run.log("load", 0)
     assert log.index("Running the flow:") < log.index("Rows so far: rows 2") < log.index("rows out")
+
+
+@side_by_side
+def test_a_run_puts_its_date_and_an_xcom_into_expressions(airflow, folder):
+    start(airflow, "operator_run_values", folder, logical_date=DATE).succeeds()
+
+    assert pl.read_parquet(folder / "load.parquet").rows() == [(1, date(2024, 3, 1), {"id": 7, "note": "{{ 1 + 1 }}"})]
 
 
 @side_by_side

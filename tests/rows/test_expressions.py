@@ -329,7 +329,7 @@ def test_a_wrong_type_fails_the_run_and_rejects_no_row():
     ],
 )
 def test_an_airflow_template_in_an_expression_is_refused(condition):
-    with pytest.raises(InvalidFlow, match="expressions are not templated"):
+    with pytest.raises(InvalidFlow, match="Write templated"):
         Filter(condition)
 
 

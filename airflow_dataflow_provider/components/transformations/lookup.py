@@ -1,12 +1,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Unpack
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational import NamePairs, columns_of, key_types, name_pairs, renamed, widen
+from airflow_dataflow_provider.compute.relational import (
+    NamePairs,
+    columns_of,
+    key_types,
+    name_list,
+    name_pairs,
+    renamed,
+    widen,
+)
 from airflow_dataflow_provider.engine import (
     ALL_COLUMNS,
     INPUT,
@@ -30,6 +38,7 @@ _REFERENCE = "reference"
 _NO_MATCH = "no_match"
 _NO_DEFAULT: Any = object()
 _INDEX_BYTES_PER_ROW = 40
+_VERSION_BYTES_PER_ROW = 32
 
 
 class Lookup(Stream):
@@ -38,12 +47,18 @@ class Lookup(Stream):
     It reads and indexes the whole reference first, in memory. For one that does not fit `memory_limit`, use Join.
     A null key matches nothing.
 
+    With `as_of` and `between`, the reference holds versions of each key, and a row gets the one in force at its date.
+    A date that is null, or that no version covers, is no match. Versions that overlap fail the run.
+
     Args:
         on: The key: a name, a list, or `{input name: reference name}`.
-        columns: The reference's columns to add, as a list or `{old: new}`. By default, all but its key.
+        columns: The reference's columns to add, as a list or `{old: new}`. By default, all but its key and `between`.
         default: What a row without a match gets, instead of leaving by `no_match`: one value (`None` too) for every
             added column, or `{new name: value}`, where those left out are null.
         duplicates: Which of the reference rows that share a key to use, "first" or "last". By default it is an error.
+        as_of: The input's column with the date, time or whole number at which to look.
+        between: The reference's two columns with a version's start, which is part of it, and its end, which is not.
+            A null is open at that end.
 
     Ports:
         reference: The input to look rows up in.
@@ -73,6 +88,8 @@ class Lookup(Stream):
         *,
         default: Any = _NO_DEFAULT,
         duplicates: Literal["error", "first", "last"] = "error",
+        as_of: str | None = None,
+        between: tuple[str, str] | None = None,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
@@ -82,6 +99,14 @@ class Lookup(Stream):
         self.columns = None if columns is None else name_pairs(columns, "columns") if columns else {}
         self.default = default
         self.duplicates = duplicates
+        self.as_of = as_of
+        self.between = [] if between is None else name_list(between, "between")
+        if (as_of is not None or self.between) and not (isinstance(as_of, str) and len(self.between) == 2):
+            raise InvalidFlow(
+                f'{self}: as_of= names one column and between= two, as in as_of="day", between=("from", "to").'
+            )
+        if self.between and duplicates != "error":
+            raise InvalidFlow(f"{self}: as_of= chooses among a key's rows, so it takes no duplicates=.")
 
     @property
     def reference(self) -> Port:
@@ -91,10 +116,14 @@ class Lookup(Stream):
     def no_match(self) -> Port:
         return self.output_port(_NO_MATCH)
 
+    @property
+    def _matched_on(self) -> list[str]:
+        return [*self.on.values(), *self.between]
+
     def column_use(self, input: str, output: str) -> ColumnUse:
         if input == INPUT:
-            return ColumnUse(self.on, passes_rest=True)
-        keys = list(self.on.values())
+            return ColumnUse(self.on if self.as_of is None else [*self.on, self.as_of], passes_rest=True)
+        keys = self._matched_on
         if output == _NO_MATCH:
             return ColumnUse(keys)
         if self.default is _NO_DEFAULT or self.default is None:
@@ -105,7 +134,7 @@ class Lookup(Stream):
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         # Late, as NumPy would slow every DAG parse.
-        from airflow_dataflow_provider.compute.relational.index import KeyIndex, filter_rows, take_rows
+        from airflow_dataflow_provider.compute.relational.index import filter_rows, take_rows
 
         reference = self._read_reference(inputs[_REFERENCE], context)
         added = self._added_names(reference.columns)
@@ -116,18 +145,12 @@ class Lookup(Stream):
                 f"its input already has a column {min(clashes)!r}. "
                 "Choose the reference's columns with columns=[...], or rename them with columns={old: new}."
             )
-        keys = _keys(reference, list(self.on.values()), types)
-        index = KeyIndex(keys)
-        if self.duplicates == "error" and len(index.repeated):
-            raise DataflowError(
-                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
-                f"The key: {keys.row(int(index.repeated[0]), named=True)}",
-            )
+        find = self._finder(reference, first, types)
         values, default_row = self._with_defaults(renamed(reference, added)).rechunk(), reference.height
-        del reference, keys
+        del reference
         yield Routed(_NO_MATCH, first.clear())
         for batch in itertools.chain([first], inputs[INPUT]):
-            rows = index.find(_keys(batch, list(self.on), types))
+            rows = find(batch)
             if self.default is _NO_DEFAULT and (missed := rows < 0).any():
                 yield Routed(_NO_MATCH, filter_rows(batch, missed))
                 batch, rows = filter_rows(batch, ~missed), rows[~missed]
@@ -135,9 +158,29 @@ class Lookup(Stream):
                 rows[rows < 0] = default_row
             yield pl.concat([batch, take_rows(values, rows)], how="horizontal") if added else batch
 
+    def _finder(
+        self, reference: pl.DataFrame, first: pl.DataFrame, types: list[pl.DataType]
+    ) -> Callable[[pl.DataFrame], Any]:
+        """Index the reference. The result gives the reference row for each row of a batch."""
+        from airflow_dataflow_provider.compute.relational.index import KeyIndex
+        from airflow_dataflow_provider.compute.relational.versions import VersionIndex
+
+        keys = _keys(reference, list(self.on.values()), types)
+        if (as_of := self.as_of) is not None:
+            require_columns(first.columns, [as_of], "its main input")
+            versions = VersionIndex(keys, reference[self.between[0]], reference[self.between[1]], first[as_of])
+            return lambda batch: versions.find(_keys(batch, list(self.on), types), batch[as_of])
+        index = KeyIndex(keys)
+        if self.duplicates == "error" and len(index.repeated):
+            raise DataflowError(
+                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
+                f"The key: {keys.row(int(index.repeated[0]), named=True)}",
+            )
+        return lambda batch: index.find(_keys(batch, list(self.on), types))
+
     def _added_names(self, reference: list[str]) -> dict[str, str]:
         if self.columns is None:
-            added = {name: name for name in reference if name not in self.on.values()}
+            added = {name: name for name in reference if name not in self._matched_on}
         else:
             added = self.columns
         if isinstance(self.default, Mapping):
@@ -145,12 +188,13 @@ class Lookup(Stream):
         return added
 
     def _read_reference(self, batches: Iterator[pl.DataFrame], context: RunContext) -> pl.DataFrame:
-        keys, kept = list(self.on.values()), []
+        keys, kept = self._matched_on, []
+        index_bytes = _INDEX_BYTES_PER_ROW + (_VERSION_BYTES_PER_ROW if self.between else 0)
         for batch in batches:
             names = list(dict.fromkeys([*keys, *(batch.columns if self.columns is None else self.columns)]))
             require_columns(dict.fromkeys(batch.columns), names, "its reference input")
             batch = columns_of(batch, names)
-            if not context.reserve(size_of(batch) + batch.height * _INDEX_BYTES_PER_ROW):
+            if not context.reserve(size_of(batch) + batch.height * index_bytes):
                 raise DataflowError(
                     "its reference does not fit memory_limit. Use Join, which spills to disk; "
                     "or take fewer columns=, or raise memory_limit=."

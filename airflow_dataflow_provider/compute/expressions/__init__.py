@@ -9,5 +9,6 @@ from airflow_dataflow_provider.compute.expressions.binding import (
     expression,
     named_expressions,
     row_expression,
+    with_constants,
 )
 from airflow_dataflow_provider.compute.expressions.untyped import without_chosen_types

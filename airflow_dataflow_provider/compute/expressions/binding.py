@@ -11,7 +11,14 @@ import polars as pl
 from airflow_dataflow_provider.compute.expressions import tree
 from airflow_dataflow_provider.compute.expressions.arithmetic import Exact
 from airflow_dataflow_provider.compute.expressions.untyped import with_types
-from airflow_dataflow_provider.engine import ALL_COLUMNS, ColumnError, InvalidFlow, require_columns, template_in
+from airflow_dataflow_provider.engine import (
+    ALL_COLUMNS,
+    ColumnError,
+    InvalidFlow,
+    require_columns,
+    run_values,
+    template_in,
+)
 
 _ONLY_A_SCHEMA_DECIDES = re.compile(r"is_in|replace|Series")
 
@@ -21,8 +28,8 @@ def expression(value: object, where: str) -> pl.Expr:
     if isinstance(value, pl.Expr):
         if template := template_in(str(value)):
             raise InvalidFlow(
-                f"{where} holds the template {template}, but expressions are not templated. "
-                "Build the flow in a function, with @task.dataflow, which takes the run's values as arguments. "
+                f"{where} holds the template {template}, but text in an expression is not rendered. "
+                'Write templated("{{ ... }}") in its place. '
                 'For that very text, join two parts: pl.lit("{") + "{ ...".'
             )
         # `list.filter` calls its element the column "", which rewriting corrects.
@@ -85,7 +92,18 @@ def columns_read(exprs: Iterable[pl.Expr], keys: Iterable[str] = ()) -> Collecti
     exprs = list(exprs)
     if any(expr.meta.has_multiple_outputs() or "cs." in str(expr) for expr in exprs):
         return ALL_COLUMNS
-    return list(dict.fromkeys([*keys, *(name for expr in exprs for name in expr.meta.root_names())]))
+    placeholders = {name for expr in exprs for name in run_values(expr)}
+    names = (name for expr in exprs for name in expr.meta.root_names() if name not in placeholders)
+    return list(dict.fromkeys([*keys, *names]))
+
+
+def with_constants(expr: pl.Expr, constants: Mapping[str, pl.Expr]) -> pl.Expr:
+    """`expr`, with each of these constants in the place of the column of its name."""
+
+    def replace(node: tree.Node) -> tree.Node:
+        return node.like(constants[node.value]) if node.op == "Column" and node.value in constants else node
+
+    return tree.parse(expr, {}).rewrite(replace).expr if constants else expr
 
 
 def _schema_used(expr: pl.Expr, schema: pl.Schema) -> tree.Columns:
