@@ -27,7 +27,6 @@ from airflow_dataflow_provider import (
     ParquetSource,
     Source,
 )
-from airflow_dataflow_provider.connectors.files.storage import staging
 from tests.attempts import Task
 from tests.files.helpers import AWKWARD_NAMES, Lineage, read, write
 
@@ -213,14 +212,13 @@ def test_a_replaced_file_keeps_its_permissions_and_links():
 
 
 @pytest.mark.parametrize("batch_rows", [1, 3])
-def test_a_disk_fault_that_only_an_early_sync_reports_fails_the_run(monkeypatch, batch_rows):
+def test_a_disk_fault_that_only_the_sync_reports_fails_the_run(monkeypatch, batch_rows):
     faults = [OSError(errno.EIO, "Input/output error")]
 
     def fsync(descriptor):
         if faults:
             raise faults.pop()
 
-    monkeypatch.setattr(staging, "_UNSYNCED_BYTES", 1)
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(ComponentFailed, match="Input/output error"):
         write(ROWS, JsonDestination("t.jsonl"), batch_rows=batch_rows)

@@ -78,9 +78,7 @@ class _FileWriter(Writer):
         self._is_rewrite = False
 
     def write(self, batch: pl.DataFrame) -> Iterable[Rejected]:
-        rejected = list(self._encoder.write(empty_structs_as_text(batch) if self._has_empty_structs else batch) or ())
-        self._staged.keep_up()
-        return rejected
+        return self._encoder.write(empty_structs_as_text(batch) if self._has_empty_structs else batch) or ()
 
     def prepare(self) -> Iterable[Rejected]:
         yield from self._encoder.prepare() or ()

@@ -11,7 +11,6 @@ import gzip
 import hashlib
 import os
 import stat
-from concurrent.futures import Future, wait
 from typing import IO, Any, cast
 
 from airflow_dataflow_provider.connectors.files.storage import azure, sftp
@@ -21,7 +20,6 @@ from airflow_dataflow_provider.engine import DataflowError, RunContext
 STAGED_SUFFIX = ".dataflow-tmp"
 
 _GZIP_LEVEL = 3
-_UNSYNCED_BYTES = 16 * 2**20
 _UPLOAD_PART_BYTES = 32 * 2**20
 
 
@@ -42,9 +40,6 @@ class StagedFile(abc.ABC):
     def compress(self) -> None:
         """Pass all that is written to `stream` through gzip."""
         self.stream = cast(IO[bytes], gzip.GzipFile("", "wb", _GZIP_LEVEL, self._stored, mtime=0))
-
-    def keep_up(self) -> None:  # noqa: B027
-        """Start storing what was written so far, so that `finish` has little left to wait for."""
 
     def finish(self) -> None:
         """Get every byte to the disk or the store."""
@@ -80,7 +75,7 @@ def stage(target: Location, context: RunContext) -> StagedFile:
     # A digest, since the target's own name may be as long as a name can be.
     prefix = os.path.join(folder, f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.")
     if target.is_local:
-        return _LocalFile(target, path, prefix, context)
+        return _LocalFile(target, path, prefix)
     return _SftpFile(target, prefix) if target.scheme in sftp.SCHEMES else _StoredObject(target, prefix)
 
 
@@ -91,11 +86,8 @@ def _new_name(prefix: str) -> str:
 class _LocalFile(StagedFile):
     """A hidden file beside the target. It is locked while its run lives, which tells it from a leftover."""
 
-    def __init__(self, target: Location, real_path: str, prefix: str, context: RunContext) -> None:
+    def __init__(self, target: Location, real_path: str, prefix: str) -> None:
         self._real_path = real_path
-        self._context = context
-        self._syncing: Future[None] | None = None
-        self._synced_bytes = 0
         if os.path.exists(real_path) and not os.path.isfile(real_path):
             raise DataflowError(f"{target} is a device or a pipe, which cannot be replaced. Give the path of a file.")
         os.makedirs(os.path.dirname(real_path), exist_ok=True)
@@ -124,23 +116,8 @@ class _LocalFile(StagedFile):
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
         return file
 
-    def keep_up(self) -> None:
-        size = os.fstat(self._stored.fileno()).st_size
-        if size - self._synced_bytes >= _UNSYNCED_BYTES and (self._syncing is None or self._syncing.done()):
-            self._await_sync()
-            self._syncing, self._synced_bytes = self._context.spawn(self._sync), size
-
     def _store(self) -> None:
         self._stored.flush()
-        self._sync()
-        self._await_sync()
-
-    def _await_sync(self) -> None:
-        """A failed write is reported by only one call to fsync, so the result of every call must be checked."""
-        if self._syncing is not None:
-            self._syncing.result()
-
-    def _sync(self) -> None:
         try:
             os.fsync(self._stored.fileno())
         except OSError as error:
@@ -154,8 +131,6 @@ class _LocalFile(StagedFile):
     def _remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path)
-        if self._syncing is not None:
-            wait([self._syncing])
         with contextlib.suppress(OSError):  # On a full disk, closing fails as writing did.
             self._stored.close()
 
