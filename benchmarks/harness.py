@@ -119,13 +119,19 @@ def _in_child(module: str, job: str, contender: str) -> Measure:
         return Measure(*json.loads(report.read_text()))
 
 
+def _cpu_seconds() -> float:
+    """With that of the child processes that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 def _child(module: str, job_name: str, contender: str, output: str, report: str) -> None:
     job = next(job for job in importlib.import_module(module).JOBS if job.name == job_name)
     work = job.contenders[contender](Path(output))
     time.sleep(_IMPORTS_SETTLE_SECONDS)
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started, cpu_started = time.perf_counter(), _cpu_seconds()
     returned = work()
-    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    seconds, cpu_seconds = time.perf_counter() - started, _cpu_seconds() - cpu_started
     seconds = returned if job.self_timed else seconds
     # Not getrusage: a child inherits its parent's peak there.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

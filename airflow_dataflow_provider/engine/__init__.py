@@ -32,6 +32,7 @@ from airflow_dataflow_provider.engine.model.errors import (
     ComponentFailed,
     DataflowError,
     FlowCancelled,
+    Halt,
     InvalidFlow,
     WaitTimeout,
     describe_error,

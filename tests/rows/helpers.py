@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
 import polars as pl
+import psutil
 
 from airflow_dataflow_provider import Dataflow, MemoryDestination, MemorySource
 
@@ -36,3 +37,10 @@ def with_errors(*chain, **options):
     kept, errors = last >> MemoryDestination(), last.errors >> MemoryDestination()
     Dataflow(last, **options).run()
     return Outcome(kept.frame, errors.frame)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

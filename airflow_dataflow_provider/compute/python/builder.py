@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from airflow_dataflow_provider.compute.python.columns import Accept, Values, misfit_rows, plain_to_column, to_column
-from airflow_dataflow_provider.compute.python.inference import infer, is_alike, plain
+from airflow_dataflow_provider.compute.python.inference import Opaque, infer, is_alike, plain
 from airflow_dataflow_provider.compute.types import Converted, as_dtype
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Rejected, filled
@@ -129,7 +129,8 @@ class FrameBuilder:
 
     def _misfit(self, name: str, value: Any) -> Rejected:
         assert self._schema is not None
-        shown = f"{reprlib.repr(value)} ({type(value).__name__})"
+        described = value if isinstance(value, Opaque) else Opaque(reprlib.repr(value), type(value).__name__)
+        shown = f"{described.text} ({described.type_name})"
         if plain([value])[1] == {object}:
             return Rejected(f"{shown} fits no column type, even with schema=. Convert it, as with str().", column=name)
         origin = "declared in schema=" if name in self._declared else "of the first rows"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -22,16 +22,19 @@ _MAX_COLUMNS = 10_000
 _MANY_DATES = 10_000
 
 
-def chunks(batch: pl.DataFrame) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+def chunks(batch: pl.DataFrame, ends: Sequence[int] | None = None) -> Iterator[tuple[int, dict[str, list[Any]]]]:
     """A batch in small chunks: where each starts, and its columns as Python values."""
+    readers = {column.name: _reader(column) for column in batch.get_columns()}
+    for start, end in pairwise([0, *(ends or chunk_ends(batch))]):
+        yield start, {name: read(start, end - start) for name, read in readers.items()}
+
+
+def chunk_ends(batch: pl.DataFrame) -> list[int]:
     rows = max(_CHUNK_VALUES // max(batch.width, 1), _MIN_CHUNK_ROWS)
     if any(dtype.is_nested() for dtype in batch.dtypes):
         rows = _MIN_CHUNK_ROWS  # Lists and dicts that live longer bring on full garbage collections.
-    readers = {column.name: _reader(column) for column in batch.get_columns()}
-    start, count = 0, _MIN_CHUNK_ROWS  # A short first chunk shows a row function's pattern sooner.
-    while start < batch.height:
-        yield start, {name: read(start, count) for name, read in readers.items()}
-        start, count = start + count, rows
+    # A short first chunk shows a row function's pattern sooner.
+    return [*range(_MIN_CHUNK_ROWS, batch.height, rows), batch.height] if batch.height else []
 
 
 def dicts_of(columns: dict[str, list[Any]]) -> Iterator[Row]:

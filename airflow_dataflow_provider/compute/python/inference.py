@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
@@ -35,6 +36,17 @@ ATOMS = _PLAIN - {list, dict}
 """The types whose values cannot change."""
 _MAX_FIELDS = 1_000
 _MAX_DEPTH = 64
+
+
+@dataclass(repr=False)
+class Opaque:
+    """Stands for a value that fits no column type, and has stayed in a worker process."""
+
+    text: str
+    type_name: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def plain(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+import enum
 from operator import is_, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -18,16 +18,30 @@ _HELD_VALUES = 500_000
 """About how many values are held as Python objects before they leave as a frame."""
 
 
+class Unseen(enum.Enum):
+    VALUE = enum.auto()
+    """What a column held before the function ran, where a worker process has not been sent that column."""
+
+
+class Part(NamedTuple):
+    """The results for some consecutive rows, on their way from one `Results` to another."""
+
+    indices: list[int]
+    columns: dict[Any, list[Any] | None]
+    rejected: dict[int, Rejected]
+
+
 class Results:
     """Collects rows that were made from those of `batch`.
 
     A column whose values come back as the very objects that went in is taken from the batch, and not converted.
-    With `shown`, the function saw only those columns, and the others pass through.
+    With `shown`, the function saw only those columns, and the others pass through. `names` lists them all, if
+    `batch` has only those that are shown.
     """
 
-    def __init__(self, batch: pl.DataFrame, shown: list[str] | None) -> None:
+    def __init__(self, batch: pl.DataFrame, shown: list[str] | None, names: list[str] | None = None) -> None:
         self.batch = batch
-        self._order = [] if shown is None else batch.columns
+        self._order = [] if shown is None else names or batch.columns
         self._hidden = set(self._order).difference(shown or ())
         self._clear()
 
@@ -54,7 +68,13 @@ class Results:
 
     def fail(self, index: int, reason: Rejected) -> None:
         """Reject the row that is being worked on, and forget what it has given."""
+        self.reject(index, reason)
+        self.forget_from(index)
+
+    def reject(self, index: int, reason: Rejected) -> None:
         self._rejected[index] = reason
+
+    def forget_from(self, index: int) -> None:
         kept = bisect.bisect_left(self._indices, index)
         for values in self.regular_lists():
             del values[kept:]
@@ -66,15 +86,15 @@ class Results:
         columns = transpose(rows)
         pick = itemgetter(*indices, 0)  # One more, so that it always gives a tuple.
 
-        def originals(name: str) -> Sequence[Any]:
-            return pick(self.batch.get_column(name).slice(start, indices[-1] + 1).to_list())[:-1]
+        def originals(name: str) -> list[Any]:
+            return self._originals(name, [start + index for index in indices])
 
         def unchanged(name: str, values: list[Any]) -> bool:
             if name not in given:
                 return False
             if self.batch.get_column(name).dtype.is_nested():
                 # The same list may have been changed in place, and == takes 1, 1.0 and True for the same.
-                return repr(tuple(values)) == repr(originals(name))
+                return repr(values) == repr(originals(name))
             return all(map(is_, values, pick(given[name])))
 
         for name in self._columns | columns:
@@ -89,10 +109,37 @@ class Results:
                     self._columns[name] = None
                     continue
                 was_there = came_through and self._indices
-                held = self._source([name]).to_series().to_list() if was_there else [None] * len(self._indices)
+                held = self._originals(name, self._indices) if was_there else [None] * len(self._indices)
                 self._columns[name] = held
             held += values
         self._indices += [start + index for index in indices] if start else indices
+
+    def drain(self, offset: int) -> Part:
+        """Give up all but the pattern. `offset` is where its batch begins in that of the receiver."""
+        rejected = {offset + index: reason for index, reason in self._rejected.items()}
+        part = Part([offset + index for index in self._indices], self._columns, rejected)
+        self._clear()
+        self._columns = {name: None if values is None else [] for name, values in part.columns.items()}
+        return part
+
+    def extend(self, indices: list[int], columns: dict[Any, list[Any] | None]) -> None:
+        """Take the rows of a `Part`, which follow those that it has."""
+        if not indices:
+            return
+
+        def values_of(name: Any, columns: dict[Any, list[Any] | None], indices: list[int]) -> list[Any] | None:
+            return columns.get(name, None if name in self._hidden or not indices else [None] * len(indices))
+
+        for name in self._columns | columns:
+            held, values = values_of(name, self._columns, self._indices), values_of(name, columns, indices)
+            if values and name in self._hidden:
+                pairs = zip(values, self._originals(name, indices), strict=True)
+                values = [original if value is Unseen.VALUE else value for value, original in pairs]
+            if held or values:
+                held = held or self._originals(name, self._indices)
+                held += values or self._originals(name, indices)
+            self._columns[name] = held
+        self._indices += indices
 
     def take(self, builder: FrameBuilder) -> tuple[pl.DataFrame | None, dict[int, Rejected]]:
         """The rows so far, if any, and the rejected. One misfit fails all the rows made from the same row."""
@@ -111,6 +158,11 @@ class Results:
                 frame = frame.filter(pl.Series([index not in rejected for index in self._indices]))
         self._clear()
         return frame, rejected
+
+    def _originals(self, name: str, indices: list[int]) -> list[Any]:
+        if not indices or name not in self.batch:
+            return [Unseen.VALUE] * len(indices)
+        return self.batch.get_column(name).gather(indices).to_list()
 
     def _source(self, names: list[str]) -> pl.DataFrame:
         """These columns of the batch, with a row for each row held."""

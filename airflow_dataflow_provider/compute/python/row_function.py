@@ -29,6 +29,7 @@ from airflow_dataflow_provider.engine import (
     INPUT,
     ColumnUse,
     DataflowError,
+    Halt,
     Inputs,
     InvalidFlow,
     Options,
@@ -66,26 +67,29 @@ class RowFunction(Stream):
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         first = next(inputs[INPUT])
-        loop = _RowLoop(self, first.schema, context)
+        schema = first.schema
+        require_columns(schema, self.columns or ())
         batches = itertools.chain([first], inputs[INPUT])
         if self.columns is not None and self.schema:  # Otherwise only the function's results can show the columns.
-            yield pl.DataFrame(schema={**first.schema, **self.schema})
+            yield pl.DataFrame(schema={**schema, **self.schema})
         del first
+        yield from self.call_on(batches, schema, context)
+
+    def call_on(self, batches: Iterator[pl.DataFrame], schema: pl.Schema, context: RunContext) -> Iterator[Output]:
+        loop = RowLoop(self, schema, context)
         with context.interruptible(loop.halt):
             yield from once_typed(batches, loop.apply, loop.builder, context)
 
 
-class _RowLoop:
-    """One run of a `RowFunction`."""
+class RowLoop:
+    """One run of a `RowFunction`. It pickles, so that worker processes can each have a copy."""
 
     def __init__(self, component: RowFunction, schema: pl.Schema, context: RunContext) -> None:
-        require_columns(schema, component.columns or ())
         self._fn = component.fn
         self._many = component.multiplies
         self._columns = component.columns
         self._nested = {name for name in self._columns or schema if schema[name].is_nested()}
         """A function can change these in place, so getting the same object back does not show that it is unchanged."""
-        self._context = context
         self.builder = FrameBuilder(component.schema, schema, unknown=pl.String())
         self._tolerated = tolerated(component, context)
         self._halted: list[bool] = []  # Testing a list for each row is quicker than calling `context.check`.
@@ -96,12 +100,18 @@ class _RowLoop:
     def apply(self, batch: pl.DataFrame) -> Iterator[Output]:
         """A row gives all of its rows, or none."""
         results = Results(batch, self._columns)
-        for start, given in chunks(batch if self._columns is None else columns_of(batch, self._columns)):
-            indices = iter(range(start, start + max(map(len, given.values()))))
-            numbered = zip(indices, *given.values(), strict=False)
-            while operator.length_hint(indices):
-                yield from self._call_on(numbered, start, given, results)
+        for start, given in chunks(self._shown(batch)):
+            yield from self._call_on_chunk(start, given, results)
         yield from self._send(results)
+
+    def _shown(self, batch: pl.DataFrame) -> pl.DataFrame:
+        return batch if self._columns is None else columns_of(batch, self._columns)
+
+    def _call_on_chunk(self, start: int, given: dict[str, list[Any]], results: Results) -> Iterator[Output]:
+        indices = iter(range(start, start + max(map(len, given.values()))))
+        numbered = zip(indices, *given.values(), strict=False)
+        while operator.length_hint(indices):
+            yield from self._call_on(numbered, start, given, results)
 
     def _call_on(
         self, numbered: Iterator[Any], start: int, given: dict[str, list[Any]], results: Results
@@ -136,7 +146,8 @@ class _RowLoop:
             results.add(rows, indices, start, given)
             del rows[:], indices[:]
             yield from self._send(results, partly_sent)
-        self._context.check()
+        if self._halted:
+            raise Halt
         results.add(rows, indices, start, given)
         if results.is_full or self._tolerated < 0 or partly_sent is not None:
             yield from self._send(results, partly_sent)
