@@ -45,6 +45,10 @@ def skip(row):
     raise AirflowSkipException("Nothing to do.")
 
 
+def broken(row):
+    raise MemoryError("It ran out.")
+
+
 def calling(fn, rows):
     step = MemorySource(pl.DataFrame({"n": range(rows)})) >> RowTransformation(fn, workers=2)
     step >> CsvDestination("{{ params.folder }}/{{ ti.task_id }}.csv")
@@ -56,6 +60,7 @@ with DAG("workers_calls"):
     DataflowOperator(task_id="triple", flow=calling(triple, 1_000))
     DataflowOperator(task_id="ask_airflow", flow=calling(ask_airflow, 1))
     DataflowOperator(task_id="skip", flow=calling(skip, 1))
+    DataflowOperator(task_id="broken", flow=calling(broken, 1))
 
 with DAG("workers_stuck"):
 

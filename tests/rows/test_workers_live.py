@@ -13,7 +13,7 @@ from tests.support.airflow import side_by_side, until
 def test_workers_run_a_function_of_the_dag_file(airflow, folder):
     run = airflow.trigger("workers_calls", {"folder": str(folder)})
     run.wait()
-    assert run.states() == {"triple": "success", "ask_airflow": "failed", "skip": "skipped"}, run.log("triple")
+    assert run.states() == {"triple": "success", "ask_airflow": "failed", "skip": "skipped", "broken": "failed"}
 
     rows, errors = pl.read_csv(folder / "triple.csv"), pl.read_csv(folder / "triple_errors.csv")
     assert rows["n"].to_list() == [n * 3 for n in range(1_000) if n != 13]
@@ -21,6 +21,7 @@ def test_workers_run_a_function_of_the_dag_file(airflow, folder):
     assert errors.select("_error_record", "_error_message").rows() == [(14, "Unlucky: 13")]
     assert "Turning down 13" in run.log("triple")
     assert "cannot read Airflow's Variables or connections" in run.log("ask_airflow")
+    assert "MemoryError: It ran out." in run.log("broken")
 
 
 @side_by_side

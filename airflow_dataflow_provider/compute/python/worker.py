@@ -34,7 +34,11 @@ _DEFAULT_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "PYTHONHASHSEED": str(int.from_bytes(os.urandom(4))),  # So that `hash` of a text is the same in every worker.
 }
-_NO_SECRETS = {"AIRFLOW__WORKERS__SECRETS_BACKEND": f"{__name__}.refuse_secrets"}
+_AIRFLOW_ENVIRONMENT = {
+    "_AIRFLOW__AS_LIBRARY": "1",  # Otherwise importing Airflow opens its database, which a task may not do.
+    "_AIRFLOW_PROCESS_CONTEXT": "client",  # A task can inherit "server" from the scheduler.
+    "AIRFLOW__WORKERS__SECRETS_BACKEND": f"{__name__}.refuse_secrets",
+}
 _LOGGABLE = (str, int, float, bool, type(None))
 
 
@@ -48,7 +52,7 @@ class Worker:
                 [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,  # A task's own is its line to Airflow.
                 pass_fds=[theirs.fileno()],
-                env=_DEFAULT_ENVIRONMENT | os.environ | _NO_SECRETS,
+                env=_DEFAULT_ENVIRONMENT | os.environ | _AIRFLOW_ENVIRONMENT,
                 start_new_session=True,  # Ctrl-C and Airflow's SIGTERM are for the parent, which then cancels the run.
             )
 
@@ -149,7 +153,7 @@ def serve(descriptor: int) -> None:
     parent = _Parent(descriptor)
     tasks = parent.tasks()
     pickled, levels = next(tasks)
-    logging.root.addHandler(logging.handlers.QueueHandler(parent))
+    logging.root.addHandler(logging.handlers.QueueHandler(parent))  # type: ignore[arg-type]
     for name, level in levels.items():
         logging.getLogger(name).setLevel(level)
     parent.send(_DONE)
