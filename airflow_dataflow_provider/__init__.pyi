@@ -41,6 +41,7 @@ from .components.transformations.wait_transformation import WaitTransformation a
 from .engine import ALL_COLUMNS as ALL_COLUMNS
 from .engine import ERROR_COLUMNS as ERROR_COLUMNS
 from .engine import Blocking as Blocking
+from .engine import Chain as Chain
 from .engine import ColumnUse as ColumnUse
 from .engine import ComponentFailed as ComponentFailed
 from .engine import DataflowError as DataflowError

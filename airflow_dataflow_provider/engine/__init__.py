@@ -1,6 +1,7 @@
 """The streaming engine, which never imports Airflow. Components are built on the names exported here alone."""
 
 from airflow_dataflow_provider.engine.flow import Dataflow
+from airflow_dataflow_provider.engine.model.chain import Chain
 from airflow_dataflow_provider.engine.model.columns import ALL_COLUMNS, ColumnUse
 from airflow_dataflow_provider.engine.model.commits import (
     Attempt,
@@ -40,12 +41,14 @@ from airflow_dataflow_provider.engine.model.errors import (
 from airflow_dataflow_provider.engine.model.graph import Graph, Step, name_awaited, reachable, unique_names
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, Rejected, raw_record
 from airflow_dataflow_provider.engine.model.schemas import (
+    UTC_ALIASES,
     conformed,
     describe_difference,
     filled,
     require_columns,
     united,
     untyped,
+    widened,
 )
 from airflow_dataflow_provider.engine.model.templates import RunValue, run_value_fields, run_values, template_in
 from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds

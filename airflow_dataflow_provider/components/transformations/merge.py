@@ -64,7 +64,7 @@ class Merge(TwoInputs):
         schema = united(lefts.empty.schema, rights.empty.schema)
         if not schema:
             return
-        if rights.empty.width and (difference := describe_difference(schema, rights.empty.schema)):
+        if rights.empty.width and (difference := describe_difference(schema, united(rights.empty.schema, schema))):
             raise ColumnError(
                 f"its right input differs from its left: {difference}. "
                 "Make them agree with Select, Rename or DataConversion."

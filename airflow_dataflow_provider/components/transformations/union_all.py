@@ -6,7 +6,9 @@ from airflow_dataflow_provider.engine import Blocking, ColumnUse, Map
 
 
 class UnionAll(Map):
-    """Passes on every row of all that is linked to it, in order of arrival. Columns and types must agree, in any order.
+    """Passes on every row of all that is linked to it, in order of arrival. Columns must agree, in any order.
+
+    So must their types, but that numbers of one kind widen where nothing is lost, as `Int32` does with `Int64`.
 
     Any input does that when several links feed it: this component gives the junction a name and counts.
 

@@ -22,6 +22,7 @@ from airflow_dataflow_provider.compute.expressions.integers import (
 )
 from airflow_dataflow_provider.compute.expressions.tree import Node
 from airflow_dataflow_provider.compute.expressions.untyped import with_types
+from airflow_dataflow_provider.compute.expressions.zones import with_one_utc
 from airflow_dataflow_provider.engine import ColumnError
 
 _MAX_SCALE = 38
@@ -42,7 +43,7 @@ class Exact:
     """
 
     def __init__(self, expr: pl.Expr, schema: tree.Columns) -> None:
-        expr = with_types(expr, schema)
+        expr = with_one_utc(with_types(expr, schema), schema)
         self._integers = Integers(checked=False)
         self._unchecked = tree.rewrite(expr, schema, functools.partial(_exact, self._integers))
         self._with_checks = lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))

@@ -40,7 +40,7 @@ class Blocking(enum.Enum):
 
 
 class Linkable:
-    """Either side of `>>`: a component or one of its ports."""
+    """Either side of `>>`: a component, one of its ports, or a chain."""
 
     @property
     def component(self) -> Component:
@@ -55,11 +55,11 @@ class Linkable:
     def __rshift__(self, targets: _Target) -> _Target:
         for target in flatten(targets):
             link = Link(self.as_output(), target.as_input())
-            if link not in self.component.links_out:  # Linking twice must not double the rows.
-                for end in (self.component, target.component):
-                    end.refuse_if_claimed()
-                self.component.links_out.append(link)
-                target.component.links_in.append(link)
+            if link not in link.source.component.links_out:  # Linking twice must not double the rows.
+                for end in link:
+                    end.component.refuse_if_claimed()
+                link.source.component.links_out.append(link)
+                link.target.component.links_in.append(link)
         return targets
 
     def __rrshift__(self, sources: Sequence[Linkable]) -> Self:

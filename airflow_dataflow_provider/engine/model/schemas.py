@@ -11,6 +11,18 @@ from airflow_dataflow_provider.engine.model.errors import ColumnError
 
 _MAX_LISTED = 30
 _NULL = pl.Null()
+UTC_ALIASES = ("Etc/UTC", "Etc/UCT", "UCT", "Etc/Universal", "Universal", "Etc/Zulu", "Zulu", "Etc/GMT", "GMT")
+# For each type of number, those that hold all its values, narrowest first. They end at 64 bits, or a union would have
+# to hold back every Int64 until it had seen its other inputs.
+_WIDER: dict[Any, list[pl.DataType]] = {
+    pl.Int8: [pl.Int16(), pl.Int32(), pl.Int64()],
+    pl.Int16: [pl.Int32(), pl.Int64()],
+    pl.Int32: [pl.Int64()],
+    pl.UInt8: [pl.UInt16(), pl.Int16(), pl.UInt32(), pl.Int32(), pl.UInt64(), pl.Int64()],
+    pl.UInt16: [pl.UInt32(), pl.Int32(), pl.UInt64(), pl.Int64()],
+    pl.UInt32: [pl.UInt64(), pl.Int64()],
+    pl.Float32: [pl.Float64()],
+}
 
 
 def require_columns(schema: Collection[str], names: Iterable[str], where: str = "its input") -> None:
@@ -24,10 +36,39 @@ def untyped(schema: Mapping[str, pl.DataType]) -> list[str]:
 
 
 def united(first: pl.Schema, second: pl.Schema) -> pl.Schema:
-    """`first`, with what it does not know taken from `second`: the type of a column, or all the columns."""
+    """`first`, with what it does not know taken from `second`, and with types that hold the values of both."""
     if not first:
         return second
-    return pl.Schema({name: filled(dtype, second.get(name)) for name, dtype in first.items()})
+    return pl.Schema({name: _common(filled(own, second.get(name)), second.get(name)) for name, own in first.items()})
+
+
+def may_change(schema: pl.Schema) -> bool:
+    """Whether uniting it with another could give it other columns or types."""
+    return not schema or bool(untyped(schema)) or any(widened(dtype) != dtype for dtype in schema.dtypes())
+
+
+def widened(dtype: Any) -> pl.DataType:
+    """The widest type that a union can make of it."""
+    if isinstance(dtype, pl.List):
+        return pl.List(widened(dtype.inner))
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({each.name: widened(each.dtype) for each in dtype.fields})
+    return _holders(dtype)[-1]
+
+
+def _common(dtype: Any, other: Any) -> pl.DataType:
+    """The narrowest type that holds both, or `dtype` if there is none."""
+    if isinstance(dtype, pl.List) and isinstance(other, pl.List):
+        return pl.List(_common(dtype.inner, other.inner))
+    if isinstance(dtype, pl.Struct) and isinstance(other, pl.Struct):
+        return pl.Struct(united(pl.Schema(dtype.to_schema()), pl.Schema(other.to_schema())))
+    return next((each for each in _holders(dtype) if each in _holders(other)), dtype)
+
+
+def _holders(dtype: Any) -> list[pl.DataType]:
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone in UTC_ALIASES:
+        return [dtype, pl.Datetime(dtype.time_unit, "UTC")]
+    return [dtype, *_WIDER.get(type(dtype), ())]
 
 
 def describe_difference(expected: pl.Schema, actual: pl.Schema) -> str:

@@ -10,7 +10,7 @@ import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS
-from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, united, untyped
+from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, may_change, united
 from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
@@ -55,8 +55,8 @@ class Channel:
     When full it blocks its writers. But if it may spill and its reader is blocked on something else, it overflows to
     disk: the reader cannot make room, and may be waiting for one of those writers.
 
-    With several writers it is a union. While a column has no type and a writer that may know it has yet to start,
-    nothing can be read, so the channel overflows then too.
+    With several writers it is a union. While a writer that has yet to start could still give a column its type, or
+    a wider one, nothing can be read, so the channel overflows then too.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Channel:
             if self._sealed:
                 raise Halt
             common = united(self._schema, schema)
-            if schema and (difference := describe_difference(common, schema)):
+            if schema and (difference := describe_difference(common, united(schema, common))):
                 fix = (
                     "Give each .errors its own destination, or put a Select([*ERROR_COLUMNS, key]) after each."
                     if ERROR_COLUMNS[0] in schema
@@ -90,7 +90,7 @@ class Channel:
                 )
                 raise DataflowError(f"its rows differ from the others linked into {self._name}: {difference}. {fix}")
             self._schema, self._unstarted = common, self._unstarted - 1
-            self._awaits_types = self._unstarted > 0 and (not common or bool(untyped(common)))
+            self._awaits_types = self._unstarted > 0 and may_change(common)
             self._monitor.wake()
 
     def link(self) -> Receiver:
