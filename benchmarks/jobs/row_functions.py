@@ -19,7 +19,7 @@ LINEITEM = tpch.DATA / "sf1" / f"lineitem_{ROWS}.csv"
 MANY_ROWS = 5_000_000
 MANY_LINES = tpch.DATA / "sf1" / f"lineitem_{MANY_ROWS}.csv"
 HALVES = [MANY_LINES.with_suffix(f".{half}.csv") for half in (0, 1)]
-SLOW_ROWS = 420_000
+SLOW_ROWS = 650_000
 USED = ["l_quantity", "l_extendedprice", "l_discount", "l_tax"]
 
 

@@ -26,6 +26,8 @@ from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, Ru
 _TASK_SECONDS = 0.1
 """Long enough to be worth sending, and short enough that the workers finish together."""
 _MAX_GROWTH = 8
+_PATTERN_ROWS = 16
+"""A task's first chunk takes the slow path, until the function's pattern has shown."""
 
 
 class _Request(NamedTuple):
@@ -116,7 +118,8 @@ class ParallelLoop(RowLoop):
             # Every worker gets some of each batch, in case its rows are much slower than those before.
             most = min(rows_in(self._pool.task_bytes, shown), math.ceil(batch.height / self._workers))
             while start < batch.height:
-                rows = shown.slice(start, min(pace.rows, most))
+                left = batch.height - start
+                rows = shown.slice(start, math.ceil(left / math.ceil(left / min(pace.rows, most))))  # Equal parts.
                 within = ends[bisect.bisect(ends, start) : bisect.bisect(ends, start + rows.height)]
                 yield _Task(results, rows_before, _Request(rows, start, [end - start for end in within]), pace)
                 start += rows.height
@@ -159,7 +162,7 @@ class _WorkerLoop(RowLoop):
     def __call__(self, request: _Request) -> Iterator[Any]:
         rows, self._offset, batch_ends = request
         results = Results(rows, self._columns, self._names)
-        ends = sorted({chunk_ends(rows)[0], *batch_ends, rows.height})
+        ends = sorted({min(_PATTERN_ROWS, rows.height), *batch_ends, rows.height})
         for end, (start, given) in zip(ends, chunks(rows, ends), strict=True):
             yield from self._call_on_chunk(start, given, results)
             yield self._reply(results, may_send=end in batch_ends)
