@@ -23,6 +23,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from airflow_dataflow_provider import (
+    BatchTransformation,
     ComponentFailed,
     CustomSource,
     Dataflow,
@@ -253,6 +254,14 @@ def test_workers_do_not_run_far_ahead_of_a_slow_row(tmp_path):
     with pytest.raises(ComponentFailed) as caught:
         through(pl.select(n=pl.int_range(5_000)), RowTransformation(fat, workers=2), memory_limit="32MB")
     assert int(re.search(r"(\d+) rows ahead", str(caught.value))[1]) * 50_000 < 32e6
+
+
+def test_large_results_leave_before_their_batch_ends():
+    fat = RowTransformation(lambda row: {"text": str(row["n"]).ljust(50_000)}, workers=2)
+    sizes = []
+    note = BatchTransformation(lambda batch: sizes.append(batch.height) or batch.clear())
+    through(pl.select(n=pl.int_range(2_000)), fat, note, memory_limit="4GB")
+    assert sum(sizes) == 2_000 and max(sizes) < 1_500
 
 
 def test_code_from_a_module_that_cannot_be_imported_is_copied(monkeypatch):

@@ -26,6 +26,7 @@ from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, Ru
 _TASK_SECONDS = 0.1
 """Long enough to be worth sending, and short enough that the workers finish together."""
 _MAX_GROWTH = 8
+_HELD_REPLY_BYTES = 32 * 2**20
 _PATTERN_ROWS = 16
 """A task's first chunk takes the slow path, until the function's pattern has shown."""
 
@@ -104,6 +105,7 @@ class ParallelLoop(RowLoop):
             ) from error
         self._context = context
         self._workers = workers
+        self._held_bytes = 0
         self._pool = Pool[_Task](handler, workers, context)
 
     def run(self, batches: Iterator[pl.DataFrame]) -> Iterator[Output]:
@@ -125,7 +127,7 @@ class ParallelLoop(RowLoop):
                 start += rows.height
             rows_before += batch.height
 
-    def _numbered(self, started: tuple[_Task, Iterator[_Reply]]) -> Iterator[Output]:
+    def _numbered(self, started: tuple[_Task, Iterator[tuple[_Reply, int]]]) -> Iterator[Output]:
         """The engine would number rejected rows by the last batch received, which is further on."""
         task, replies = started
         for output in self._collect(task, replies):
@@ -133,9 +135,10 @@ class ParallelLoop(RowLoop):
                 output = replace(output, positions=None, record=output.positions + (task.rows_before + 1))
             yield output
 
-    def _collect(self, task: _Task, replies: Iterator[_Reply]) -> Iterator[Output]:
+    def _collect(self, task: _Task, replies: Iterator[tuple[_Reply, int]]) -> Iterator[Output]:
         results = task.results
-        for part, cause, may_send in replies:
+        for (part, cause, may_send), size in replies:
+            self._held_bytes += size
             results.extend(part.indices, part.columns)
             for index, reason in part.rejected.items():
                 results.reject(index, replace(reason, cause=load_error(cause)) if cause else reason)
@@ -145,10 +148,14 @@ class ParallelLoop(RowLoop):
                     results.forget_from(index)
                     yield from self._send(results)
                     return
-            if may_send and results.is_full:
+            if (may_send and results.is_full) or self._held_bytes > _HELD_REPLY_BYTES:
                 yield from self._send(results)
         if task.ends_batch:
             yield from self._send(results)
+
+    def _send(self, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
+        self._held_bytes = 0
+        return super()._send(results, partly_sent)
 
 
 class _WorkerLoop(RowLoop):

@@ -57,7 +57,7 @@ class Pool(Generic[AnyTask]):
 
     @contextlib.contextmanager
     def running(self, tasks: Iterator[AnyTask]) -> Iterator[Iterator[tuple[AnyTask, Iterator[Any]]]]:
-        """Gives each task with its replies. `tasks` is read ahead, on other threads."""
+        """Gives each task with its replies, and the bytes of each. `tasks` is read ahead, on other threads."""
         try:
             with self._context.interruptible(self._stop):
                 for _ in range(self._size):
@@ -81,7 +81,7 @@ class Pool(Generic[AnyTask]):
                     return
                 message = inbox.messages.popleft()
                 inbox.size -= len(message)
-            yield read_reply(message)
+            yield read_reply(message), len(message)
 
     def _work(self, tasks: Iterator[AnyTask]) -> None:
         worker = None
