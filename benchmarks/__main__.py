@@ -9,17 +9,27 @@ from benchmarks import jobs
 from benchmarks.harness import measure, verdicts
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("patterns", nargs="*", default=["*"], help="MODULE, MODULE/JOB or width/CASE/SHAPE, with wildcards")
+parser.add_argument("patterns", nargs="*", default=["*"], help="MODULE[/JOB] or MATRIX[/CASE[/SHAPE]], with wildcards")
 parser.add_argument("--long", action="store_true", help="also run the jobs that take minutes")
 parser.add_argument("--rounds", type=int)
 arguments = parser.parse_args()
 
 
 def patterns_in(group):
-    """What the patterns ask for within a module of jobs, or within the width matrix."""
+    """What the patterns ask for within a module of jobs, or within a matrix."""
     parts = [pattern.partition("/") for pattern in arguments.patterns]
     return [rest or "*" for first, _, rest in parts if fnmatch.fnmatch(group, first)]
 
+
+def cells_in(matrix):
+    wanted = [pattern for each in patterns_in(matrix) for pattern in (each, f"{each}/*")]
+    return lambda cell: any(fnmatch.fnmatch(cell, pattern) for pattern in wanted)
+
+
+if patterns_in("memory"):  # First, because it forks.
+    from benchmarks.memory.matrix import run
+
+    run(cells_in("memory"))
 
 for info in pkgutil.iter_modules(jobs.__path__):
     wanted = patterns_in(info.name)
@@ -33,8 +43,7 @@ for info in pkgutil.iter_modules(jobs.__path__):
             for text, met in verdicts(job, measures):
                 print(f"  {'met   ' if met else 'MISSED'} {text}", flush=True)
 
-if wanted := patterns_in("width"):
+if patterns_in("width"):
     from benchmarks.width import matrix
 
-    wanted += [f"{case}/*" for case in wanted]
-    matrix.run(lambda cell: any(fnmatch.fnmatch(cell, pattern) for pattern in wanted), arguments.rounds)
+    matrix.run(cells_in("width"), arguments.rounds)

@@ -53,9 +53,10 @@ from airflow_dataflow_provider.engine.model.schemas import (
 from airflow_dataflow_provider.engine.model.templates import RunValue, run_value_fields, run_values, template_in
 from airflow_dataflow_provider.engine.model.units import Duration, format_bytes, to_seconds
 from airflow_dataflow_provider.engine.model.validation import refuse_other_flows
+from airflow_dataflow_provider.engine.runtime.compaction import compact, detach
 from airflow_dataflow_provider.engine.runtime.context import RunContext
 from airflow_dataflow_provider.engine.runtime.environment import Environment
-from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.memory import held_bytes, size_of, slices
 from airflow_dataflow_provider.engine.runtime.result import ComponentResult, FlowResult
 from airflow_dataflow_provider.engine.runtime.run import Run
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool

@@ -196,6 +196,7 @@ LARGE = pl.DataFrame(
             col("late") + col("long"),
             col("long") * 2,
             col("long") * 2.5,
+            col("long") / 0.4,
             pl.from_epoch("big", "s"),
             pl.duration(days="i32"),
         ),
@@ -370,6 +371,20 @@ def test_a_comparison_with_none_names_is_null(compare):
 def test_money_stays_decimal(expr, expected):
     assert type(value := value_of(expr)) is Decimal
     assert value == Decimal(expected)
+
+
+@pytest.mark.parametrize(
+    ("floats", "expected"),
+    [([1.05], True), ([2.0, None, 1.05], True), ([1.051, 1.049], False), ([1 / 3, 1.05], True), ([1 / 3], False)],
+)
+def test_a_decimal_is_found_among_floats(floats, expected):
+    assert value_of(col("price").is_in(floats)) is expected
+    assert value_of(col("price").is_in(pl.Series(floats).implode())) is expected
+
+
+@pytest.mark.parametrize(("divisor", "expected"), [(2.5, timedelta(days=4)), (0.0, None)])
+def test_a_duration_divides_by_a_float(divisor, expected):
+    assert value_of(pl.lit(timedelta(days=10)) / divisor) == expected
 
 
 def test_a_decimal_is_compared_with_the_constant_that_was_meant():

@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational import (
+    MemoryBudget,
     NamePairs,
     columns_of,
     key_types,
@@ -135,6 +136,7 @@ class Lookup(Stream):
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         # Late, as NumPy would slow every DAG parse.
         from airflow_dataflow_provider.compute.relational.index import filter_rows, take_rows
+        from airflow_dataflow_provider.compute.relational.repeats import RowSizes, cuts
 
         reference = self._read_reference(inputs[_REFERENCE], context)
         added = self._added_names(reference.columns)
@@ -148,6 +150,8 @@ class Lookup(Stream):
         find = self._finder(reference, first, types)
         values, default_row = self._with_defaults(renamed(reference, added)).rechunk(), reference.height
         del reference
+        budget, sizes = MemoryBudget(context), RowSizes(values)
+        step = budget.batch_rows(values)
         yield Routed(_NO_MATCH, first.clear())
         for batch in itertools.chain([first], inputs[INPUT]):
             rows = find(batch)
@@ -156,7 +160,8 @@ class Lookup(Stream):
                 batch, rows = filter_rows(batch, ~missed), rows[~missed]
             elif values.height > default_row:
                 rows[rows < 0] = default_row
-            yield pl.concat([batch, take_rows(values, rows)], how="horizontal") if added else batch
+            for cut in cuts(max(len(rows), 1), step, sizes.of(rows) if len(rows) else 0, budget):
+                yield pl.concat([batch[cut], take_rows(values, rows[cut])], how="horizontal") if added else batch[cut]
 
     def _finder(
         self, reference: pl.DataFrame, first: pl.DataFrame, types: list[pl.DataType]
@@ -201,7 +206,9 @@ class Lookup(Stream):
                 )
             kept.append(batch)
         reference = pl.concat(kept, rechunk=False)
-        return reference.reverse() if self.duplicates == "last" else reference
+        if self.duplicates == "last":  # Not `reverse`, which panics on an Array of text.
+            return reference.rechunk()[pl.int_range(reference.height - 1, -1, -1, eager=True)]
+        return reference
 
     def _with_defaults(self, values: pl.DataFrame) -> pl.DataFrame:
         """Append a row of defaults, for the rows without a match. None is needed if all the defaults are null."""

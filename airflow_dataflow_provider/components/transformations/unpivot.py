@@ -19,9 +19,11 @@ from airflow_dataflow_provider.engine import (
     RunContext,
     Transform,
     require_columns,
+    slices,
 )
 
 _MIN_STEP_ROWS = 1_000
+_MIN_STEP_BYTES = 16 * 2**20
 
 
 class Unpivot(Map):
@@ -79,10 +81,12 @@ class Unpivot(Map):
                 raise ColumnError(f"its input already has a column {name!r}. Choose another with {argument}=.")
         dtype, names = _value_type(schema, on), pl.Series(on)
         step = max(context.batch_rows // len(on), _MIN_STEP_ROWS)
+        # Each row's lists are copied for every column of `on`.
+        repeats = len(on) if any(schema[name].is_nested() for name in index) else 1
+        step_bytes = max(context.batch_bytes, _MIN_STEP_BYTES) // repeats
 
         def unpivot(batch: pl.DataFrame) -> Iterator[pl.DataFrame]:
-            for start in range(0, max(batch.height, 1), step):
-                part = batch.slice(start, step)
+            for part in slices(batch, step_bytes, step):
                 position = pl.int_range(part.height * len(on), dtype=pl.UInt32, eager=True)
                 row, column = position // len(on), position % len(on)
                 values = pl.concat([_widened(part.get_column(name), dtype) for name in on], rechunk=True)

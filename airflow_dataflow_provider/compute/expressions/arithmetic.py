@@ -31,6 +31,7 @@ _DIVIDEND_PLACES = 6
 _MAX_CONSTANT_PLACES = 10
 _KEEP_DECIMALS = tree.ADDING | tree.CHOOSING | {"Multiply", "Mul", "Negate", "Abs", "Alias"}
 _MIX_NUMBERS = _KEEP_DECIMALS | tree.DIVIDING | tree.COMPARING | {"FloorDivide", "TruncDivide", "Modulus"}
+_WRITTEN_LIST = {"Literal", "Series", "Implode"}
 _UNITS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DURATION_ARGUMENT = (7 * 86_400, 86_400, 3_600, 60, 1, 1e-3, 1e-6, 1e-9)
 
@@ -43,7 +44,7 @@ class Exact:
     """
 
     def __init__(self, expr: pl.Expr, schema: tree.Columns) -> None:
-        expr = with_one_utc(with_types(expr, schema), schema)
+        expr = prepared(expr, schema)
         self._integers = Integers(checked=False)
         self._unchecked = tree.rewrite(expr, schema, functools.partial(_exact, self._integers))
         self._with_checks = lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))
@@ -65,6 +66,12 @@ class Exact:
         return self._unchecked if self._integers.fits(batch) else self.checked
 
 
+def prepared(expr: pl.Expr, schema: tree.Columns) -> pl.Expr:
+    """`expr` without the mixes of types that Polars refuses."""
+    expr = with_one_utc(with_types(expr, schema), schema)
+    return tree.rewrite(expr, schema, _in_decimals) if "is_in" in str(expr) else expr
+
+
 def _exact(integers: Integers, node: Node) -> Node:
     if node.op in _MIX_NUMBERS and "Float" in node.ops and any(map(_is_decimal, node.operands)):
         node = node.with_inputs(*(_as_decimal(each) or each for each in node.operands))
@@ -76,7 +83,7 @@ def _exact(integers: Integers, node: Node) -> Node:
     are_whole = all(type(dtype) in MAX_VALUE for dtype in dtypes)
     if any(dtype.is_decimal() for dtype in dtypes):
         return _exact_decimals(node)
-    if node.op in tree.DIVIDING:
+    if node.op in tree.DIVIDING and not (dtypes[0] == pl.Duration and dtypes[1].is_float()):
         return node
     if node.op == "Duration" or any(dtype.is_temporal() for dtype in dtypes):
         return _exact_times(integers, node)
@@ -127,6 +134,21 @@ def _as_decimal(node: Node) -> Node | None:
     return None if None in operands else _exact_decimals(node.with_inputs(*filter(None, operands)))
 
 
+def _in_decimals(node: Node) -> Node:
+    """A decimal's `is_in` takes a list of floats as `==` takes each."""
+    if node.op != "IsIn" or not node.inputs[1].ops <= _WRITTEN_LIST or not _is_decimal(node.inputs[0]):
+        return node
+    listed = pl.select(node.inputs[1].expr).to_series()
+    floats = listed[0] if listed.dtype == pl.List and len(listed) == 1 else listed
+    if floats is None or not floats.dtype.is_float():
+        return node
+    decimals = [None if value is None else _decimal_of(value) for value in floats]
+    if decimals.count(None) > floats.null_count():
+        return node.with_inputs(node.inputs[0].cast(pl.Float64()))
+    places = max((-int(value.as_tuple().exponent) for value in decimals if value is not None), default=0)
+    return node.with_inputs(node.inputs[0], node.like(pl.lit(decimals, pl.List(pl.Decimal(_MAX_SCALE, places)))))
+
+
 def _decimal_of(value: float) -> Decimal | None:
     """The short decimal that a float stands for, if any. Python makes 0.9299999999999999 of `1 - 0.07`."""
     if abs(value) < 1e15:
@@ -150,9 +172,11 @@ def _exact_times(integers: Integers, node: Node) -> Node:
     if node.op == "OffsetBy":
         coarse = node.with_inputs(node.like(operands[0].expr.dt.cast_time_unit("us")))
         return guarded(node, coarse.cast(node.dtype).expr)
-    if node.op == "Multiply" and any(each.dtype.is_float() for each in operands):  # Polars would give null.
+    is_scaled = node.op == "Multiply" or node.op in tree.DIVIDING
+    if is_scaled and any(each.dtype.is_float() for each in operands):  # Polars would give null.
         left, right = (each.expr.to_physical().cast(pl.Float64) for each in operands)
-        return guarded(node, (left * right).cast(pl.Int128).cast(pl.Int64))
+        result = left * right if node.op == "Multiply" else left / pl.when(right != 0).then(right)
+        return guarded(node, result.cast(pl.Int128).cast(pl.Int64))
     if node.op == "MeanHorizontal" or any(
         each.dtype.is_float() or each.dtype in (pl.Time, pl.Null) for each in operands
     ):

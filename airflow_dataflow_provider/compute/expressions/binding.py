@@ -9,9 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import tree
-from airflow_dataflow_provider.compute.expressions.arithmetic import Exact
-from airflow_dataflow_provider.compute.expressions.untyped import with_types
-from airflow_dataflow_provider.compute.expressions.zones import with_one_utc
+from airflow_dataflow_provider.compute.expressions.arithmetic import Exact, prepared
 from airflow_dataflow_provider.engine import (
     ALL_COLUMNS,
     ColumnError,
@@ -65,7 +63,7 @@ def named_expressions(
 def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
     """`expr` with exact arithmetic. It is refused unless it gives each row one value, from that row alone."""
     columns = _schema_used(expr, schema)
-    expr = with_one_utc(with_types(expr, columns), columns)
+    expr = prepared(expr, columns)
     if (fault := _row_fault(expr, columns)) and _row_fault(tree.rewrite(expr, {}, _without_constants), columns):
         raise InvalidFlow(fault)
     return Exact(expr, columns)

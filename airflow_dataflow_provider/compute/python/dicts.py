@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, pairwise, repeat
 from operator import itemgetter
@@ -71,6 +72,15 @@ def detached(row: Row) -> Row:
         if type(value) not in ATOMS:
             return _deep_copy(row)
     return row
+
+
+def python_size(value: Any) -> int:
+    """About how many bytes a value takes, with all that it holds."""
+    if type(value) is dict:
+        value = value.values()
+    elif type(value) not in (list, tuple):
+        return sys.getsizeof(value)
+    return sum(map(sys.getsizeof if ATOMS.issuperset(map(type, value)) else python_size, value))
 
 
 def _deep_copy(value: Any) -> Any:

@@ -11,8 +11,7 @@ from typing import TypeVar
 import polars as pl
 
 from airflow_dataflow_provider.compute.python.builder import FrameBuilder
-from airflow_dataflow_provider.compute.relational.memory import held_bytes
-from airflow_dataflow_provider.engine import Output, RunContext
+from airflow_dataflow_provider.engine import Output, RunContext, held_bytes
 
 Item = TypeVar("Item")
 

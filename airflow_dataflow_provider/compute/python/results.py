@@ -16,6 +16,7 @@ from airflow_dataflow_provider.engine import Rejected
 
 _HELD_VALUES = 500_000
 """About how many values are held as Python objects before they leave as a frame."""
+_HELD_BYTES = 32 * 2**20
 
 
 class Unseen(enum.Enum):
@@ -48,6 +49,8 @@ class Results:
     def _clear(self) -> None:
         self._rejected: dict[int, Rejected] = {}
         """By index in the batch."""
+        self.free_bytes = _HELD_BYTES
+        """Whoever adds text or nested values takes their size from this."""
         self._indices: list[int] = []
         self._columns: dict[Any, list[Any] | None] = {}
         """None for a column that has not changed."""
@@ -55,7 +58,7 @@ class Results:
     @property
     def is_full(self) -> bool:
         changed = sum(values is not None for values in self._columns.values())
-        return len(self._indices) * (changed + 1) + len(self._rejected) * 100 >= _HELD_VALUES
+        return self.free_bytes < 0 or len(self._indices) * (changed + 1) + len(self._rejected) * 100 >= _HELD_VALUES
 
     def pattern(self) -> tuple[set[str], list[Any]]:
         """The columns that have come back unchanged so far, and the others."""

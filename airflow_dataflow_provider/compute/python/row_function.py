@@ -19,7 +19,7 @@ from airflow_dataflow_provider.compute.python.calls import (
     tolerated,
     user_function,
 )
-from airflow_dataflow_provider.compute.python.dicts import Row, chunks, detached
+from airflow_dataflow_provider.compute.python.dicts import Row, chunks, detached, python_size
 from airflow_dataflow_provider.compute.python.holding import once_typed
 from airflow_dataflow_provider.compute.python.results import Results
 from airflow_dataflow_provider.compute.python.unrolled import MAX_FROM_ONE_ROW, NO_PATTERN, unrolled_loop
@@ -38,6 +38,9 @@ from airflow_dataflow_provider.engine import (
     Stream,
     require_columns,
 )
+
+_WEIGH_EVERY = 17
+"""A prime, so that rows which alternate are all sampled."""
 
 
 class RowFunction(Stream):
@@ -121,9 +124,10 @@ class RowLoop:
         indices: list[int] = []
         partly_sent = None
 
-        def irregular(index: int, result: Any, row: Row) -> None:
+        def irregular(index: int, result: Any, row: Row) -> int:
             rows.append(self._own(result, row))
             indices.append(index - start)
+            return 0 if len(rows) % _WEIGH_EVERY else _WEIGH_EVERY * python_size(rows[-1])
 
         def failed(index: int, error: Exception) -> bool:
             if index == partly_sent:
@@ -141,7 +145,7 @@ class RowLoop:
         size = (self._nested.isdisjoint(unchanged) and len(unchanged) + len(changed)) or NO_PATTERN
         keys = map(sys.intern, given)  # The function's own keys are interned, and the same object is found sooner.
         lists = results.regular_lists()
-        pauses = loop(self._fn, self._halted, failed, irregular, numbered, size, *keys, *changed, *lists)
+        pauses = loop(self._fn, self._halted, failed, irregular, results, numbered, size, *keys, *changed, *lists)
         for partly_sent in pauses or ():
             results.add(rows, indices, start, given)
             del rows[:], indices[:]

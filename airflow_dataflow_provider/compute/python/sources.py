@@ -12,7 +12,7 @@ import polars as pl
 from airflow_dataflow_provider.compute.python.builder import FrameBuilder
 from airflow_dataflow_provider.compute.python.calls import reject_records, without
 from airflow_dataflow_provider.compute.python.columns import Values
-from airflow_dataflow_provider.compute.python.dicts import detached, transpose
+from airflow_dataflow_provider.compute.python.dicts import detached, python_size, transpose
 from airflow_dataflow_provider.compute.python.holding import once_typed
 from airflow_dataflow_provider.compute.python.inference import ATOMS
 from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext, size_of
@@ -121,7 +121,7 @@ def _weighed(produce: Callable[[], Any], max_bytes: int) -> Iterator[Any]:
 
 def _weight(item: Any) -> int:
     if isinstance(item, dict):
-        return _WEIGH_EVERY * sum(map(sys.getsizeof, item.values()))
+        return _WEIGH_EVERY * python_size(item)
     if isinstance(item, _Group):
         return sum(map(_weight, item[::_WEIGH_EVERY]))
     if not isinstance(item, _Columns):

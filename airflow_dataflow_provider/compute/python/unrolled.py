@@ -17,13 +17,14 @@ from airflow_dataflow_provider.compute.python.inference import ATOMS
 MAX_FROM_ONE_ROW = 100_000
 NO_PATTERN = -1
 
+_TEXT = frozenset({str, bytes})
 _RESULTS_PER_CALL = 5_000
 _PRESIZED_KEYS = 15
 """CPython makes a dict display of up to this many keys at its full size. A longer one is slower than stores."""
 
 _LOOP = """
-def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_keys} indices, {lists}):
-    given = 0
+def loop(fn, halted, failed, irregular, results, numbered_rows, size, {keys} {changed_keys} indices, {lists}):
+    given, free = 0, results.free_bytes
     for index, {values} in numbered_rows:
         if halted:
             break
@@ -42,13 +43,16 @@ def loop(fn, halted, failed, irregular, numbered_rows, size, {keys} {changed_key
                     except KeyError:
                         pass
                 size = NO_PATTERN
-                irregular(index, result, row)
+                free -= irregular(index, result, row)
         except Exception as error:
             if failed(index, error):
                 break
-        if given >= RESULTS_PER_CALL:
+        if given >= RESULTS_PER_CALL or free < 0:
             break
+    results.free_bytes = free
 """
+_IS_ATOM = """(type(new{n}) in FIXED_SIZE or (type(new{n}) in TEXT and (free := free - len(new{n})) >= 0)
+    or isinstance(new{n}, Number)) and """
 _ONE_RESULT = "if (result := fn(row)) is not None:"
 _MANY_RESULTS = """pause_at = given + MAX_FROM_ONE_ROW
             for result in several(fn(row)):
@@ -68,7 +72,8 @@ def unrolled_loop(
 
     A result is regular if it has `size` keys: the very values that went in at the indices `unchanged`, and `changed`
     others that need no copy. The loop appends the index and those other values of each to lists of their own. The
-    first result that is not regular, and all after it, go to `irregular`. It ends early if `failed` returns true.
+    first result that is not regular, and all after it, go to `irregular`, which returns its size. It ends early if
+    `failed` returns true, or once the results have used up `results.free_bytes`.
 
     Where a row gives `many` results, the loop also ends once it has some thousands. It is then a generator, which
     yields the index of a row each time that row has given `MAX_FROM_ONE_ROW`.
@@ -83,12 +88,13 @@ def unrolled_loop(
         changed_keys="".join(f"c{n}, " for n in range(changed)),
         lists="".join(f"list{n}, " for n in range(changed)),
         take_changed="".join(f"new{n} = result[c{n}]; " for n in range(changed)),
-        all_atoms="".join(f"(type(new{n}) in ATOMS or isinstance(new{n}, Number)) and " for n in range(changed)),
+        all_atoms="".join(_IS_ATOM.format(n=n) for n in range(changed)),
         append_changed="".join(f"list{n}.append(new{n}); " for n in range(changed)),
         overlay=overlay,
     )
     namespace: dict[str, Any] = {
-        "ATOMS": ATOMS,
+        "FIXED_SIZE": ATOMS - _TEXT,
+        "TEXT": _TEXT,
         "MAX_FROM_ONE_ROW": MAX_FROM_ONE_ROW,
         "NO_PATTERN": NO_PATTERN,
         "Number": Number,

@@ -13,7 +13,7 @@ from airflow_dataflow_provider.compute.relational.keys import (
     name_pairs,
     widen,
 )
-from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, TextGuard
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.order import Cursor, Flags, SortOrder, with_key_starts
 from airflow_dataflow_provider.compute.relational.pivot import Pivoter, can_be_filtered
 from airflow_dataflow_provider.compute.relational.reader import BatchReader

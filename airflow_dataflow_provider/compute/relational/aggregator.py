@@ -10,7 +10,7 @@ import polars as pl
 from airflow_dataflow_provider.compute.expressions import Exact, columns_read
 from airflow_dataflow_provider.compute.relational.frames import columns_of
 from airflow_dataflow_provider.compute.relational.partials import Fold, Split, Splitter
-from airflow_dataflow_provider.engine import ColumnError, require_columns
+from airflow_dataflow_provider.engine import ColumnError, compact, require_columns
 
 # Polars' streaming engine groups faster than its in-memory one, but takes longer to start.
 _STREAMING_ROWS = 50_000
@@ -56,14 +56,14 @@ class Aggregator:
 
     def start(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The state of each group in these rows."""
-        return group(rows, self.by, _on(rows, self._starts))
+        return compact(group(rows, self.by, _on(rows, self._starts)))
 
     @functools.cached_property
     def _starts(self) -> dict[str, Exact]:
         return {name: Exact(fold.start, self._input) for name, fold in self._folds.items()}
 
     def merge(self, states: pl.DataFrame) -> pl.DataFrame:
-        return group(states, self.by, {name: fold.merge for name, fold in self._folds.items()})
+        return compact(group(states, self.by, {name: fold.merge for name, fold in self._folds.items()}))
 
     def finish(self, states: pl.DataFrame, unsplit: Mapping[str, pl.Series] = {}) -> pl.DataFrame:
         """The result, from one state for each group and the values of the aggregations that have no split."""

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational.frames import columns_of
-from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, TextGuard, detach
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.order import SortOrder
 from airflow_dataflow_provider.compute.relational.reader import BatchReader, ascends, while_ascending
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows
-from airflow_dataflow_provider.engine import size_of
+from airflow_dataflow_provider.engine import compact, detach, size_of
 
 _PROMPT_KEYS = 2**16
 """Up to this many keys, new rows leave with their batch."""
@@ -32,14 +32,14 @@ def distinct_rows(
     """The first row of each key that is not among `seen_keys`."""
     reader, known = BatchReader(batches), BatchReader(seen_keys)
     keys = known.empty.columns
-    seen, guard = known.take(budget.chunk_bytes), TextGuard(budget.chunk_bytes // 2)
+    seen = known.take(budget.chunk_bytes)
     # Each step hashes all the keys so far, so steps grow with them. Rows read back from disk go a chunk at a time.
     while known.ended and not reader.ended and size_of(seen) <= budget.chunk_bytes // 2:
         step = math.inf if budget.depth else _GROWTH * seen.height if seen.height > _PROMPT_KEYS else 0
         rows = reader.take(budget.chunk_bytes, step)
         yield (rows := _new(rows, seen))
         if rows.height and not reader.ended:
-            seen = pl.concat([seen, guard.admit(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
+            seen = pl.concat([seen, compact(columns_of(rows, keys))], rechunk=seen.height < _PROMPT_KEYS)
         del rows
     if reader.ended:
         return
@@ -53,7 +53,7 @@ def distinct_rows(
                 yield from _distinct_while_ascending(reader, seen, every_key, budget)
                 if not reader.has_rows():
                     return
-            del seen, guard
+            del seen
             *seen_parts, seen_hot = partitioner.partition(every_key, keys)
             del every_key
         *parts, hot = partitioner.partition(itertools.chain([reader.empty], reader), keys)

@@ -18,7 +18,7 @@ from airflow_dataflow_provider.compute.relational.partials import Ranked
 from airflow_dataflow_provider.compute.relational.reader import BatchReader, ascends, while_ascending
 from airflow_dataflow_provider.compute.relational.sort import sort_batches
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, SpillQueue, whole_groups
-from airflow_dataflow_provider.engine import format_bytes, size_of
+from airflow_dataflow_provider.engine import compact, format_bytes, size_of
 
 FIRST_CHUNK_BYTES = 8 * 2**20
 _ASCENDING_CHUNK_BYTES = 32 * 2**20
@@ -161,7 +161,7 @@ def _ranked_value(ranked: Ranked, rows: SpilledRows, budget: MemoryBudget) -> pl
             column = page.select(ranked.values.alias(_VALUE))
             column = column.unique() if ranked.quantile is None else column.drop_nulls()
             count += column.height
-            yield column
+            yield compact(column)
 
     batches = sort_batches(values(), SortOrder(_VALUE), budget)
     if ranked.quantile is None:

@@ -15,6 +15,7 @@ from airflow_dataflow_provider.compute.relational.keys import key_types, widen
 from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.order import Cursor, SortOrder, has_null
 from airflow_dataflow_provider.compute.relational.reader import BatchReader, ascends, while_ascending
+from airflow_dataflow_provider.compute.relational.repeats import RowSizes, cuts
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, spill
 from airflow_dataflow_provider.engine import ColumnError
 
@@ -80,6 +81,7 @@ class BuildSide:
         self._budget = budget
         self._values = columns_of(rows, layout.added)
         self._step = budget.batch_rows(self._values)
+        self._sizes = RowSizes(self._values)
         self._index = index = KeyIndex(self._keys(rows))
         self._used = np.zeros(rows.height + 1, np.bool_)  # By each key's first row. The last slot takes the misses.
         if len(index.repeated) and layout.how not in ("semi", "anti"):
@@ -105,8 +107,8 @@ class BuildSide:
             left, found = filter_rows(left, hit), found[hit]
         if len(self._index.repeated) and left.height:
             return self._repeated_pairs(left.rechunk(), found)
-        cuts = (slice(start, start + self._step) for start in range(0, len(found), self._step))
-        return (self._beside(left[cut], found[cut]) for cut in cuts)
+        batches = cuts(len(found), self._step, self._sizes.of(found), self._budget)
+        return (self._beside(left[cut], found[cut]) for cut in batches)
 
     def unmatched(self) -> pl.DataFrame:
         """The rows that were in no pair, if the join keeps such rows."""
@@ -117,7 +119,7 @@ class BuildSide:
 
     def _repeated_pairs(self, left: pl.DataFrame, found: Rows) -> Iterator[pl.DataFrame]:
         """Number all the pairs, and make them a batch at a time."""
-        step = self._budget.batch_rows(left, self._values)
+        step, left_sizes = self._budget.batch_rows(left, self._values), RowSizes(left)
         ends = self._counts[found].cumsum()
         starts = ends - self._counts[found]
         for start in range(0, int(ends[-1]), step):
@@ -126,7 +128,9 @@ class BuildSide:
             rows = np.arange(first, last + 1)
             rows = rows.repeat(np.minimum(ends[rows], end) - np.maximum(starts[rows], start))
             nth_match = np.arange(start, end) - starts[rows]
-            yield self._beside(take_rows(left, rows), self._by_key[self._starts[found[rows]] + nth_match])
+            matches = self._by_key[self._starts[found[rows]] + nth_match]
+            for cut in cuts(len(rows), step, left_sizes.of(rows) + self._sizes.of(matches), self._budget):
+                yield self._beside(take_rows(left, rows[cut]), matches[cut])
 
     def _beside(self, left: pl.DataFrame, right_rows: NDArray[np.integer]) -> pl.DataFrame:
         return pl.concat([left, take_rows(self._values, right_rows)], how="horizontal") if self._values.width else left

@@ -11,10 +11,10 @@ import polars as pl
 from airflow_dataflow_provider.compute.expressions.tree import Node, parse
 from airflow_dataflow_provider.compute.relational.aggregator import Aggregator
 from airflow_dataflow_provider.compute.relational.frames import columns_of, numbered
-from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, detach
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
 from airflow_dataflow_provider.compute.relational.spill import SpilledRows
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, size_of
+from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, detach, size_of
 
 MAX_COLUMNS = 10_000
 _MIN_TABLE_BYTES = 2**20

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational.frames import stacked
-from airflow_dataflow_provider.compute.relational.memory import TextGuard, held_bytes
 from airflow_dataflow_provider.compute.relational.order import SortOrder
+from airflow_dataflow_provider.engine import held_bytes
 
 
 class BatchReader:
@@ -17,7 +17,6 @@ class BatchReader:
 
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
         self._batches = iter(batches)
-        self.is_compact: bool = getattr(batches, "is_compact", False)
         self._returned: pl.DataFrame | None = next(self._batches)
         self.empty = self._returned.clear()
         """The stream's columns, with no rows."""
@@ -38,12 +37,8 @@ class BatchReader:
     def take(self, size: float, rows: float = math.inf) -> pl.DataFrame:
         """The next batches as one frame, until they reach `size` bytes or `rows` rows."""
         taken: list[pl.DataFrame] = []
-        guard = TextGuard(size)
         for batch in self:
             if batch.height:
-                # The last batch is not held for long, so it needs no check.
-                if taken and not self.is_compact:
-                    taken[-1] = guard.admit(taken[-1])
                 taken.append(batch)
                 size -= held_bytes(batch)
                 rows -= batch.height

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational.frames import columns_of, stacked
-from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, detach, rows_in
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, rows_in
 from airflow_dataflow_provider.compute.relational.order import SortOrder
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
 from airflow_dataflow_provider.compute.relational.spill import SpilledRows
-from airflow_dataflow_provider.engine import Spool, size_of
+from airflow_dataflow_provider.engine import Spool, detach, size_of, slices
 
 _CACHE_LINE_BYTES = 64
 _MAX_PAGES_PER_CHUNK = 128
@@ -85,10 +85,13 @@ class _Sorter:
         return run
 
     def _write(self, run: _Run, rows: pl.DataFrame, indices: pl.Series) -> None:
-        count = rows_in(self._page_bytes, rows)
-        for page in _in_order(rows, indices, count):
-            run.append(page)
-        run.first_keys = run.first_keys.vstack(detach(columns_of(rows, self._order.by)[indices.gather_every(count)]))
+        starts = [0]
+        for picked in _in_order(rows, indices, rows_in(self._page_bytes, rows)):
+            for page in slices(picked, 2 * self._page_bytes):  # The order may bring the large rows together.
+                run.append(page)
+                starts.append(starts[-1] + page.height)
+        firsts = indices.gather(pl.Series(starts[:-1], dtype=indices.dtype))
+        run.first_keys = run.first_keys.vstack(detach(columns_of(rows, self._order.by)[firsts]))
 
     def _merge(self, runs: list[_Run]) -> Iterator[_Ordered]:
         """Read pages in the order of their first keys. What sorts before the next page's first row is final."""

@@ -10,9 +10,9 @@ from typing import Self
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational.frames import numbered
-from airflow_dataflow_provider.compute.relational.memory import MemoryBudget, TextGuard, rows_in
+from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
-from airflow_dataflow_provider.engine import Page, RunContext, Spool, size_of
+from airflow_dataflow_provider.engine import Page, RunContext, Spool, size_of, slices
 
 PAGE_BYTES = 8 * 2**20
 _MAX_PARTS = 64
@@ -22,9 +22,6 @@ _HOT_SHARE = 1 / 16
 
 class SpilledRows:
     """Rows on a spool, which can be read any number of times in the order of writing."""
-
-    is_compact = True
-    """Rows that are read back keep no other buffers alive."""
 
     def __init__(self, spool: Spool, empty: pl.DataFrame, context: RunContext) -> None:
         self.empty = empty
@@ -43,7 +40,7 @@ class SpilledRows:
 
     def extend(self, batch: pl.DataFrame) -> None:
         """Append it in pages that are small enough to read back beside other work."""
-        for page in batch.iter_slices(rows_in(PAGE_BYTES, batch)):
+        for page in slices(batch, PAGE_BYTES):
             self.append(page)
 
     def read(self, page: Page) -> pl.DataFrame:
@@ -62,13 +59,12 @@ class SpillQueue:
         self._spool = spool
         self._context = budget.context
         self._free = 2 * budget.chunk_bytes
-        self._guard = TextGuard(0)
         self._entries: collections.deque[pl.DataFrame | Page] = collections.deque()
 
     def add(self, batch: pl.DataFrame) -> None:
         if batch.height:
             self._free -= size_of(batch)
-            self._entries.append(self._guard.admit(batch) if self._free > 0 else self._spool.append(batch))
+            self._entries.append(batch if self._free > 0 else self._spool.append(batch))
 
     def drain(self) -> Iterator[pl.DataFrame]:
         while self._entries:

@@ -22,8 +22,8 @@ Values = list[Any]
 
 CHUNK_BYTES = 4 * 2**20
 _FEWEST_ROWS = 4
-_MOST_ROWS = 500
-"""Rows that are freed before there are 700 of them never start the garbage collector."""
+_MOST_ROWS = 53
+"""Few, since the next rows may be far wider. A prime, so that rows which alternate are all sampled."""
 _ADVICE = "Cast it in the query, or name a type that does with schema=, such as pl.String."
 
 
@@ -62,7 +62,7 @@ def fetch_rows(cursor: Any) -> Iterator[Values]:
             yield chunk
             chunk, size = [], 0
         functools.reduce(operator.iadd, rows, chunk)  # Faster than chaining them.
-        width = max(sum(map(sys.getsizeof, row)) for row in (rows[0], rows[len(rows) // 2], rows[-1]))
+        width = sum(map(sys.getsizeof, rows[-1]))
         size += width * len(rows)
         count = min(CHUNK_BYTES // width + 1, 4 * count, _MOST_ROWS)
     yield chunk

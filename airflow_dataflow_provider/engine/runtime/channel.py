@@ -15,7 +15,7 @@ from airflow_dataflow_provider.engine.runtime.memory import size_of
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.spool import Page, Spool
 
-# Batches are limited too, because a filtered batch looks small but keeps its parent's text buffers alive.
+# Batches are limited too, because a slice looks small but keeps its parent alive.
 _MAX_BATCHES = 8
 
 

@@ -1,19 +1,49 @@
-"""How a run's `memory_limit` is shared out."""
+"""How many bytes rows take, and how a run's `memory_limit` is shared out."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 
 import polars as pl
 
+from airflow_dataflow_provider.engine.runtime.text_buffers import has_text, text_in
+
+_TEXT = (pl.String, pl.Binary)
+_NESTED = (pl.List, pl.Array, pl.Struct, pl.Map)
 _STRING_VIEW_BYTES = 16
+_COLUMN_OVERHEAD_BYTES = 256
 _MAX_CHANNEL_BYTES = 32 * 2**20
 
 
 def size_of(batch: pl.DataFrame) -> int:
-    """The bytes of a batch's own rows. Text that was filtered or sliced can keep more alive: its parent's buffers."""
-    text_columns = len([dtype for dtype in batch.dtypes if isinstance(dtype, (pl.String, pl.Binary))])
-    return int(batch.estimated_size()) + text_columns * batch.height * _STRING_VIEW_BYTES
+    """The bytes of a batch's own rows. Polars' estimate leaves out the view that each text value has."""
+    views = 0
+    for index, dtype in enumerate(batch.dtypes):
+        if isinstance(dtype, _TEXT):
+            views += batch.height
+        elif isinstance(dtype, _NESTED) and has_text(dtype):
+            views += text_in(batch.to_series(index)).values
+    return int(batch.estimated_size()) + views * _STRING_VIEW_BYTES
+
+
+def held_bytes(batch: pl.DataFrame) -> int:
+    """What it costs to hold a batch. With many small ones, the objects behind their columns add up."""
+    return size_of(batch) + batch.width * _COLUMN_OVERHEAD_BYTES
+
+
+def slices(batch: pl.DataFrame, size: int, rows: int | None = None) -> Iterator[pl.DataFrame]:
+    """The batch in parts of about `size` bytes, and of at most `rows` rows."""
+    fitting = max(batch.height * size // max(size_of(batch), 1), 1) if batch.height > 1 else 1
+    step = min(fitting, rows or fitting)
+    if batch.height <= step:
+        yield batch
+        return
+    for part in batch.iter_slices(step):
+        if step == fitting and size_of(part) > 2 * size:  # Its rows are far larger than the average.
+            yield from slices(part, size)
+        else:
+            yield part
 
 
 class Memory:

@@ -21,7 +21,7 @@ from airflow_dataflow_provider.engine.model.tracing import has_named_columns
 from airflow_dataflow_provider.engine.runtime.channel import Channel
 from airflow_dataflow_provider.engine.runtime.context import RunContext, closing
 from airflow_dataflow_provider.engine.runtime.inputs import InputColumns
-from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.memory import slices
 from airflow_dataflow_provider.engine.runtime.outlet import Outlet, Receiver
 from airflow_dataflow_provider.engine.runtime.state import NodeState, RunState
 from airflow_dataflow_provider.engine.runtime.waiting import wait_for_all
@@ -190,10 +190,10 @@ class Node(NodeState, abc.ABC):
         outlet, batch = self.outlets[port], self.input_columns.sent(port, batch)
         # The types that a user's function gives to no rows must not bind the rows to come.
         is_provisional = not batch.height and port != ERRORS and self._writes_any_column
-        rows = self.run.batch_rows
-        if not self.step.inline_depth and batch.height > 1:
-            rows = max(1, min(rows, batch.height * self.context.batch_bytes // max(size_of(batch), 1)))
-        for part in [batch] if batch.height <= rows else batch.iter_slices(rows):
+        if not all(isinstance(receiver, Node) for receiver in outlet.receivers):  # Inline maps hold no rows.
+            batch = outlet.compact(batch)
+        is_cut = not self.step.inline_depth or batch.height > self.run.batch_rows
+        for part in slices(batch, self.context.batch_bytes, self.run.batch_rows) if is_cut else [batch]:
             self.counts.outputs[port] += part.height
             for receiver, delivered in outlet.deliveries(part, is_provisional=is_provisional):
                 self._deliver(receiver, delivered)

@@ -9,6 +9,7 @@ import polars as pl
 from airflow_dataflow_provider.engine.model.errors import DataflowError
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, as_json
 from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, untyped
+from airflow_dataflow_provider.engine.runtime.compaction import Compactor
 
 
 class Receiver(Protocol):
@@ -36,6 +37,7 @@ class Outlet:
         self.empty = pl.DataFrame()
         """The output's columns, as far as they are known."""
         self.started = False
+        self.compact = Compactor()
         self._shape: tuple[list[str], list[pl.DataType]] = [], []
 
     def deliveries(self, batch: pl.DataFrame, *, is_provisional: bool = False) -> list[Delivery]:

@@ -11,6 +11,7 @@ from typing import IO, NamedTuple, Self
 import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError
+from airflow_dataflow_provider.engine.runtime.compaction import write_compactly
 from airflow_dataflow_provider.engine.runtime.memory import size_of
 
 
@@ -89,5 +90,5 @@ class Spool:
 
 def _write(batch: pl.DataFrame, file: IO[bytes]) -> int:
     start = file.tell()
-    batch.write_ipc_stream(file, compat_level=pl.CompatLevel.newest())
+    write_compactly(batch, file)
     return file.tell() - start

@@ -10,10 +10,9 @@ from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.compute.relational.memory import TextGuard, held_bytes
 from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer
+from airflow_dataflow_provider.engine import ColumnError, RunContext, Writer, held_bytes
 from airflow_dataflow_provider.orchestration.sequences import folders
 from airflow_dataflow_provider.orchestration.sequences.hand_off import MANIFEST, VERSION
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
@@ -23,8 +22,6 @@ _FILE_BYTES = 16 * 2**20
 _FILES_UNDER_WAY = 2
 _GROUP_ROWS = 2**16
 _MOST_CHUNKS = 8
-_UNGUARDED_BATCHES = 2
-"""The first batches are not compacted: they hold little memory, and importing pyarrow can outlast a small stage."""
 
 
 class HandOffWriter(Writer):
@@ -48,17 +45,15 @@ class HandOffWriter(Writer):
         self._most_bytes = max(_LEAST_FILE_BYTES, min(_FILE_BYTES * files_at_once, context.batch_bytes))
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
-        self._guard = TextGuard(self._most_bytes)
         self._files: list[Future[dict[str, Any]]] = []
         self._null_columns = list(schema)
 
     def write(self, batch: pl.DataFrame) -> None:
         if not batch.height:
             return
+        self._held.append(batch)
         self._held_bytes += held_bytes(batch)
-        is_full = self._held_bytes >= self._most_bytes
-        self._held.append(batch if is_full or len(self._held) < _UNGUARDED_BATCHES else self._guard.admit(batch))
-        if is_full:
+        if self._held_bytes >= self._most_bytes:
             self._flush()
 
     def prepare(self) -> None:
@@ -80,7 +75,7 @@ class HandOffWriter(Writer):
 
     def _flush(self) -> None:
         rows = pl.concat(self._held, rechunk=len(self._held) > _MOST_CHUNKS)
-        self._held, self._held_bytes, self._guard = [], 0, TextGuard(self._most_bytes)
+        self._held, self._held_bytes = [], 0
         self._null_columns = [name for name in self._null_columns if rows[name].null_count() == rows.height]
         if self._partitioning is None:
             self._add(rows, None)

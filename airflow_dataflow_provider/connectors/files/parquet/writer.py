@@ -14,7 +14,8 @@ from polars.io.plugins import register_io_source
 from airflow_dataflow_provider.engine import RunContext, Writer, size_of
 
 _GROUP_ROWS = 64_000
-_GROUP_BYTES = 32 * 2**20
+_MIN_GROUP_BYTES = 8 * 2**20
+_MAX_GROUP_BYTES = 32 * 2**20
 _MAX_LOOSE_BATCHES = 64
 
 
@@ -26,6 +27,8 @@ class ParquetWriter(Writer):
         self._schema = schema
         self._context = context
         self._compression = compression
+        # The sink works on several row groups at once.
+        self._group_bytes = min(max(context.batch_bytes, _MIN_GROUP_BYTES), _MAX_GROUP_BYTES)
         self._held: list[pl.DataFrame] = []
         self._rows = self._bytes = 0
         self._handed: queue.SimpleQueue[pl.DataFrame | None] = queue.SimpleQueue()
@@ -36,7 +39,7 @@ class ParquetWriter(Writer):
         self._held.append(batch)
         self._rows += batch.height
         self._bytes += size_of(batch)
-        if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
+        if self._rows >= _GROUP_ROWS or self._bytes >= self._group_bytes:
             self._hand_over()
 
     def prepare(self) -> None:
@@ -55,7 +58,7 @@ class ParquetWriter(Writer):
 
     def _hand_over(self) -> None:
         if self._sink is None:
-            group_rows = max(1, min(_GROUP_ROWS, self._rows * _GROUP_BYTES // max(self._bytes, 1)))
+            group_rows = max(1, min(_GROUP_ROWS, self._rows * self._group_bytes // max(self._bytes, 1)))
             self._sink = self._context.spawn(lambda: self._run_sink(group_rows))
             self._sink.add_done_callback(lambda _: self._free_slot.release())  # A sink that failed takes nothing more.
         self._free_slot.acquire()

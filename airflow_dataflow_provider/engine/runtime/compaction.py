@@ -1,0 +1,75 @@
+"""Frees the buffers behind text. Text that was filtered, sliced or cut short keeps all its parent's buffers alive."""
+
+from __future__ import annotations
+
+import collections
+import io
+from typing import IO
+
+import polars as pl
+
+from airflow_dataflow_provider.engine.runtime.memory import size_of
+from airflow_dataflow_provider.engine.runtime.text_buffers import has_text, text_in
+
+_MAX_BLOAT = 1.5
+
+
+class Compactor:
+    """Copies a stream's text where it must, so that its batches can be held for about their `size_of`.
+
+    A batch's unused buffers may be used by those that follow, as when all are slices of one frame. So they pass, as a
+    debt. Until later rows have paid it, text that would bring more unused buffers is copied. Any run of batches then
+    keeps at most `_MAX_BLOAT` times its size alive, plus one parent.
+    """
+
+    def __init__(self) -> None:
+        self._debts: dict[str, float] = collections.defaultdict(float)
+        self._shared: dict[str, set[tuple[int, int]]] = collections.defaultdict(set)
+        """The buffers of the last batch that passed, which are already counted."""
+
+    def __call__(self, batch: pl.DataFrame) -> pl.DataFrame:
+        return _with_copies(batch, [column for column in _text_columns(batch) if not self._passes(column)])
+
+    def _passes(self, column: pl.Series) -> bool:
+        name, buffers = column.name, text_in(column).buffers
+        added = sum(size for _, size in buffers - self._shared[name])
+        if not added and not self._debts[name]:
+            return True
+        size = size_of(column.to_frame())
+        passes = not self._debts[name] or added <= _MAX_BLOAT * size
+        self._debts[name] = max(self._debts[name] + (added if passes else size) - _MAX_BLOAT * size, 0)
+        if passes:
+            self._shared[name] = buffers
+        return passes
+
+
+def compact(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows, with a copy of any text that keeps much more than itself alive."""
+    return _with_copies(rows, [column for column in _text_columns(rows) if _is_bloated(column)])
+
+
+def detach(rows: pl.DataFrame) -> pl.DataFrame:
+    """A copy that shares no memory with the rows."""
+    write_compactly(rows, file := io.BytesIO())
+    return pl.read_ipc_stream(file.getvalue())
+
+
+def write_compactly(rows: pl.DataFrame, file: IO[bytes]) -> None:
+    """As an Arrow IPC stream. Views are quicker, but with nested ones Polars writes all the buffers behind them."""
+    has_nested_text = any(dtype.is_nested() and has_text(dtype) for dtype in rows.dtypes)
+    rows.write_ipc_stream(file, compat_level=pl.CompatLevel.oldest() if has_nested_text else pl.CompatLevel.newest())
+
+
+def _is_bloated(column: pl.Series) -> bool:
+    alive = sum(size for _, size in text_in(column).buffers)
+    return alive > 0 and alive > _MAX_BLOAT * size_of(column.to_frame())
+
+
+def _text_columns(rows: pl.DataFrame) -> list[pl.Series]:
+    return [rows.to_series(index) for index, dtype in enumerate(rows.dtypes) if has_text(dtype)] if rows.height else []
+
+
+def _with_copies(rows: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
+    # Appending to text copies it, ten times as fast as `detach`.
+    copies = [each + "" if each.dtype == pl.String else detach(each.to_frame()).to_series() for each in columns]
+    return rows.with_columns(copies) if copies else rows
