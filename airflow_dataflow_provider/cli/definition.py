@@ -17,7 +17,7 @@ def _time_ago(text: str) -> datetime:
             return datetime.now(UTC) - timedelta(seconds=to_seconds(text))
     except (InvalidFlow, OverflowError):
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not an age. Give a number and a unit (w d h m s), as in 30d.")
+    raise argparse.ArgumentTypeError(f"{text!r} is not an age. Give a number and a unit (w d h m s), as in 30d")
 
 
 _CLEAN = ActionCommand(

@@ -17,6 +17,7 @@ from airflow.sdk.exceptions import (
     AirflowRescheduleException,
     AirflowSensorTimeout,
     AirflowSkipException,
+    AirflowTaskTimeout,
 )
 
 from airflow_dataflow_provider.engine import (
@@ -196,7 +197,8 @@ class DataflowOperator(BaseOperator):
         return flow, emitters
 
     def _follow(self, run: Run, environment: TaskEnvironment) -> FlowResult:
-        record = functools.partial(Recorder(environment.context, environment.waiter.states).record_run, run)
+        recorder = Recorder(environment.context, environment.waiter.states)
+        record = functools.partial(recorder.record_run, run)
         try:
             threading.Thread(target=lambda: self._wake(run.wait()), name="dataflow end", daemon=True).start()
             recording, progress, logged_at = environment.submit(record), "", monotonic()
@@ -207,6 +209,9 @@ class DataflowOperator(BaseOperator):
                     progress, logged_at = reports.progress_of(run.counts), monotonic()
                     self.log.info("Rows so far: %s", progress)
             return run.result()
+        except AirflowTaskTimeout:
+            recorder.timed_out = True
+            raise
         except DataflowError as error:
             if verdict := _airflow_verdict(error):
                 raise verdict  # noqa: B904 - It may be the cause of `error` itself.

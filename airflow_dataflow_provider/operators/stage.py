@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipExcept
 
 from airflow_dataflow_provider.engine import Component, Dataflow, DataflowError, FlowResult, Step, to_seconds
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
-from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs
+from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs, shortest_reschedule
 from airflow_dataflow_provider.orchestration.sequences import settings
 from airflow_dataflow_provider.orchestration.sequences.addresses import PASSED_ON, XCOM_KEY, Addresses, Stored
 from airflow_dataflow_provider.orchestration.sequences.partitions import PartitionedFlow
@@ -87,7 +87,7 @@ class StageOperator(DataflowOperator):
         now = datetime.now(UTC)
         end = (context["ti"].get_first_reschedule_date(context) or now) + timedelta(seconds=seconds)
         if now < end:
-            raise AirflowRescheduleException(end)
+            raise AirflowRescheduleException(max(end, now + timedelta(seconds=shortest_reschedule())))
         self._xcom = PASSED_ON
 
         def over(step: Step) -> Component:

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from airflow.sdk import conf
 from airflow.sdk.bases.decorator import determine_kwargs as determine_kwargs
 from airflow.sdk.definitions._internal.mixins import ResolveMixin as ResolveMixin
 from airflow.sdk.definitions.asset import AssetRef as AssetRef
@@ -65,6 +66,11 @@ def is_dag_test() -> bool:
     from airflow.sdk.execution_time import comms, task_runner
 
     return not isinstance(getattr(task_runner, "SUPERVISOR_COMMS", None), comms.CommsDecoder)
+
+
+def shortest_reschedule() -> float:
+    """A worker may report a task's exit a heartbeat late. If the task is scheduled again by then, Airflow fails it."""
+    return 0 if is_dag_test() else conf.getint("workers", "min_heartbeat_interval") + 5
 
 
 def remove_task(task: Any) -> None:

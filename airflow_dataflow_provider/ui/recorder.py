@@ -26,9 +26,11 @@ class Recorder:
         self._signals = signals
         self._stored: Snapshot | None = None
         self._warned = False
+        self.timed_out = False
+        """Whether it was the task's `execution_timeout` that cancelled the run."""
 
     def record_run(self, run: Run) -> None:
-        self._record(lambda: describe_run(run, _ending))
+        self._record(lambda: describe_run(run, self._run_ending))
 
     def record_wait(self, graph: Graph, error: BaseException) -> None:
         """The task leaves its worker with `error` before its flow has started: to wait on, or for good."""
@@ -36,6 +38,11 @@ class Recorder:
             {"state": "waiting"} if isinstance(error, TaskDeferred | AirflowRescheduleException) else _ending(error)
         )
         self._record(lambda: describe_wait(graph, self._signals(), ending["state"]) | ending)
+
+    def _run_ending(self, error: BaseException) -> Snapshot:
+        if self.timed_out and isinstance(error, FlowCancelled):
+            return {"state": "cancelled", "error": "The task reached its execution_timeout."}
+        return _ending(error)
 
     def _record(self, describe: Callable[[], Snapshot]) -> None:
         """Store it if it has changed. A fault here costs the picture, never the task."""

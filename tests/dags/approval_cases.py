@@ -12,8 +12,11 @@ from airflow_dataflow_provider import (
     CsvDestination,
     Dataflow,
     DataflowOperator,
+    ExternalSignal,
     MemorySource,
+    SignalInbox,
     TaskSignal,
+    WaitForSignalSensor,
     XComSignal,
 )
 
@@ -52,3 +55,11 @@ with DAG("approval_unanswered"):
 
 with DAG("approval_marked"):
     waiter("waits", ApprovalSignal(ApprovalOperator(task_id="approve", subject="Go?")))
+
+if not airflow.__version__.startswith("3.3."):
+    with DAG("approval_withdrawn"):
+        approval = ApprovalSignal(ApprovalOperator(task_id="approve", subject="Go?"))
+        both = [approval, ExternalSignal(SignalInbox(task_id="inbox"))]
+        waiter("on_deferred", both)
+        waiter("on_worker", both, deferrable=False)
+        WaitForSignalSensor(task_id="on_sensor", wait_for=both)

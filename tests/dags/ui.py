@@ -4,13 +4,14 @@ import json
 import os
 import signal
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Asset, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
 from airflow.sdk.log import mask_secret
 
 from airflow_dataflow_provider import (
@@ -82,6 +83,11 @@ class Skip(Map):
         raise AirflowSkipException("nothing to do for private-value")
 
 
+class Postpone(Map):
+    def transform(self, batch):
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(days=1))
+
+
 def orders(count, name="orders"):
     ids = pl.int_range(count, eager=True)
     return MemorySource(pl.DataFrame({"id": ids, "customer": ids % 10, "quantity": ids % 100}), name=name)
@@ -140,6 +146,15 @@ def timed_out(params):
     return Dataflow(held, gate >> VoidDestination())
 
 
+def overdue(params):
+    gate = orders(3) >> WaitTransformation(Approval(Path(params["folder"], "never")), name="gate")
+    return Dataflow(gate >> ParquetDestination(Path(params["folder"], "overdue.parquet"), name="out"))
+
+
+def postponed():
+    return Dataflow(orders(3) >> Postpone() >> VoidDestination())
+
+
 def skipped(params):
     return Dataflow(orders(3) >> Skip() >> ParquetDestination(Path(params["folder"], "skipped.parquet"), name="out"))
 
@@ -189,9 +204,10 @@ def mapped(count):
 
 with DAG("ui_tab", params={"folder": ""}):
     DataflowOperator(task_id="waiting", flow=waiting, outlets=[Asset("ui_sales")])
-    for build in (failing, forty, killed, timed_out, skipped, rejecting):
+    for build in (failing, forty, killed, timed_out, skipped, postponed, rejecting):
         DataflowOperator(task_id=build.__name__, flow=build)
     DataflowOperator(task_id="retried", flow=retried, retries=1, retry_delay=3600)
+    DataflowOperator(task_id="overdue", flow=overdue, execution_timeout=timedelta(seconds=15))
     mapped.expand(count=[1111, 2222])
     paused.expand(tenths=[[11, 12], [1, 40]])
     EmptyOperator(task_id="plain")
@@ -204,6 +220,7 @@ with DAG("ui_pay", params={"folder": ""}):
 with DAG("ui_approval", params={"folder": ""}):
     ApprovalOperator(task_id="approve", subject="Pay?")
     DataflowOperator(task_id="pay", flow=pay, op_kwargs={"approval": "approve"}, deferrable=True)
+    DataflowOperator(task_id="pay_rescheduled", flow=pay, op_kwargs={"approval": "approve"})
 
 with DAG("ui_lineage", params={"folder": ""}):
     source = CsvSource("{{ params.folder }}/in*.csv")

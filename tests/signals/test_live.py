@@ -147,6 +147,12 @@ def test_a_waiter_gives_up_the_only_slot(airflow, folder):
 
     assert "Giving up the slot" in run.log("waits")
     assert values(run) == [False]
+    # Airflow fails a task that is back before its worker has reported its exit, which may take a heartbeat of 5 s.
+    rows = "FROM task_reschedule JOIN task_instance ti ON ti.id = ti_id WHERE ti.run_id = :run"
+    days = airflow.column(
+        f"SELECT julianday(reschedule_date) - julianday(task_reschedule.end_date) {rows}", run=run.run_id
+    )
+    assert min(days) * 86_400 > 8
 
 
 @side_by_side

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from tests.signals.test_approvals import value
 from tests.support.airflow import side_by_side, until
+from tests.ui.helpers import stored
 
 
 def endings(run):
@@ -29,6 +30,7 @@ def test_a_run_without_a_date_fails_at_once_and_for_good(airflow, folder):
     assert endings(run) == {"task": ("failed", 1), "asset": ("failed", 1)}
     assert "no logical date. Trigger it with one, give the signal logical_date= or run_id=" in run.log("task")
     assert "no logical date. Trigger it with one, or give the signal after=" in run.log("asset")
+    assert "it has no logical date. Trigger it with one" in stored(run, "task")["error"]
 
 
 @side_by_side

@@ -163,6 +163,22 @@ def test_nothing_is_written_after_a_timeout(page, run, folder):
     expect(card(tab, "held")).to_contain_text(re.compile("stopped.*Not published"))
 
 
+@pytest.mark.parametrize(
+    ("task_id", "task_state", "state", "notices"),
+    [
+        ("overdue", "failed", "cancelled", "The task reached its execution_timeout. The task's log has more."),
+        ("postponed", "up_for_reschedule", "rescheduled", ""),
+    ],
+)
+def test_an_execution_timeout_and_a_reschedule_are_shown_as_such(page, run, task_id, task_state, state, notices):
+    run.wait_for_task(task_id, task_state)
+    tab = open_alone(page, run, task_id)
+    expect(tab.locator("#summary .state")).to_contain_text(state)
+    expect(tab.locator("#notices")).to_have_text(notices)
+    expect(figures(tab)).to_have_text(["3 read", "0 written"])
+    expect(tab.locator(".card.failed, .card.running, .card.waiting")).to_have_count(0)
+
+
 def test_a_later_try_does_not_claim_what_an_earlier_one_published(page, run):
     run.wait_for_task("retried", "up_for_retry")
     tab = open_alone(page, run, "retried")
@@ -219,9 +235,11 @@ def test_a_deferred_task_shows_its_graph_and_how_to_release_it(page, paid):
     assert queued - timedelta(seconds=1) <= deadline - timedelta(hours=2) <= datetime.now(UTC)
 
     answer(paid, finance=True)
-    expect(finance).to_contain_text("fired")
-    expect(audit).to_contain_text("waiting")
-    expect(card(tab, "approval").locator(".lacks")).to_have_text("Waiting for ExternalSignal(inbox, key=audit)")
+    for task_id in ("pay_on_a_worker", "pay"):
+        open_alone(page, paid, task_id)
+        expect(finance).to_contain_text("fired")
+        expect(audit).to_contain_text("waiting")
+        expect(card(tab, "approval").locator(".lacks")).to_have_text("Waiting for ExternalSignal(inbox, key=audit)")
     answer(paid, audit=True)
     expect(figures(tab)).to_have_text(["2 read", "2 written"])
 
@@ -236,11 +254,14 @@ def test_a_refusal_is_shown_without_its_value(page, refused, task_id):
     assert "private-value" not in json.dumps(stored(refused, task_id))
 
 
-def test_a_rejected_approval_is_shown_as_a_skip(page, airflow, folder):
+def test_a_wait_for_an_approval_is_shown_and_its_rejection_as_a_skip(page, airflow, folder):
     run = airflow.trigger("ui_approval", {"folder": str(folder)})
-    run.wait_for_task("pay", "deferred")
-    tab = open_alone(page, run, "pay")
-    expect(tab.locator("#signals")).to_contain_text("Press Approve")
+    for task_id, state in [("pay_rescheduled", "up_for_reschedule"), ("pay", "deferred")]:
+        run.wait_for_task(task_id, state)
+        tab = open_alone(page, run, task_id)
+        expect(tab.locator("#summary")).to_contain_text(re.compile("waiting.*no row was read or written"))
+        expect(tab.locator("#signals")).to_contain_text(re.compile("waiting.*UTC, in.*Press Approve"))
+        expect(tab.locator("#notices")).to_be_empty()
     run.wait_for_task("approve", "awaiting_input", "deferred")
     airflow.api("PATCH", f"{run.path}/taskInstances/approve/-1/hitlDetails", json={"chosen_options": ["Reject"]})
     expect(tab.locator("#notices")).to_have_text("The task was skipped: ApprovalSignal(approve) was refused.")

@@ -21,8 +21,8 @@ from airflow_dataflow_provider.orchestration.signals.rejections import (
 class _ApprovalProbe(RejectionProbe):
     approve_label: str = ApprovalOperator.APPROVE
 
-    def poll(self) -> PollResult:
-        result = super().poll()
+    def _read(self) -> PollResult:
+        result = super()._read()
         if not result.status.is_final:  # An answer may take days, so no waiter should hold a worker for it.
             return PollResult(Status.UNSTARTED)
         if result.status is not Status.FIRED:

@@ -18,6 +18,14 @@ def ANY(value: Any) -> bool:
     return True
 
 
+class UnknownTime(AirflowFailException):
+    """A signal has no time to go by. The message holds no row and no value, so the Dataflow tab may show it."""
+
+    @property
+    def summary(self) -> str:
+        return str(self)
+
+
 class Poller(Protocol):
     """Tells whether a signal has fired. It lasts for one try of the waiting task."""
 
@@ -65,10 +73,10 @@ class AirflowSignal(Signal):
         """The rendered time in that argument, or else the run's own. A retry cannot supply a missing one."""
         value = getattr(self, argument)
         if value is None and default is None:
-            raise AirflowFailException(f"{self} goes by this run's date, and it has no logical date. {fix}")
+            raise UnknownTime(f"{self} goes by this run's date, and it has no logical date. {fix}")
         try:
             return timezone.parse(str(default if value is None else value), strict=True).astimezone(UTC)
         except (ValueError, AttributeError):  # A duration parses, but is no time.
-            raise AirflowFailException(
+            raise UnknownTime(
                 f"The {argument} of {self} is not a time. Give a datetime, or text such as 2024-03-01T00:00:00Z."
             ) from None

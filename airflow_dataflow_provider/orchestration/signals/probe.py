@@ -74,10 +74,12 @@ class Probe:
         if self.key is None:
             unfinished = [state for state in states.values() if state != "success"]
             return _not_yet(unfinished) if unfinished else PollResult(Status.FIRED, True)
+        has_old_values = bool(self._final_values)
         values = {name: self._value(name, state, self.key) for name, state in states.items()}
         missing = {name: states[name] for name, value in values.items() if value is None}
         if not missing:
-            return PollResult(Status.FIRED, self.one_or_list(values))
+            self._final_values.clear()  # Their tasks may have been cleared since, so they release nothing.
+            return Probe.poll(self) if has_old_values else PollResult(Status.FIRED, self.one_or_list(values))
         if self.is_inbox:
             return PollResult(Status.PENDING)
         if ended := [name for name, state in missing.items() if state == "success"]:

@@ -22,6 +22,13 @@ class RejectionProbe(Probe):
     """The tasks that can reject, each with its label for that. None for another DAG, whose operators are unknown."""
 
     def poll(self) -> PollResult:
+        while True:
+            result = self._read()
+            # A task that is cleared while it is being read would seem to have succeeded without an answer.
+            if not result.status.is_final or self._states(self.map_index) == self.instances:
+                return result
+
+    def _read(self) -> PollResult:
         result = super().poll()
         if result.status in (Status.FIRED, Status.FAILED):
             for name, state in self.instances.items():

@@ -20,7 +20,7 @@ from airflow_dataflow_provider.orchestration.signals.wait_graph import Signals, 
 
 _STATE_KEY = "dataflow_signals"
 _QUEUED_GRACE_SECONDS = 3.0
-_SHORTEST_RESCHEDULE_SECONDS = 2.0
+_SHORTEST_RETURN_SECONDS = 2.0
 
 State = Literal["waiting", "fired", "refused", "skipped", "failed", "timed out"]
 _STATES: dict[Status, State] = {
@@ -58,9 +58,14 @@ class _Wait:
     polling: threading.Lock = field(default_factory=threading.Lock)
     """Two components may share a sensor, and a later poke must not undo the one that succeeded."""
 
+    @property
+    def has_fired_for_good(self) -> bool:
+        """What a task has said is taken back when that task is cleared, so it has to be asked again."""
+        return self.status is Status.FIRED and not isinstance(self.poller, Probe)
+
 
 class Waiter:
-    """Keeps the time of the try's first start, and what has fired, across reschedules and deferrals.
+    """Keeps the time of the try's first start, and what has fired for good, across reschedules and deferrals.
 
     Most of its methods call Airflow, so a flow's task uses them on the thread for that.
     """
@@ -142,7 +147,8 @@ class Waiter:
         if not self.seconds_left():
             self.all_fired()  # A last poll, which raises the timeout.
         self._save()
-        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=min(seconds, self.seconds_left())))
+        seconds = max(min(seconds, self.seconds_left()), airflow_internals.shortest_reschedule())
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))
 
     def defer(self, trigger_class: Callable[..., Any], poke_interval: float | None = None) -> NoReturn:
         """Leave until a task signals, or a sensor or an asset is due: the triggerer cannot poll those two."""
@@ -161,18 +167,23 @@ class Waiter:
         raise TaskDeferred(trigger=trigger, method_name="resume")
 
     def wait_in_flow(self, signal: AirflowSignal, context: RunContext) -> Any:
-        """Called on a thread of the run."""
+        """Called on a thread of the run. A signal that can be withdrawn is watched until the others have fired too."""
         wait, started = self._waits[signal], time.monotonic()
+        others = [other for each, other in self._waits.items() if each is not signal and each in context.step.awaited]
 
         def poll() -> bool:
             with wait.polling:
-                return self._poll(wait)
+                if not self._poll(wait):
+                    return False
+            return wait.has_fired_for_good or (
+                all(other.status is Status.FIRED for other in others) and all(map(self._poll, others))
+            )
 
         # A slow poke must not hold up every other call to Airflow.
         on_this_thread = signal.runs_user_code and not airflow_internals.is_dag_test()
         while not (poll() if on_this_thread else context.call(poll)):
             delay = signal.poke_interval or poll_interval(time.monotonic() - started)
-            context.sleep(min(delay, wait.timeout - self.seconds_waited))
+            context.sleep(delay if wait.status is Status.FIRED else min(delay, wait.timeout - self.seconds_waited))
         return wait.value
 
     def seconds_left(self) -> float:
@@ -183,7 +194,7 @@ class Waiter:
 
     def _poll(self, wait: _Wait) -> bool:
         signal = wait.signal
-        if wait.status is Status.FIRED:
+        if wait.has_fired_for_good:
             return True
         if time.monotonic() < wait.next_poll and self.seconds_waited < wait.timeout:
             return False
@@ -195,10 +206,10 @@ class Waiter:
             except Exception:
                 wait.status, wait.reason = Status.REFUSED, "its value is not one that releases the wait"
                 raise
+        if (status is Status.FIRED) != (wait.status is Status.FIRED):
+            self._log.info("%s has %s", signal, "fired" if status is Status.FIRED else "been withdrawn")
         wait.status, wait.value, wait.reason = status, value, reason
         match status:
-            case Status.FIRED:
-                self._log.info("%s has fired", signal)
             case Status.SKIPPED | Status.REJECTED:
                 self._log.info("%s will not fire: %s", signal, reason)
                 raise AirflowSkipException(f"{signal} will not fire: {reason}.")
@@ -206,7 +217,7 @@ class Waiter:
                 raise DataflowError(f"{signal} can no longer fire: {reason}. Fix that task and clear both.")
             case Status.UNKNOWN:
                 raise InvalidFlow(f"{signal} can never fire: {reason}.")
-            case _ if self.seconds_waited >= wait.timeout:
+            case _ if not status.is_final and self.seconds_waited >= wait.timeout:
                 raise WaitTimeout(
                     f"The wait for {signal} timed out after {wait.timeout:g} s. "
                     "Check that it fires, or raise the timeout."
@@ -222,7 +233,7 @@ class Waiter:
 
     def _reschedule_delay(self) -> float:
         """Longer than the poll interval, since each return starts a process."""
-        return min(max(self.seconds_waited / 10, _SHORTEST_RESCHEDULE_SECONDS), 60)
+        return min(max(self.seconds_waited / 10, _SHORTEST_RETURN_SECONDS), 60)
 
     def _must_run_together(self, poller: Poller) -> bool:
         if not isinstance(poller, Probe) or (poller.dag_id, poller.run_id) != (self._ti.dag_id, self._ti.run_id):
@@ -238,7 +249,7 @@ class Waiter:
     def _save(self) -> None:
         from airflow.sdk.serde import serialize
 
-        fired = {each.key: serialize(each.value) for each in self._waits.values() if each.status is Status.FIRED}
+        fired = {each.key: serialize(each.value) for each in self._waits.values() if each.has_fired_for_good}
         state: Any = {"try": str(self._ti.id), "since": self._since, "fired": fired}
         self._context["task_state_store"].set(_STATE_KEY, state)
 

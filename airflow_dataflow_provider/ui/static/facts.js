@@ -46,6 +46,11 @@ function interpretSignals(snapshot) {
     if (signal.status === "waiting" && !OPEN_STATES.includes(snapshot.state)) signal.status = "not seen";
     if (signal.status === "refused") snapshot.refusal ??= `${signal.name} was refused`;
   }
+  // A wait goes on watching a signal that has fired, in case it is withdrawn before the others come.
+  const hasFired = (name) => snapshot.signals.some((signal) => signal.name === name && signal.status === "fired");
+  for (const each of snapshot.components) {
+    if (each.lacks && !each.lacks.every(hasFired)) each.lacks = each.lacks.filter((name) => !hasFired(name));
+  }
   // Its own error may quote the value, so only its type was stored.
   if (snapshot.refusal && snapshot.state === "failed") snapshot.error = snapshot.refusal;
 }
