@@ -25,7 +25,7 @@ class RejectionProbe(Probe):
         while True:
             result = self._read()
             # A task that is cleared while it is being read would seem to have succeeded without an answer.
-            if not result.status.is_final or self._states(self.map_index) == self.instances:
+            if not (result.status.is_final and self.instances) or self._states(self.map_index) == self.instances:
                 return result
 
     def _read(self) -> PollResult:
