@@ -56,7 +56,8 @@ def waiter(task_id, *signals, **options):
 
 def context_of(task):
     ti = SimpleNamespace(dag_id="test", run_id="run", task_id=task.task_id, map_index=-1, try_number=2, task=task)
-    return {"dag": task.dag, "task": task, "ti": ti}
+    ti.id, ti.max_tries = "id", 1
+    return {"dag": task.dag, "task": task, "ti": ti, "dag_run": SimpleNamespace(start_date=None)}
 
 
 def check(task):
@@ -256,7 +257,8 @@ def test_deferring_is_refused_where_something_is_not_behind_the_wait():
 
 
 @pytest.mark.parametrize(
-    ("expect", "allowed", "refused"), [(0, 0.0, False), (True, True, 1), ("go", "go", "stop"), (lambda n: n > 1, 2, 1)]
+    ("expect", "allowed", "refused"),
+    [(0, 0.0, False), (True, True, 1), (False, False, True), ("go", "go", "stop"), (lambda n: n > 1, 2, 1)],
 )
 def test_expect(expect, allowed, refused):
     for signal, error in [
@@ -266,10 +268,6 @@ def test_expect(expect, allowed, refused):
         signal.check(allowed)
         with pytest.raises(error, match="expect="):
             signal.check(refused)
-
-
-def test_false_from_outside_may_be_expected():
-    ExternalSignal("inbox", expect=False).check(False)
 
 
 @pytest.mark.parametrize(

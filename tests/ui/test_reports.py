@@ -6,6 +6,7 @@ import pytest
 from airflow_dataflow_provider import (
     ComponentFailed,
     Dataflow,
+    DerivedColumn,
     MemoryDestination,
     MemorySource,
     ParquetDestination,
@@ -25,16 +26,23 @@ def line_of(result, name):
     return next(line for line in str(result).splitlines() if line.startswith(name))
 
 
-@pytest.mark.parametrize("batch_rows", [1, 100])
-def test_rejects_are_counted_by_rule_and_by_exception_type(batch_rows):
+@pytest.mark.parametrize(("batch_rows", "workers"), [(1, 1), (100, 1), (100, 2)])
+def test_rejects_are_counted_by_rule_and_by_exception_type(batch_rows, workers):
     rules = {"not negative": pl.col("id") >= 0, "small": pl.col("id").abs() < 5, "whole": pl.col("id") % 1 == 0}
     valid = MemorySource({"id": [-9, -1, 0, 1, 2, 3, 4, 7, 8]}) >> Validate(rules, name="valid")
-    inverted = valid >> RowTransformation(invert, name="invert")
+    inverted = valid >> RowTransformation(invert, workers=workers, name="invert")
     for port in (valid.errors, inverted.errors, inverted):
         port >> VoidDestination()
     result = Dataflow(valid, batch_rows=batch_rows).run()
     assert (result["valid"].rows_rejected, result["valid"].rejected_by) == (4, {"not negative": 2, "small": 3})
     assert result["invert"].rejected_by == {"ZeroDivisionError": 1, "KeyError": 2}
+
+
+def test_an_expressions_rejects_are_counted_by_exception_type():
+    cast = MemorySource({"id": ["1", "x", "y"]}) >> DerivedColumn({"n": pl.col("id").cast(pl.Int64)}, name="cast")
+    for port in (cast, cast.errors):
+        port >> VoidDestination()
+    assert Dataflow(cast).run()["cast"].rejected_by == {"InvalidOperationError": 2}
 
 
 def test_after_a_failure_only_what_was_left_in_place_is_written(tmp_path):

@@ -96,7 +96,8 @@ def _failures(batch: pl.DataFrame, derived: list[pl.Expr], allowed: float, conte
         elif errors:
             expr, error = errors[0]
             message = " ".join(describe_error(error)).partition("\n")[0]
-            failures[start] = Rejected(message, column=expr.meta.output_name(), cause=error)
+            kinds = {type(error).__name__: 1}
+            failures[start] = Rejected(message, column=expr.meta.output_name(), cause=error, kinds=kinds)
     return failures
 
 

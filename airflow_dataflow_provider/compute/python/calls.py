@@ -6,6 +6,7 @@ import dis
 import inspect
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -50,7 +51,8 @@ def describe_failure(error: Exception) -> Rejected:
     """Why a row is rejected. An error that is about the whole run is raised again."""
     if any(kind.__name__ in _ABOUT_THE_RUN for kind in type(error).__mro__):
         raise error
-    return Rejected(f"{type(error).__name__}: {error}".encode(errors="replace").decode(), cause=error)
+    name = type(error).__name__
+    return Rejected(f"{name}: {error}".encode(errors="replace").decode(), cause=error, kinds={name: 1})
 
 
 def tolerated(component: Component, context: RunContext) -> float:
@@ -81,5 +83,8 @@ def _joined(rejected: Mapping[int, Rejected]) -> Rejected:
     each = [rejected[index] for index in sorted(rejected)]
     messages, columns = [one.message for one in each], [one.column for one in each]
     return Rejected(
-        pl.Series(messages, dtype=pl.String), column=pl.Series(columns, dtype=pl.String), cause=each[0].cause
+        pl.Series(messages, dtype=pl.String),
+        column=pl.Series(columns, dtype=pl.String),
+        cause=each[0].cause,
+        kinds=Counter(kind for one in each for kind in one.kinds or ()),
     )
