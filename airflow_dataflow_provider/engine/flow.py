@@ -12,6 +12,7 @@ from airflow_dataflow_provider.engine.model.component import NOT_A_TASK, Compone
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
 from airflow_dataflow_provider.engine.model.explain import explain
 from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.model.plan import Plan
 from airflow_dataflow_provider.engine.model.templates import refuse_templates
 from airflow_dataflow_provider.engine.model.units import to_bytes
 from airflow_dataflow_provider.engine.model.validation import refuse_other_flows, validate
@@ -30,6 +31,7 @@ class Dataflow:
         memory_limit: What buffers and blocking components may hold together, such as "500MB". The rest goes to disk.
         spill_dir: Where it goes; by default the system's temporary folder.
         batch_rows: The most rows in a batch. Results do not depend on it.
+        optimize: False runs each step as it is written, on every column.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Dataflow:
         memory_limit: str | int = "1GB",
         spill_dir: str | os.PathLike[str] | None = None,
         batch_rows: int | None = None,
+        optimize: bool = True,
     ) -> None:
         self._roots = [each.component for each in flatten(components)]
         if not self._roots:
@@ -47,6 +50,7 @@ class Dataflow:
         self.memory_limit = to_bytes(memory_limit)
         self.spill_dir = None if spill_dir is None else os.fspath(spill_dir)
         self.batch_rows = batch_rows
+        self.optimize = optimize
         self._substitutes: dict[Component, Component] = {}
         self._identity = frozenset(self._roots), len(self.graph().edges)
 
@@ -82,6 +86,7 @@ class Dataflow:
             refuse_other_flows(graph)
         return Run(
             graph,
+            self._plan(graph),
             environment,
             memory_limit=self.memory_limit,
             spill_dir=self.spill_dir,
@@ -104,8 +109,12 @@ class Dataflow:
         """Called by `run` while the flow runs, for a subclass that shows progress."""
 
     def explain(self) -> str:
-        """The graph as text, with where it blocks, spills and publishes."""
-        return explain(self.graph())
+        """The graph as text, with where it blocks, spills and publishes, and what is pruned and fused."""
+        graph = self.graph()
+        return explain(graph, self._plan(graph))
+
+    def _plan(self, graph: Graph) -> Plan:
+        return Plan(graph if self.optimize else ())
 
     def update_relative(self, *_: object, **__: object) -> NoReturn:
         """Airflow calls this on what is linked to a task."""

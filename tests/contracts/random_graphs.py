@@ -1,6 +1,7 @@
 """Builds a random flow side by side with a plain model of it, and compares the two.
 
-Every stream has the integer columns `k` and `v`. To try more graphs than the suite does:
+Every stream has the integer columns `k` and `v`. Each graph runs with the plan and without.
+To try more graphs than the suite does:
 
     python -m tests.contracts.random_graphs 10000
 """
@@ -66,6 +67,7 @@ class RandomGraph:
         self.outputs = []
         self.future, self.event = Future(), threading.Event()
         self.fails = False
+        self.counts = None
         for _ in range(self.random.randint(1, 3)):
             self.add(self.source())
         for _ in range(self.random.randint(1, 9)):
@@ -93,6 +95,8 @@ class RandomGraph:
         rows = sorted(rows) if random.random() < 0.5 else rows
         kind = random.choices(["memory", "custom", "table", *FILES], [24, 8, 1, 1, 1, 1, 1])[0]
         name = f"source{len(self.streams)}"
+        if random.random() < 0.2:
+            return self.wide_source(name, rows)
         if kind == "memory":
             source = df.MemorySource(frame_of(rows))
         elif kind == "custom":
@@ -105,6 +109,14 @@ class RandomGraph:
             write(frame_of(rows), self.folder / f"{name}.{kind}")
             source = reader(self.folder / f"{name}.{kind}", schema=SCHEMA)
         return Rows(source, rows)
+
+    def wide_source(self, name, rows):
+        """A file with a column that only the Select after its filter leaves out."""
+        kind, least = self.random.choice(["csv", "parquet"]), self.random.randrange(12)
+        reader, _, write, _ = FILES[kind]
+        write(frame_of(rows).with_columns(spare=pl.lit("text")), self.folder / f"{name}.{kind}")
+        port = reader(self.folder / f"{name}.{kind}", schema=SCHEMA) >> df.Filter(pl.col("k") >= least)
+        return Rows(port >> df.Select(["k", "v"]), [(k, v) for k, v in rows if k >= least])
 
     def sink(self, stream):
         """Notes a function that gives the published rows, or None."""
@@ -164,10 +176,11 @@ class RandomGraph:
         except graphlib.CycleError:
             self.circular = True
 
-    def check(self):
+    def check(self, optimize):
         """Runs the flow, and returns how it ended."""
         random, threads = self.random, engine_threads()
         options = {"batch_rows": random.choice([1, 2, 3, 7, 20]), "memory_limit": self.memory_limit()}
+        options["optimize"] = optimize
         if self.circular:
             with pytest.raises(df.InvalidFlow, match="cycle"):
                 df.Dataflow(self.components, **options)
@@ -193,10 +206,21 @@ class RandomGraph:
                 raise
             result = None
         self.check_outputs(result)
+        self.counts = result and self.settled_counts(result)
         assert engine_threads() <= threads
         assert not list(self.folder.glob("spill/*")) + list(self.folder.glob(".*"))
         spilled = result and any(counts.spilled_bytes for counts in result.values())
         return type(run.error).__name__ if result is None else "spilled" if spilled else "finished"
+
+    def settled_counts(self, result):
+        """Of all but the components that a Limit may stop early, and the Limit itself."""
+        stopped = reachable([each for each in self.components if isinstance(each, df.Limit)], upstream)
+        steps = df.Dataflow(self.components).graph()
+        return {
+            each.name: (result[each.name].inputs, result[each.name].outputs)
+            for each in steps
+            if each.origin not in stopped
+        }
 
     def memory_limit(self):
         """Tiny, but with room for the references of lookups, which cannot spill."""
@@ -221,15 +245,19 @@ def check_graphs(seeds, database):
     """Returns how the runs ended, and the kinds of component that were in those that finished."""
     endings, kinds = Counter(), set()
     for seed in seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                graph = RandomGraph(seed, folder, database)
-                ending = graph.check()
-            except BaseException as error:
-                error.add_note(f"in the graph of seed {seed}")
-                raise
-        endings[ending] += 1
-        kinds |= {type(component) for component in graph.components if ending in ("finished", "spilled")}
+        counts = []
+        for optimize in (True, False):
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    graph = RandomGraph(seed, folder, database)
+                    ending = graph.check(optimize)
+                except BaseException as error:
+                    error.add_note(f"in the graph of seed {seed}, with optimize={optimize}")
+                    raise
+            counts.append(graph.counts)
+            endings[ending] += 1
+            kinds |= {type(component) for component in graph.components if ending in ("finished", "spilled")}
+        assert None in counts or counts[0] == counts[1], f"the plan changes the counts in the graph of seed {seed}"
     return endings, kinds
 
 

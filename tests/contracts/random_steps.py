@@ -81,7 +81,14 @@ row_wise(
     ],
     lambda k, v: [(k, v), (k, k)],
 )
-for _ in range(4):
+row_wise(
+    lambda: [df.DerivedColumn({"v": V + 1}), df.Filter(V % 4 > 0), df.DerivedColumn({"v": V * 2 - K})],
+    lambda k, v: [(k, (v + 1) * 2 - k)] * ((v + 1) % 4 > 0),
+)
+row_wise(
+    lambda: [df.DerivedColumn({"spare": K * V}), df.WaitTransformation(), df.Select(["k", "v"])], lambda k, v: [(k, v)]
+)
+for _ in range(3):
     row_wise(lambda: [df.WaitTransformation()], lambda k, v: [(k, v)])
 
 
@@ -123,6 +130,13 @@ def limit(graph):
 def sort(graph):
     stream = in_order(graph.take())
     graph.add(Rows(stream.port >> df.Sort("k", descending=True), sorted(stream.rows, key=by_key, reverse=True)))
+
+
+@step
+def top(graph):
+    stream, count = in_order(graph.take()), graph.random.choice([0, 1, 5, 30])
+    port = stream.port >> df.Sort("k", descending=True) >> df.Limit(count)
+    graph.add(Rows(port, sorted(stream.rows, key=by_key, reverse=True)[:count]))
 
 
 @step

@@ -51,6 +51,7 @@ class CsvSource(TextSource):
         | 04567 | 2.75  |
     """
 
+    prunes_columns = True
     template_fields = (*TextSource.template_fields, "delimiter", "encoding", "header", "skip_rows")
 
     def __init__(

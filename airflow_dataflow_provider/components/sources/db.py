@@ -47,6 +47,7 @@ class DbSource(Source):
     """
 
     rejects = True
+    prunes_columns = True
     template_fields = ("conn_id", "sql", "table", "parameters")
     template_ext = (".sql",)
 
@@ -142,7 +143,12 @@ class DbSource(Source):
                 "twice or never. Give partition_column=, a column whose values never change."
             )
         context.environment.asset_used(dialect.asset_uri(table.name), written=False)
-        sql = f"SELECT {dialect.select_list(table)} FROM {dialect.quote_table(table.name)}"
+        named = {name.casefold() for name in [*self.schema, *(key if self._share else ())]}
+        names = context.columns_to_read(
+            list(table.columns), [each for each in table.columns if each.casefold() in named]
+        )
+        listed = dialect.listed(names) if len(names) < len(table.columns) else dialect.select_list(table)
+        sql = f"SELECT {listed} FROM {dialect.quote_table(table.name)}"
         # MySQL's result does not tell these from times of day.
-        durations = {name: each.dtype for name, each in table.columns.items() if isinstance(each.dtype, pl.Duration)}
+        durations = {name: dtype for name in names if isinstance(dtype := table.columns[name].dtype, pl.Duration)}
         return Query(sql, {}, durations | self.schema, sql), key

@@ -44,6 +44,7 @@ class ExcelSource(TextSource):
         | 10115 | 2.0   |
     """
 
+    prunes_columns = True
     template_fields = (*TextSource.template_fields, "sheet")
 
     def __init__(

@@ -8,12 +8,18 @@ from urllib.parse import unquote
 import polars as pl
 
 from airflow_dataflow_provider.components.sources.file import FileSource, FileSourceOptions
-from airflow_dataflow_provider.compute.expressions import exact_condition, row_expression
+from airflow_dataflow_provider.compute.expressions import (
+    cannot_fail,
+    columns_read,
+    exact_condition,
+    may_match,
+    row_expression,
+)
 from airflow_dataflow_provider.compute.types import Conversion, convert_columns
 from airflow_dataflow_provider.compute.types.nesting import leaves
 from airflow_dataflow_provider.connectors.files.parquet.int96 import check_range
 from airflow_dataflow_provider.connectors.files.parquet.reader import POLARS_ERRORS, ParquetFile
-from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of, scan
+from airflow_dataflow_provider.connectors.files.parquet.scans import Groups, batches_of, scan
 from airflow_dataflow_provider.connectors.files.storage import Location, PathLike
 from airflow_dataflow_provider.engine import ColumnError, DataflowError, Output, RunContext, filled
 
@@ -52,6 +58,8 @@ class ParquetSource(FileSource):
         | Pune |
     """
 
+    prunes_columns = True
+
     def __init__(
         self,
         path: PathLike | Sequence[PathLike],
@@ -61,6 +69,7 @@ class ParquetSource(FileSource):
     ) -> None:
         super().__init__(path, **options)
         self.filter = None if filter is None else row_expression(filter, f"{self}: filter")
+        self.skips_rows = filter is None  # Else it could not tell how many of the skipped rows were its own.
 
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
         scanner = _Scanner(self, files, context)
@@ -83,14 +92,22 @@ class _Scanner:
         if source.filter is not None and source.columns is not None:
             others = [name for name in dict.fromkeys(source.filter.meta.root_names()) if name not in chosen]
             self._columns |= source.choose_columns(names, first.location, others)
+        self._expected = [found for found, _ in self._columns.values()]
+        filtered = () if source.filter is None else columns_read([source.filter])
+        checked = [name for name, (_, declared) in chosen.items() if declared is not None or name in filtered]
+        unused = chosen.keys() - context.columns_to_read(list(chosen), checked)
+        self._columns = {name: column for name, column in self._columns.items() if name not in unused}
         self._needed = [found for found, _ in self._columns.values()]
         self._stored = self._stored_types(first)
         self._widen(with_rows)
         self._types = {name: declared or self._stored[found] for name, (found, declared) in self._columns.items()}
-        self.output = pl.Schema({name: self._types[name] for name in chosen})
+        self.output = pl.Schema({name: self._types[name] for name in chosen if name not in unused})
         self._condition: pl.Expr | None = None
         if source.filter is not None:
-            self._condition = exact_condition(source.filter, pl.Schema(self._types)).checked
+            self._condition = exact_condition(source.filter, self._types).checked
+        elif (below := context.condition(self.output)) is not None and cannot_fail(below, self.output):
+            self._condition = None if self._int96_columns(first) else below  # The range of every time is checked.
+        self._counts_skipped = source.filter is None and self._condition is not None
 
     def _widen(self, later_files: Iterator[ParquetFile]) -> None:
         """Give each column of the null type the type that it has in the first later file that knows."""
@@ -108,11 +125,17 @@ class _Scanner:
             if is_complete:
                 return
         for location in files:
-            file = self._first if location == self._first.location else ParquetFile(location, self._context)
-            for output in () if file.is_empty else self._rows_of(file):
-                if done and isinstance(output, pl.DataFrame):
-                    output, done = output.slice(done), max(done - output.height, 0)
+            is_wanted = self._folders_may_match(location)
+            is_first = location == self._first.location
+            file = self._first if is_first else ParquetFile(location, self._context, footer_only=not is_wanted)
+            given = 0
+            for output in () if file.is_empty else self._rows_of(file, is_wanted):
+                if isinstance(output, pl.DataFrame):
+                    given += output.height
+                    output, done = output.slice(done) if done else output, max(done - output.height, 0)
                 yield output
+            if self._counts_skipped:
+                self._context.count_skipped(file.height - given)
 
     def _alike(self, files: list[Location]) -> list[Location]:
         """The files with rows, if one scan can read them all, which is quicker for small files. Otherwise empty."""
@@ -127,14 +150,17 @@ class _Scanner:
             file = ParquetFile(location, self._context)
             if file.is_empty:
                 continue
-            if not file.is_plain and (self._stored_types(file) != self._stored or not file.suits_polars(self._needed)):
+            is_checked_by_polars = file.is_plain and len(self._needed) == len(self._expected)
+            if not is_checked_by_polars and (
+                self._stored_types(file) != self._stored or not file.suits_polars(self._needed)
+            ):
                 return []
             with_rows.append(location)
         return with_rows
 
     def _rows_of_all(self, files: list[Location]) -> Generator[pl.DataFrame, None, tuple[int, bool]]:
         """Returns how many rows it gave, and whether those were all. It stops at a file that differs from the first."""
-        extra = "raise" if self._source.columns is None else "ignore"
+        extra = "raise" if self._source.columns is None and len(self._needed) == len(self._expected) else "ignore"
         rows = scan([file.path for file in files], schema=self._stored, extra_columns=extra)
         # Polars hands over a batch for each file, unless it is given a size.
         are_tiny = all(os.path.getsize(file.path) < _TINY_FILE_BYTES for file in files[:: len(files) // 10 + 1])
@@ -146,10 +172,18 @@ class _Scanner:
                 yield batch
         except (*POLARS_ERRORS, DataflowError):  # Reading a file at a time finds the file, and names it.
             return done, False
+        if self._counts_skipped:
+            self._context.count_skipped(rows.select(pl.len()).collect().item() - done)
         return done, True
 
-    def _rows_of(self, file: ParquetFile) -> Iterator[Output]:
+    def _rows_of(self, file: ParquetFile, is_wanted: bool) -> Iterator[Output]:
         conversions = self._conversions(self._stored_types(file))
+        # A value that is converted may be rejected, in any row.
+        may_skip = all(self._columns[name].name_in_file not in file.schema for name in conversions)
+        if may_skip and not is_wanted and self._folder_columns(file).keys() == self._folder_columns(self._first).keys():
+            return
+        in_slices = self._in_slices(file)
+        groups = self._groups(file) if not conversions and (in_slices or file.is_fetched_in_parts) else None
         folders = [pl.lit(value, pl.String).alias(name) for name, value in self._folder_columns(file).items()]
 
         def query(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -159,15 +193,33 @@ class _Scanner:
         # Where only folders' columns are wanted, another is read for the number of rows.
         columns = [name for name in self._needed if name in file.schema] or list(file.schema)[:1]
         times, before = self._int96_columns(file), 0
-        for batch in file.batches(columns, query, in_slices=self._in_slices(file)):
+        for batch in file.batches(columns, query, in_slices=in_slices, groups=groups):
             check_range(batch, times, file.location)
             yield from self._converted(batch, conversions, file.location, before) if conversions else [batch]
             before += batch.height
 
+    def _folders_may_match(self, location: Location) -> bool:
+        """False if the file's folders show that no row of it meets the condition."""
+        folders = {name: value for name, value in self._folders(location).items() if name not in self._first.schema}
+        values = {name: [folders[found]] for name, (found, _) in self._columns.items() if found in folders}
+        if self._condition is None or not values:
+            return True
+        row = pl.DataFrame(values, schema=dict.fromkeys(values, pl.String))
+        row, rejected = convert_columns(row, {name: Conversion(self._types[name]) for name in values})
+        return rejected is not None or may_match(self._condition, self._types, row)[0]
+
+    def _groups(self, file: ParquetFile) -> Groups:
+        """Polars skips row groups itself, but only of a file that it is given whole."""
+        if self._condition is None:
+            return None
+        read = self._condition.meta.root_names()
+        stored = {name: found for name, (found, _) in self._columns.items() if name in read and found in file.schema}
+        return may_match(self._condition, self._types, *file.bounds(stored))
+
     def _stored_types(self, file: ParquetFile) -> dict[str, pl.DataType]:
         """The types of the needed columns in this file. Raises if its columns differ from the first file's."""
         folders = self._folder_columns(file)
-        self._source.check_columns(file.location, [*file.schema, *folders], self._first.location, self._needed)
+        self._source.check_columns(file.location, [*file.schema, *folders], self._first.location, self._expected)
         own = file.types(name for name in self._needed if name not in folders)
         return own | {name: pl.String() for name in self._needed if name in folders}
 
@@ -184,14 +236,17 @@ class _Scanner:
     def _in_slices(self, file: ParquetFile) -> bool:
         """Whether so much of the file is decoded that the memory saved is worth the planning."""
         is_large = file.location.is_local and file.size > _LARGE_FILE_BYTES
-        return is_large and self._condition is None and len(self._columns) * 2 > len(file.schema)
+        return is_large and self._source.filter is None and len(self._columns) * 2 > len(file.schema)
 
     def _folder_columns(self, file: ParquetFile) -> dict[str, str | None]:
         """Spark and Hive keep a column's value only in a folder's name, as in day=2026-01-02."""
+        return {name: value for name, value in self._folders(file.location).items() if name not in file.schema}
+
+    def _folders(self, location: Location) -> dict[str, str | None]:
         columns: dict[str, str | None] = {}
-        for folder in file.location.path.split("/")[:-1]:
+        for folder in location.path.split("/")[:-1]:
             name, equals, value = map(unquote, folder.partition("="))
-            if name and equals and folder not in self._spelled_folders and name not in file.schema:
+            if name and equals and folder not in self._spelled_folders:
                 columns.setdefault(name, None if value == _NULL_FOLDER else value)
         return columns
 

@@ -92,6 +92,7 @@ class TextSource(FileSource):
                 is_glob=len(files) > 1,
                 is_whole=is_whole,
             )
+            reader.keep_only(context.columns_to_read(reader.schema.names(), declared))
             yield reader.schema.to_frame()
             # Each block is let go once it is read.
             unread = (sample.pop(0) for _ in range(len(sample) if reuses_sample else 0))

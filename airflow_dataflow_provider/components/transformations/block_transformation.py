@@ -6,6 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational import BatchReader, MemoryBudget, SpilledRows, spill
+from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of
 from airflow_dataflow_provider.engine import (
     INPUT,
     Blocking,
@@ -56,7 +57,7 @@ class BlockTransformation(Stream):
             return
         with spill(reader, budget) as pages:
             query = self._apply(_scan(pages))
-            yield from query.collect_batches(engine="streaming")
+            yield from batches_of(query)
             yield query.collect_schema().to_frame()  # The columns, in case there was no batch.
 
     def _apply(self, rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -14,6 +14,7 @@ from airflow_dataflow_provider.compute.expressions import (
 from airflow_dataflow_provider.compute.python import reject, tolerated, without
 from airflow_dataflow_provider.engine import (
     ColumnUse,
+    Expressions,
     Map,
     Options,
     Output,
@@ -56,6 +57,9 @@ class DerivedColumn(Map):
 
     def column_use(self, input: str, output: str) -> ColumnUse:
         return ColumnUse(columns_read(self.columns.values()), writes=self.columns, passes_rest=True)
+
+    def as_expressions(self) -> Expressions:
+        return Expressions(self.columns, bind=exact_value)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         bound = {name: exact_value(expr, schema) for name, expr in self.columns.items()}

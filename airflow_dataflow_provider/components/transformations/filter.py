@@ -5,7 +5,7 @@ from typing import Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.expressions import columns_read, exact_condition, row_expression
-from airflow_dataflow_provider.engine import ColumnUse, Map, Options, RunContext, Transform
+from airflow_dataflow_provider.engine import ColumnUse, Expressions, Map, Options, RunContext, Transform
 
 
 class Filter(Map):
@@ -32,6 +32,9 @@ class Filter(Map):
 
     def column_use(self, input: str, output: str) -> ColumnUse:
         return ColumnUse(columns_read([self.condition]), passes_rest=True)
+
+    def as_expressions(self) -> Expressions:
+        return Expressions(condition=self.condition, bind=exact_condition)
 
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         condition = exact_condition(self.condition, schema)

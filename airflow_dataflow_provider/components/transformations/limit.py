@@ -42,7 +42,7 @@ class Limit(Stream):
         super().__init__(**options)
         if not isinstance(n, int) or isinstance(n, bool) or n < 0:
             raise InvalidFlow(f"{self}: n is a whole number of rows from 0, not {n!r}.")
-        self.n = n
+        self.n = self.reads_first = n
 
     def column_use(self, input: str, output: str) -> ColumnUse:
         return ColumnUse(passes_rest=True)

@@ -12,6 +12,7 @@ from airflow_dataflow_provider.compute.relational import (
     Names,
     SortOrder,
     sort_batches,
+    top_candidates,
     with_key_starts,
 )
 from airflow_dataflow_provider.engine import (
@@ -65,6 +66,7 @@ class Sort(Stream):
         super().__init__(**options)
         self.order = SortOrder(by, descending, nulls_last)
         self.unique = unique
+        self.keeps_top = not unique
 
     def column_use(self, input: str, output: str) -> ColumnUse:
         return ColumnUse(self.order.by, passes_rest=True)
@@ -72,7 +74,9 @@ class Sort(Stream):
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[pl.DataFrame]:
         reader = BatchReader(inputs[INPUT])
         require_columns(reader.empty.schema, self.order.by)
-        batches = sort_batches(reader, self.order, MemoryBudget(context))
+        budget, wanted = MemoryBudget(context), context.rows_wanted
+        rows = reader if wanted is None else top_candidates(reader, self.order, wanted, budget)
+        batches = sort_batches(rows, self.order, budget)
         if self.unique:
             batches = (batch.filter(starts) for batch, starts in with_key_starts(batches, self.order.by))
         yield from batches

@@ -11,4 +11,5 @@ from airflow_dataflow_provider.compute.expressions.binding import (
     row_expression,
     with_constants,
 )
+from airflow_dataflow_provider.compute.expressions.skipping import cannot_fail, may_match
 from airflow_dataflow_provider.compute.expressions.untyped import without_chosen_types

@@ -23,7 +23,7 @@ from airflow_dataflow_provider.compute.expressions.integers import (
 from airflow_dataflow_provider.compute.expressions.tree import Node
 from airflow_dataflow_provider.compute.expressions.untyped import with_types
 from airflow_dataflow_provider.compute.expressions.zones import with_one_utc
-from airflow_dataflow_provider.engine import ColumnError
+from airflow_dataflow_provider.engine import ColumnError, Rows
 
 _MAX_SCALE = 38
 _DIVIDEND_PLACES = 6
@@ -45,14 +45,20 @@ class Exact:
 
     def __init__(self, expr: pl.Expr, schema: tree.Columns) -> None:
         expr = prepared(expr, schema)
-        self._integers = Integers(checked=False)
-        self._unchecked = tree.rewrite(expr, schema, functools.partial(_exact, self._integers))
+        self._integers, self._schema = Integers(checked=False), schema
+        self._root: Node | None = None
+        self._unchecked = tree.rewrite(expr, schema, self._rewrite)
         self._with_checks = lambda: tree.rewrite(expr, schema, functools.partial(_exact, Integers(checked=True)))
+
+    def _rewrite(self, node: Node) -> Node:
+        self._root = _exact(self._integers, node)  # The root comes last.
+        return self._root
 
     def then(self, step: Callable[[pl.Expr], pl.Expr]) -> Exact:
         """With a last step that does no arithmetic, such as an alias."""
         longer = Exact.__new__(Exact)
         longer._integers, longer._unchecked = self._integers, step(self._unchecked)
+        longer._schema, longer._root = self._schema, None
         longer._with_checks = lambda: step(self.checked)
         return longer
 
@@ -63,7 +69,27 @@ class Exact:
 
     def on(self, batch: pl.DataFrame) -> pl.Expr:
         """The quickest form that is right for these rows, or any of them."""
-        return self._unchecked if self._integers.fits(batch) else self.checked
+        return self.within(_Batch(batch))[0]
+
+    def within(self, rows: Rows) -> tuple[pl.Expr, float | None]:
+        """Like `on`, with the magnitude of the result if that is known, which spares the next step measuring it."""
+        if (known := self._integers.fits(rows)) is None:
+            return self.checked, None
+        return self._unchecked, self._root and self._integers.magnitude_of(self._root, known)
+
+    @functools.cached_property
+    def dtype(self) -> pl.DataType:
+        return pl.dtype_of(self._unchecked).collect_dtype(self._schema)
+
+
+class _Batch:
+    def __init__(self, batch: pl.DataFrame) -> None:
+        self.magnitudes: dict[str, float] = {}
+        self.height = batch.height
+        self._batch = batch
+
+    def column(self, name: str) -> pl.Series:
+        return self._batch.get_column(name)
 
 
 def prepared(expr: pl.Expr, schema: tree.Columns) -> pl.Expr:

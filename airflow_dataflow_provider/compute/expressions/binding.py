@@ -60,7 +60,7 @@ def named_expressions(
     return {name: check(value, f"{where}: {name!r}") for name, value in values.items()}
 
 
-def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
+def exact_value(expr: pl.Expr, schema: tree.Columns) -> Exact:
     """`expr` with exact arithmetic. It is refused unless it gives each row one value, from that row alone."""
     columns = _schema_used(expr, schema)
     expr = prepared(expr, columns)
@@ -69,10 +69,10 @@ def exact_value(expr: pl.Expr, schema: pl.Schema) -> Exact:
     return Exact(expr, columns)
 
 
-def exact_condition(expr: pl.Expr, schema: pl.Schema) -> Exact:
+def exact_condition(expr: pl.Expr, schema: tree.Columns) -> Exact:
     """Like `exact_value`, for an expression that must be true, false or null."""
     bound = exact_value(expr, schema)
-    dtype = pl.dtype_of(bound.checked).collect_dtype(_schema_used(expr, schema))
+    dtype = bound.dtype
     if dtype == pl.Null:
         return bound.then(lambda nulls: nulls.cast(pl.Boolean))
     if dtype != pl.Boolean:
@@ -105,7 +105,7 @@ def with_constants(expr: pl.Expr, constants: Mapping[str, pl.Expr]) -> pl.Expr:
     return tree.parse(expr, {}).rewrite(replace).expr if constants else expr
 
 
-def _schema_used(expr: pl.Expr, schema: pl.Schema) -> tree.Columns:
+def _schema_used(expr: pl.Expr, schema: tree.Columns) -> tree.Columns:
     """The part of the schema that `expr` needs. Polars converts all the columns that it is given, at every call."""
     names = expr.meta.root_names()
     require_columns(schema, names)
@@ -114,7 +114,7 @@ def _schema_used(expr: pl.Expr, schema: pl.Schema) -> tree.Columns:
     count = pl.LazyFrame(schema=schema).select(expr).collect_schema().len()
     if count != 1:
         raise ColumnError(f"{expr} stands for {count} columns, where one is needed. Name each with its own pl.col.")
-    return schema
+    return dict(schema)
 
 
 def _without_constants(node: tree.Node) -> tree.Node:

@@ -9,12 +9,14 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.expressions.tree import ADDING, MULTIPLYING, NOT_GROWING, SUMS, Node
 from airflow_dataflow_provider.compute.types.nesting import map_leaves
+from airflow_dataflow_provider.engine import Rows
 
 MAX_VALUE: dict[type, int] = {
     pl.Boolean: 1,
     **{getattr(pl, f"Int{bits}"): 2 ** (bits - 1) - 1 for bits in (8, 16, 32, 64, 128)},
     **{getattr(pl, f"UInt{bits}"): 2**bits - 1 for bits in (8, 16, 32, 64, 128)},
 }
+_MAX_INT64 = MAX_VALUE[pl.Int64]
 _MAX_ROWS = 2**48
 _INT64, _INT128 = pl.Int64(), pl.Int128()
 _FLOAT_MARGIN = 1.000001
@@ -42,17 +44,24 @@ class Integers:
         self._checked = checked
         self._bounds: dict[Node, _Bound] = {}
 
-    def fits(self, batch: pl.DataFrame) -> bool:
-        """Whether the batch's values are too small for any step to leave Int64."""
+    def fits(self, rows: Rows) -> dict[str | Node | None, float] | None:
+        """The magnitude of each step, if the rows' values are too small for any to leave Int64."""
         known: dict[str | Node | None, float] = {}
         for step, bounds in self.risky_steps:
             for _, source, _ in bounds:
-                if isinstance(source, str) and source not in known:
-                    known[source] = _measure(batch.get_column(source))
-            known[step] = _magnitude(step.op, [known.get(each.source, each.magnitude) for each in bounds], batch.height)
-            if known[step] > MAX_VALUE[pl.Int64]:
-                return False
-        return True
+                if isinstance(source, str):
+                    if source not in rows.magnitudes:
+                        rows.magnitudes[source] = _measure(rows.column(source))
+                    known[source] = rows.magnitudes[source]
+            known[step] = _magnitude(step.op, [known.get(each.source, each.magnitude) for each in bounds], rows.height)
+            if known[step] > _MAX_INT64:
+                return None
+        return known
+
+    def magnitude_of(self, result: Node, known: dict[str | Node | None, float]) -> float | None:
+        """For a node that `rewrite` gave, by what `fits` found."""
+        bound = self._bounds.get(result)
+        return bound and known.get(bound.source, bound.magnitude)
 
     def rewrite(self, node: Node) -> Node:
         if node.op in SUMS and node.inputs[0].dtype == pl.Boolean:

@@ -17,5 +17,5 @@ from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 from airflow_dataflow_provider.compute.relational.order import Cursor, Flags, SortOrder, with_key_starts
 from airflow_dataflow_provider.compute.relational.pivot import Pivoter, can_be_filtered
 from airflow_dataflow_provider.compute.relational.reader import BatchReader
-from airflow_dataflow_provider.compute.relational.sort import sort_batches
+from airflow_dataflow_provider.compute.relational.sort import sort_batches, top_candidates
 from airflow_dataflow_provider.compute.relational.spill import Partitioner, SpilledRows, spill, whole_groups

@@ -48,11 +48,17 @@ class SortOrder:
             )
             return keys.select(by).to_series()
         # With the index as a last key, Polars encodes each row's keys as bytes, which compare faster than text.
+        return self._by_keys_and_index(keys).collect(engine="streaming")["index"].rechunk()
+
+    def top_indices(self, batch: pl.DataFrame, count: int) -> pl.Series:
+        """The first `count` of `indices`, without sorting the others."""
+        return self._by_keys_and_index(numbered(batch, self.by)).head(count).collect(engine="streaming")["index"]
+
+    def _by_keys_and_index(self, keys: pl.DataFrame) -> pl.LazyFrame:
         query = keys.with_row_index().lazy()
-        query = query.sort(
+        return query.sort(
             [*keys.columns, "index"], descending=[*self.descending, False], nulls_last=[*self.nulls_last, False]
         )
-        return query.collect(engine="streaming")["index"].rechunk()
 
     def key_at(self, batch: pl.DataFrame, row: int) -> Key:
         return self._keys_of(batch)(row)

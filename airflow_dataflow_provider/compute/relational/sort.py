@@ -17,6 +17,7 @@ from airflow_dataflow_provider.engine import Spool, detach, size_of, slices
 _CACHE_LINE_BYTES = 64
 _MAX_PAGES_PER_CHUNK = 128
 _MIN_PAGES_PER_STEP = 16
+_TOP_CHUNK_BYTES = 32 * 2**20
 
 _Ordered = tuple[pl.DataFrame, pl.Series]
 """Rows, and the indices of those to take, in order."""
@@ -36,6 +37,20 @@ def sort_batches(batches: Iterable[pl.DataFrame], order: SortOrder, budget: Memo
         while not reader.ended:
             sorter.add(reader.take(budget.chunk_bytes).rechunk())
         yield from sorter.merge_all()
+
+
+def top_candidates(reader: BatchReader, order: SortOrder, count: int, budget: MemoryBudget) -> Iterator[pl.DataFrame]:
+    """Fewer rows, which sort into the same first `count`. They are held for as long as they are small."""
+    best, size = reader.empty, min(budget.chunk_bytes, _TOP_CHUNK_BYTES)
+    for chunk in reader.chunks(size):
+        best = stacked([best, chunk])
+        if best.height > count:
+            budget.context.count_skipped(best.height - count)
+            best = detach(best[order.top_indices(best, count)])
+        if size_of(best) > size // 2:
+            yield best
+            best = reader.empty
+    yield best
 
 
 class _Run(SpilledRows):

@@ -72,6 +72,12 @@ class Reader(Generic[B]):
         ]
         self._conversions |= dict.fromkeys(self._padding, Conversion(pl.Null(), inferred=True))
         self.schema = pl.Schema({name: c.dtype for name, c in self._conversions.items() if name not in self._padding})
+        self._wanted = self._conversions
+
+    def keep_only(self, names: Sequence[str]) -> None:
+        """Parse no other column. The sample has had them all, so the types are the same."""
+        self.schema = pl.Schema({name: self.schema[name] for name in names})
+        self._wanted = {name: self._conversions[name] for name in [*names, *self._padding]}
 
     def read(self, blocks: Iterable[B], context: RunContext) -> Iterator[Output]:
         file, before, blanks = None, 0, 0
@@ -92,9 +98,16 @@ class Reader(Generic[B]):
             context.log.info("%s skipped %d blank rows", context.name, blanks)
 
     def _parse(self, block: B) -> _Parsed:
-        names, parsed, bad = self._choose(block), _Parsed(block.files), []
+        parsed = self._parse_columns(block, self._wanted)
+        if len(self._wanted) < len(self._conversions) and parsed.marks_needed.keys() - parsed.marks_shown:
+            parsed.marks_shown = self._parse_columns(block, self._conversions).marks_shown
+        return parsed
+
+    def _parse_columns(self, block: B, wanted: Mapping[str, Conversion]) -> _Parsed:
+        names = {found: name for found, name in self._choose(block).items() if name in wanted}
+        parsed, bad = _Parsed(block.files), []
         for records in self._format.parse(block, {found: self._conversions[name] for found, name in names.items()}):
-            rows, misfits = convert_columns(renamed(records.frame, names), self._conversions)
+            rows, misfits = convert_columns(renamed(records.frame, names), wanted)
             if records.rejected is not None:
                 bad.append(_reasons(records.rejected, None, parsed.records))
             if misfits is not None:

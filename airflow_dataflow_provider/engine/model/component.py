@@ -148,6 +148,10 @@ class Component(Linkable):
     """The columns by which it groups rows, or `ALL_COLUMNS`. Rows that differ in them have no effect on each other."""
     unites_inputs: bool = False
     """Whether all its inputs have the same columns."""
+    reads_first: int | None = None
+    """The number of rows after which it reads no more of its input."""
+    keeps_top: bool = False
+    """Whether it does less work where `context.rows_wanted` is set."""
     template_fields: Sequence[str] = ()
     """The attributes in which an operator renders Jinja and XComArgs."""
     wait_for: Sequence[Any] = ()

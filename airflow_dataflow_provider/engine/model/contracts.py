@@ -13,6 +13,7 @@ import polars as pl
 from airflow_dataflow_provider.engine.model.commits import Commit
 from airflow_dataflow_provider.engine.model.component import Blocking, Component, Options
 from airflow_dataflow_provider.engine.model.errors import InvalidFlow
+from airflow_dataflow_provider.engine.model.expressions import Expressions
 from airflow_dataflow_provider.engine.model.rejects import Rejected
 from airflow_dataflow_provider.engine.model.units import Duration, to_seconds
 
@@ -59,6 +60,10 @@ class Source(Component, abc.ABC):
     """Yields batches. It opens nothing until all of `wait_for` have fired."""
 
     inputs: tuple[str, ...] = ()
+    prunes_columns: bool = False
+    """Whether it reads only the columns that `context.columns_to_read` gives."""
+    skips_rows: bool = False
+    """Whether it may leave out the rows that fail `context.condition`."""
 
     def __init__(
         self,
@@ -95,6 +100,10 @@ class Map(Component):
     def bind(self, schema: pl.Schema, context: RunContext) -> Transform:
         """Return this run's transform: the place to check the schema once, and for state."""
         return self.transform
+
+    def as_expressions(self) -> Expressions | None:
+        """Expressions that do all that its transform does. The engine may then run them in a query with others."""
+        return None
 
 
 class Stream(Component, abc.ABC):

@@ -1,4 +1,4 @@
-"""A flow's components with their names, and the plan by which they run."""
+"""A flow's components with their names, and the threads on which they run."""
 
 from __future__ import annotations
 
@@ -51,6 +51,11 @@ class Edge(NamedTuple):
     output: str
     target: Step
     input: str
+
+    @property
+    def is_united(self) -> bool:
+        """Whether its rows join those of another link, whose columns they must match."""
+        return self.target.component.unites_inputs or sum(each.input == self.input for each in self.target.edges_in) > 1
 
     @property
     def narrows(self) -> bool:
@@ -107,7 +112,7 @@ class Graph:
             edge.source.edges_out.append(edge)
             edge.target.edges_in.append(edge)
         self._order = list(self._in_order())
-        self._plan()
+        self._place()
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self._order)
@@ -128,7 +133,7 @@ class Graph:
                 if unfed[edge.target] == 0:
                     heapq.heappush(ready, (edge.target.origin.serial, edge.target))
 
-    def _plan(self) -> None:
+    def _place(self) -> None:
         """Choose which maps run inline and which inputs may spill.
 
         A full input can only cause a deadlock if something else needs its writer to go on: another branch that gets the

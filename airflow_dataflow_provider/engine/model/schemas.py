@@ -27,7 +27,7 @@ _WIDER: dict[Any, list[pl.DataType]] = {
 
 def require_columns(schema: Collection[str], names: Iterable[str], where: str = "its input") -> None:
     if missing := [name for name in names if name not in schema]:
-        raise ColumnError(f"{where} has no column {_listed(missing)}. Its columns are: {_listed(schema) or 'none'}.")
+        raise ColumnError(f"{where} has no column {listed(missing)}. Its columns are: {listed(schema) or 'none'}.")
 
 
 def untyped(schema: Mapping[str, pl.DataType]) -> list[str]:
@@ -101,6 +101,6 @@ def filled(dtype: Any, model: Any, default: pl.DataType = _NULL) -> pl.DataType:
     return dtype if dtype != pl.Null else default if model is None else model
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:_MAX_LISTED]) + (", ..." if len(quoted) > _MAX_LISTED else "")

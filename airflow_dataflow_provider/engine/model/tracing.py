@@ -58,6 +58,6 @@ def has_named_columns(step: Step, columns: Iterable[str]) -> bool:
 
 def _is_read(edge: Edge, column: str) -> bool:
     step, component = edge.target, edge.target.component
-    if component.unites_inputs or sum(other.input == edge.input for other in step.edges_in) > 1:
+    if edge.is_united:
         return not edge.narrows
     return any(column in step.column_use(edge.input, output).reads for output in component.all_outputs)

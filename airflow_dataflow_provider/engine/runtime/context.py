@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from airflow_dataflow_provider.engine.model.component import OUTPUT
-from airflow_dataflow_provider.engine.model.errors import Halt
+import polars as pl
+
+from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
+from airflow_dataflow_provider.engine.model.contracts import Source
+from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt
 from airflow_dataflow_provider.engine.model.graph import reachable, upstream
 from airflow_dataflow_provider.engine.model.tracing import ColumnTrace, trace
 from airflow_dataflow_provider.engine.runtime.spool import Spool
@@ -63,6 +66,32 @@ class RunContext:
     def trace(self, column: str) -> ColumnTrace:
         """Where this column of its main output arrives unchanged, and whether anything reads it on the way."""
         return trace(self._node.step, column)
+
+    def columns_to_read(self, names: Sequence[str], declared: Collection[str] = ()) -> list[str]:
+        """For a source that `prunes_columns`: those of all its `names` that are in use or `declared`. At least one."""
+        component = self.step.component
+        if not isinstance(component, Source) or not component.prunes_columns:
+            return list(names)
+        return self._run.pruning.to_read(self.step, names, declared)
+
+    def condition(self, schema: Mapping[str, pl.DataType]) -> pl.Expr | None:
+        """For a source that `skips_rows`: what its rows must meet to pass the next step."""
+        if reader := self._run.plan.filters.get(self.step):
+            _, condition, bind = self._run.plan.expressions[reader]
+            with contextlib.suppress(DataflowError, pl.exceptions.PolarsError):  # That step will raise it.
+                return None if condition is None else bind(condition, schema).checked
+        return None
+
+    @property
+    def rows_wanted(self) -> int | None:
+        """For a component that `keeps_top`: how many of its first rows are read, if not all."""
+        return self._run.plan.limits.get(self.step)
+
+    def count_skipped(self, rows: int) -> None:
+        """Rows left out by `condition` or `rows_wanted`. They count as given to the next step, which drops them."""
+        (edge,) = self.step.edges_out
+        self.counts.outputs[OUTPUT] += rows
+        self._run.nodes[edge.target.origin].counts.inputs[INPUT] += rows
 
     def check(self) -> None:
         """Stop here if the run has failed. Call it in long loops that yield nothing."""

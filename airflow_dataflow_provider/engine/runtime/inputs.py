@@ -23,18 +23,19 @@ class InputColumns:
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._empty: dict[str, pl.DataFrame] = {}
+        self.arrived: dict[str, pl.DataFrame] = {}
+        """Each input that has had a batch, with no rows."""
         self._without_columns: list[str] = []
 
     @property
     def main(self) -> pl.DataFrame:
         """The main input with no rows."""
-        return self._empty.get(INPUT, pl.DataFrame())
+        return self.arrived.get(INPUT, pl.DataFrame())
 
     def received(self, port: str, batch: pl.DataFrame) -> pl.DataFrame:
         """The batch as the component gets it."""
-        if port not in self._empty:
-            self._empty[port] = batch.clear()
+        if port not in self.arrived:
+            self.arrived[port] = batch.clear()
             if not batch.width and not batch.height and not self._step.component.unites_inputs:
                 self._without_columns.append(port)
         if port not in self._without_columns:
@@ -59,12 +60,12 @@ class InputColumns:
         """Whether code that may read any column raised this for want of a type, or of any columns at all."""
         return isinstance(error, _COLUMN_FAULTS) and any(
             not frame.width or (untyped(frame.schema) and not isinstance(error, _NAME_FAULTS))
-            for port, frame in self._empty.items()
+            for port, frame in self.arrived.items()
             if self._step.column_use(port, OUTPUT).reads is ALL_COLUMNS
         )
 
     def advice(self, error: BaseException) -> str:
-        names = [name for frame in list(self._empty.values()) for name in untyped(frame.schema)]
+        names = [name for frame in list(self.arrived.values()) for name in untyped(frame.schema)]
         if names and isinstance(error, pl.exceptions.PolarsError) and not isinstance(error, _NAME_FAULTS):
             return f"The column {names[0]!r} has no value to show its type: declare that at the source, with schema=."
         return ""

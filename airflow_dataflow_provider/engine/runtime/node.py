@@ -83,7 +83,8 @@ class Node(NodeState, abc.ABC):
         except Halt:
             raise
         except BaseException as error:
-            if self.run.fail(blame(self.step.name, error, self.input_columns.advice(error))):
+            advice = self.input_columns.advice(error) or self.run.pruning.advice(self.step, error)
+            if self.run.fail(blame(self.step.name, error, advice)):
                 self.counts.state = "failed"
             raise Halt from None
 
@@ -103,7 +104,11 @@ class Node(NodeState, abc.ABC):
         self.counts.inputs[port] += batch.height
         if self.step.component.input_check is not None:
             self.step.component.input_check(batch)
-        return self.input_columns.received(port, batch)
+        is_first = port not in self.input_columns.arrived
+        batch = self.input_columns.received(port, batch)
+        if is_first and len(self.input_columns.arrived) > 1:
+            self.run.pruning.refuse_clashes(self.step, self.input_columns.arrived)
+        return batch
 
     def emit_all(self, produce: Callable[[], Output | Iterable[Output] | None]) -> None:
         """Send on what the component gives, and time it."""
@@ -155,12 +160,12 @@ class Node(NodeState, abc.ABC):
         errors, main = self.outlets.get(ERRORS), self.outlets.get(OUTPUT)
         if errors and errors.receivers and not errors.started:
             self._send(ERRORS, Rejected("", self.input_columns.main).to_frame(self.step.name, 0))
-        is_unsure = self._writes_any_column and main and not main.started
+        is_unsure = main and not main.started and not main.is_bypassed and self._writes_any_column
         if main and is_unsure and not has_named_columns(self.step, main.empty.columns):
             main.empty = pl.DataFrame()  # Only rows would have shown the other columns.
         for outlet in self.outlets.values():
             for receiver, batch in outlet.last_deliveries():
-                self._deliver(receiver, batch)
+                self._deliver(receiver, self.run.pruning.carried(outlet.receivers[receiver], batch))
 
     def _clock(self, *, running: bool) -> bool:
         """Start or stop counting the component's own time. Returns whether it was being counted."""
@@ -196,7 +201,7 @@ class Node(NodeState, abc.ABC):
         for part in slices(batch, self.context.batch_bytes, self.run.batch_rows) if is_cut else [batch]:
             self.counts.outputs[port] += part.height
             for receiver, delivered in outlet.deliveries(part, is_provisional=is_provisional):
-                self._deliver(receiver, delivered)
+                self._deliver(receiver, self.run.pruning.carried(outlet.receivers[receiver], delivered))
 
     @functools.cached_property
     def _writes_any_column(self) -> bool:

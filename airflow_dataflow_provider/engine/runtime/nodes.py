@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from time import perf_counter
+from typing import cast
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from airflow_dataflow_provider.engine.model.errors import Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Step
 from airflow_dataflow_provider.engine.model.rejects import Rejected
 from airflow_dataflow_provider.engine.runtime.context import RunContext
+from airflow_dataflow_provider.engine.runtime.fusion import Fusion
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.outlet import Receiver
 from airflow_dataflow_provider.engine.runtime.state import RunState
@@ -60,6 +62,8 @@ class MapNode(Node):
         self._map = mapping
         self._transform: Transform | None = None
         self._deferred: list[tuple[MapNode, pl.DataFrame]] | None = None
+        self._chain = run.plan.chains.get(step)
+        self._fusion: Fusion | None = None
 
     def work(self) -> None:
         for batch in self.pull(INPUT):
@@ -75,6 +79,8 @@ class MapNode(Node):
 
     def _apply(self, batch: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
         """Transform a batch. If that gives one frame, return the inline maps that it is for, so they run next."""
+        if self._chain and batch.height and (calls := self._apply_fused(self._chain, batch)) is not None:
+            return calls
         try:
             self.emit_all(lambda: self._transformed(batch))
         except Exception as error:
@@ -82,6 +88,32 @@ class MapNode(Node):
                 raise
         deferred, self._deferred = self._deferred, None
         return deferred or []
+
+    def _apply_fused(self, chain: list[Step], batch: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]] | None:
+        """Do the work of the whole chain that starts here. None if its steps must run one by one, from now on."""
+        started = perf_counter()
+        try:
+            self._fusion = self._fusion or Fusion([self.run.plan.expressions[step] for step in chain], batch.schema)
+            rows, heights = self._fusion.apply(batch)
+        except (Exception, pl.exceptions.PanicException):
+            self._chain = None
+            return None
+        nodes = [cast(MapNode, self.run.nodes[step.origin]) for step in chain]
+        for node, following, height in zip(nodes, nodes[1:], heights, strict=False):
+            node.outlets[OUTPUT].is_bypassed = True
+            node.counts.outputs[OUTPUT] += height
+            following.counts.inputs[INPUT] += height
+        seconds = (perf_counter() - started) / len(nodes)
+        for node in nodes:
+            node.counts.seconds += seconds
+        return nodes[-1]._pass_on(rows)
+
+    def _pass_on(self, rows: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
+        self._deferred = deferred = []
+        with self.reporting():
+            self._emit(rows)
+        self._deferred = None
+        return deferred
 
     def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:
         if self._transform is None:

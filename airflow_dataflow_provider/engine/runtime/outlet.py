@@ -7,6 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from airflow_dataflow_provider.engine.model.errors import DataflowError
+from airflow_dataflow_provider.engine.model.graph import Edge
 from airflow_dataflow_provider.engine.model.rejects import ERROR_COLUMNS, as_json
 from airflow_dataflow_provider.engine.model.schemas import conformed, describe_difference, untyped
 from airflow_dataflow_provider.engine.runtime.compaction import Compactor
@@ -33,11 +34,13 @@ class Outlet:
     """
 
     def __init__(self) -> None:
-        self.receivers: list[Receiver] = []
+        self.receivers: dict[Receiver, Edge] = {}
         self.empty = pl.DataFrame()
         """The output's columns, as far as they are known."""
         self.started = False
         self.compact = Compactor()
+        self.is_bypassed = False
+        """Whether rows have passed it within a fused query."""
         self._shape: tuple[list[str], list[pl.DataType]] = [], []
 
     def deliveries(self, batch: pl.DataFrame, *, is_provisional: bool = False) -> list[Delivery]:
@@ -61,7 +64,9 @@ class Outlet:
 
     def last_deliveries(self) -> list[Delivery]:
         """Every receiver gets at least one batch."""
-        return [] if self.started else [(receiver, self.empty.clone()) for receiver in self.receivers]
+        return (
+            [] if self.started or self.is_bypassed else [(receiver, self.empty.clone()) for receiver in self.receivers]
+        )
 
     def end(self) -> None:
         for receiver in self.receivers:

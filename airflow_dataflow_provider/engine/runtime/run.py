@@ -10,8 +10,10 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any
 
+from airflow_dataflow_provider.engine.model.component import Component
 from airflow_dataflow_provider.engine.model.errors import DataflowError, FlowCancelled, Halt, InvalidFlow
 from airflow_dataflow_provider.engine.model.graph import Graph
+from airflow_dataflow_provider.engine.model.plan import Plan
 from airflow_dataflow_provider.engine.runtime.environment import Environment
 from airflow_dataflow_provider.engine.runtime.node import Node
 from airflow_dataflow_provider.engine.runtime.nodes import DestinationNode, MapNode, make_node
@@ -31,9 +33,12 @@ _starting = threading.Lock()
 class Run(RunState):
     """A flow that has started. `counts` follows it live."""
 
+    nodes: dict[Component, Node]
+
     def __init__(
         self,
         graph: Graph,
+        plan: Plan,
         environment: Environment,
         *,
         memory_limit: int,
@@ -41,7 +46,9 @@ class Run(RunState):
         batch_rows: int,
         cancel: threading.Event | None,
     ) -> None:
-        super().__init__(graph, environment, memory_limit=memory_limit, spill_dir=spill_dir, batch_rows=batch_rows)
+        super().__init__(
+            graph, plan, environment, memory_limit=memory_limit, spill_dir=spill_dir, batch_rows=batch_rows
+        )
         self._cancel_event = cancel
         self._mains: dict[Node, Future[None]] = {}
         self._outcome: Future[FlowResult] = Future()
@@ -56,7 +63,7 @@ class Run(RunState):
             inline = isinstance(target, MapNode) and edge.target.inline_depth
             receiver: Any = target if inline else target.channels[edge.input].link()
             receiver = Narrowing(receiver) if edge.narrows else receiver
-            self.nodes[edge.source.origin].outlets[edge.output].receivers.append(receiver)
+            self.nodes[edge.source.origin].outlets[edge.output].receivers[receiver] = edge
         self.counts = FlowResult({node.step.name: node.counts for node in self.nodes.values()})
         self._destinations = [node for node in self.nodes.values() if isinstance(node, DestinationNode)]
         self._supervisor = new_thread("run", self._supervise)

@@ -6,17 +6,20 @@ import contextlib
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from airflow_dataflow_provider.engine.model.component import Component
 from airflow_dataflow_provider.engine.model.errors import DataflowError
 from airflow_dataflow_provider.engine.model.graph import Graph, Step
+from airflow_dataflow_provider.engine.model.plan import Plan
 from airflow_dataflow_provider.engine.runtime.attempts import Attempts
 from airflow_dataflow_provider.engine.runtime.channel import Monitor
 from airflow_dataflow_provider.engine.runtime.environment import Environment
 from airflow_dataflow_provider.engine.runtime.memory import Memory
+from airflow_dataflow_provider.engine.runtime.pruning import Pruning
 from airflow_dataflow_provider.engine.runtime.result import ComponentResult
 
 T = TypeVar("T")
@@ -25,10 +28,21 @@ T = TypeVar("T")
 class RunState:
     """A run's settings, memory, errors, threads and resources."""
 
+    nodes: Mapping[Component, NodeState]
+
     def __init__(
-        self, graph: Graph, environment: Environment, *, memory_limit: int, spill_dir: str | None, batch_rows: int
+        self,
+        graph: Graph,
+        plan: Plan,
+        environment: Environment,
+        *,
+        memory_limit: int,
+        spill_dir: str | None,
+        batch_rows: int,
     ) -> None:
         self.graph = graph
+        self.plan = plan
+        self.pruning = Pruning(graph, plan)
         self.environment = environment
         self.attempts = Attempts(graph, environment)
         self.spill_dir = spill_dir

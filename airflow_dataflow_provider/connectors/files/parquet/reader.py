@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import IO, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.connectors.files.parquet import arrow, footer, int96
+from airflow_dataflow_provider.connectors.files.parquet import arrow, footer, int96, statistics
 from airflow_dataflow_provider.connectors.files.parquet.dtypes import (
     holds_long_decimal,
     holds_nanoseconds,
     in_microseconds,
 )
-from airflow_dataflow_provider.connectors.files.parquet.scans import batches_of, fetched_scans, scan, sliced_scans
+from airflow_dataflow_provider.connectors.files.parquet.scans import (
+    Groups,
+    batches_of,
+    fetched_scans,
+    scan,
+    sliced_scans,
+)
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import DataflowError, RunContext
 
@@ -27,7 +33,7 @@ _WHOLE_FILE_BYTES = 8 * 2**20
 
 
 class ParquetFile:
-    def __init__(self, location: Location, context: RunContext) -> None:
+    def __init__(self, location: Location, context: RunContext, *, footer_only: bool = False) -> None:
         self.location = location
         self._context = context
         self._content: bytes | None = None
@@ -35,7 +41,8 @@ class ParquetFile:
         self._types: dict[str, pl.DataType] = {}
         with location.open_stored(read_ahead=False) as stored:
             self.size = stored.seek(0, os.SEEK_END)
-            if not location.is_local and self.size <= _WHOLE_FILE_BYTES:  # One request is quicker than several.
+            # One request is quicker than several.
+            if not location.is_local and not footer_only and self.size <= _WHOLE_FILE_BYTES:
                 stored.seek(0)
                 self._content = stored.read()
             self._footer = footer.read_footer(stored if self._content is None else io.BytesIO(self._content), location)
@@ -48,6 +55,20 @@ class ParquetFile:
     @property
     def is_empty(self) -> bool:
         return footer.may_count_no_rows(self._footer) and not self._rows_in_groups
+
+    @property
+    def height(self) -> int:
+        return int(self._scan.select(pl.len()).collect().item()) if self.suits_polars(()) else self._rows_in_groups
+
+    @property
+    def is_fetched_in_parts(self) -> bool:
+        return not self.location.is_local and self._content is None
+
+    def bounds(self, columns: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The least and the greatest values of each row group. `columns` maps names to those in the file."""
+        least, greatest = statistics.bounds(self._metadata, self.types(columns.values()))
+        names = {found: name for name, found in columns.items()}
+        return least.rename(names), greatest.rename(names)
 
     @cached_property
     def schema(self) -> dict[str, pl.DataType]:
@@ -76,13 +97,18 @@ class ParquetFile:
         return [name for name in times if "INT96" in footer.physical_types(self._metadata, name)]
 
     def batches(
-        self, columns: Collection[str], query: Callable[[pl.LazyFrame], pl.LazyFrame], *, in_slices: bool
+        self,
+        columns: Collection[str],
+        query: Callable[[pl.LazyFrame], pl.LazyFrame],
+        *,
+        in_slices: bool,
+        groups: Groups,
     ) -> Iterator[pl.DataFrame]:
         """The result of `query`, which must keep the order of rows, on scans that hold at least `columns`."""
         types, done = self.types(columns), 0
         if self.suits_polars(columns):
             try:
-                for rows in self._scans(types, in_slices):
+                for rows in self._scans(types, in_slices, groups):
                     for batch in batches_of(query(rows), is_small=self.size < _SMALL_FILE_BYTES):
                         done += batch.height
                         yield batch
@@ -97,14 +123,14 @@ class ParquetFile:
                 yield batch.slice(done)
                 done = max(done - batch.height, 0)
 
-    def _scans(self, types: dict[str, pl.DataType], in_slices: bool) -> Iterator[pl.LazyFrame]:
+    def _scans(self, types: dict[str, pl.DataType], in_slices: bool, groups: Groups) -> Iterator[pl.LazyFrame]:
         options: dict[str, Any] = {"schema": types, "extra_columns": "ignore"} if self.int96_columns else {}
-        if in_slices or (not self.location.is_local and self._content is None):
+        if in_slices or self.is_fetched_in_parts:
             with self._open() as stored:
                 if self.location.is_local:
-                    yield from sliced_scans(stored, self._footer, **options)
+                    yield from sliced_scans(stored, self._footer, groups, **options)
                 else:
-                    yield from fetched_scans(stored, self._footer, types, self._context, **options)
+                    yield from fetched_scans(stored, self._footer, types, groups, self._context, **options)
         else:
             yield scan(self._source, **options) if options else self._scan
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
@@ -18,6 +18,9 @@ _SMALL_ROWS = 2**18
 _SLICE_BYTES = 8 * 2**20
 _WINDOW_BYTES = 128 * 2**20
 _REQUEST_BYTES = 32 * 2**20
+
+Groups = Sequence[bool] | None
+"""Whether each row group is wanted, or None for all."""
 
 
 class _Window(NamedTuple):
@@ -50,7 +53,7 @@ def batches_of(query: pl.LazyFrame, chunk_size: int | None = None, *, is_small: 
         finally:
             handed.put(None)
 
-    with ThreadPoolExecutor(1, "dataflow parquet") as pool:
+    with ThreadPoolExecutor(1, "dataflow query") as pool:
         running = pool.submit(run)
         batch = handed.get()
         try:
@@ -64,16 +67,16 @@ def batches_of(query: pl.LazyFrame, chunk_size: int | None = None, *, is_small: 
         running.result()
 
 
-def sliced_scans(stored: IO[bytes], footer: bytes, **options: Any) -> Iterator[pl.LazyFrame]:
+def sliced_scans(stored: IO[bytes], footer: bytes, groups: Groups, **options: Any) -> Iterator[pl.LazyFrame]:
     """A local file in slices of whole row groups. Given all of it, Polars decodes far ahead of a slow flow."""
     whole = scan(f"/dev/fd/{stored.fileno()}", **options)
     whole.collect_schema()  # So that the slices share one reading of the footer.
-    for window in _windows(footer, None, _SLICE_BYTES):
+    for window in _windows(footer, None, groups, _SLICE_BYTES):
         yield whole.slice(window.first_row, window.rows)
 
 
 def fetched_scans(
-    stored: IO[bytes], footer: bytes, columns: Collection[str], context: RunContext, **options: Any
+    stored: IO[bytes], footer: bytes, columns: Collection[str], groups: Groups, context: RunContext, **options: Any
 ) -> Iterator[pl.LazyFrame]:
     """Polars cannot read through fsspec, so each scan is of a sparse local copy with a few row groups filled in.
 
@@ -82,7 +85,7 @@ def fetched_scans(
     size = stored.seek(0, os.SEEK_END)
     if context.spill_dir:
         os.makedirs(context.spill_dir, exist_ok=True)
-    for first_row, row_count, spans in _windows(footer, columns, _WINDOW_BYTES):
+    for first_row, row_count, spans in _windows(footer, columns, groups, _WINDOW_BYTES):
         with tempfile.TemporaryFile(dir=context.spill_dir) as sparse:
             for start, end in spans:
                 _copy(stored, sparse, start, end, context)
@@ -92,16 +95,20 @@ def fetched_scans(
             yield scan(f"/dev/fd/{sparse.fileno()}", **options).slice(first_row, row_count)
 
 
-def _windows(footer: bytes, columns: Collection[str] | None, window_bytes: int) -> Iterator[_Window]:
-    """Runs of row groups whose `columns` take about `window_bytes`."""
+def _windows(footer: bytes, columns: Collection[str] | None, groups: Groups, window_bytes: int) -> Iterator[_Window]:
+    """Runs of wanted row groups whose `columns` take about `window_bytes`."""
     metadata = parse(footer)
     prefixes = ("",) if columns is None else tuple(f"{name}." for name in columns)
     window_bytes = max(window_bytes, len(footer) * 64)  # Each window may have the footer parsed again.
     first_row, rows, size, spans = 0, 0, 0, list[tuple[int, int]]()
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if size >= window_bytes:
+    for number in range(metadata.num_row_groups):
+        group, is_wanted = metadata.row_group(number), groups is None or groups[number]
+        if rows and (size >= window_bytes or not is_wanted):
             yield _Window(first_row, rows, spans)
             first_row, rows, size, spans = first_row + rows, 0, 0, []
+        if not is_wanted:
+            first_row += group.num_rows
+            continue
         rows += group.num_rows
         for chunk in map(group.column, range(group.num_columns)):
             if f"{chunk.path_in_schema}.".startswith(prefixes):
@@ -111,7 +118,8 @@ def _windows(footer: bytes, columns: Collection[str] | None, window_bytes: int) 
                 if spans and 0 <= start - spans[-1][1] < 2**16:  # A small gap costs less than a request.
                     start = spans.pop()[0]
                 spans.append((start, end))
-    yield _Window(first_row, rows, spans)
+    if rows:
+        yield _Window(first_row, rows, spans)
 
 
 def _copy(source: IO[bytes], target: IO[bytes], start: int, end: int, context: RunContext) -> None:
