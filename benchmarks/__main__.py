@@ -31,17 +31,27 @@ if patterns_in("memory"):  # First, because it forks.
 
     run(cells_in("memory"))
 
+def report(findings):
+    """Each is a text, and whether it meets its goal: None if it has none."""
+    for text, met in findings:
+        print(f"  {'' if met is None else 'met' if met else 'MISSED':<6} {text}", flush=True)
+
+
 for info in pkgutil.iter_modules(jobs.__path__):
     wanted = patterns_in(info.name)
     module_name = f"{jobs.__name__}.{info.name}"
-    for job in importlib.import_module(module_name).JOBS if wanted else []:
+    module, measured = wanted and importlib.import_module(module_name), []
+    for job in module.JOBS if wanted else []:
         if any(fnmatch.fnmatch(job.name, pattern) for pattern in wanted) and (arguments.long or not job.long):
             measures = measure(module_name, job, arguments.rounds)
             print(f"{info.name}/{job.name}")
             for name, each in measures.items():
-                print(f"  {name:<18} {each.seconds:>9.4f} s {each.cpu_seconds:>8.2f} s CPU {each.megabytes:>7.0f} MB")
-            for text, met in verdicts(job, measures):
-                print(f"  {'met   ' if met else 'MISSED'} {text}", flush=True)
+                print(f"  {name:<18} {each.seconds:>9.4f} s {each.cpu_seconds:>8.3f} s CPU {each.megabytes:>7.0f} MB")
+            report(verdicts(job, measures))
+            measured.append(measures)
+    if measured and hasattr(module, "summary"):
+        print(info.name)
+        report(module.summary(measured))
 
 if patterns_in("width"):
     from benchmarks.width import matrix

@@ -60,9 +60,9 @@ class Measure(NamedTuple):
     digest: Any
 
 
-def import_csv_reader() -> None:
+def import_late_modules() -> None:
     """A run imports these late, to keep DAG parses quick, and no contender's imports are timed."""
-    for module in ("numpy.ma", "airflow_dataflow_provider.connectors.files.csv.reader"):
+    for module in ("numpy.ma", "msgspec", "pyarrow.parquet", "airflow_dataflow_provider.connectors.files.csv.reader"):
         importlib.import_module(module)
 
 
@@ -93,6 +93,8 @@ def verdicts(job: Job, measures: dict[str, Measure]) -> Iterator[tuple[str, bool
             if target.ratio >= 1
             else f"{1 / ratio:.2f}x as fast as {peer} (at least {1 / target.ratio:.3g})"
         )
+        if not job.self_timed:  # Such a job's work is done by other processes.
+            text += f"; {ours.cpu_seconds / measures[peer].cpu_seconds:.2f}x its CPU time"
         yield text, ours.seconds <= target.ratio * measures[peer].seconds + target.slack
     if job.max_megabytes:
         yield f"{ours.megabytes:.0f} MB (under {job.max_megabytes:g})", ours.megabytes < job.max_megabytes

@@ -15,7 +15,8 @@ def table(name: str, file_format: str = "parquet", scale: float = 1) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=DATA) as folder:
             generator = Path(sys.executable).with_name("tpchgen-cli")
-            command = [generator, file_format, "-s", str(scale), "--tables", name, "--output-dir", folder]
+            command = [generator, file_format, "-s", str(scale), "--output-dir", folder]
             subprocess.run(command, check=True, capture_output=True)
-            Path(folder, path.name).rename(path)
+            for made in Path(folder).iterdir():  # All at once, as the generator takes seconds to start.
+                made.rename(path.with_name(made.name))
     return path

@@ -5,7 +5,7 @@ import functools
 import shutil
 
 from benchmarks import tpch
-from benchmarks.harness import OURS, Job, Target, import_csv_reader
+from benchmarks.harness import OURS, Job, Target, import_late_modules
 
 FOLDER = tpch.DATA / "csv"
 NEAR_POLARS = [Target(["polars"], 1.5, slack=0.01)]
@@ -78,7 +78,7 @@ def read_with_flow(shape, _):
 
     from airflow_dataflow_provider import CsvSource, Dataflow, MemoryDestination
 
-    import_csv_reader()
+    import_late_modules()
     pl.select(1)
     source = CsvSource(path(shape))
     rows = source >> MemoryDestination()

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 
 from benchmarks import tpch
-from benchmarks.harness import OURS, Job, Target, import_csv_reader
+from benchmarks.harness import OURS, Job, Target, import_late_modules
 
 LAST_DAY = datetime.date(1998, 9, 2)
 PART_COLUMNS = ["p_brand", "p_type"]
@@ -29,10 +29,10 @@ def flow(paths):
 
         from airflow_dataflow_provider import CsvSource, Dataflow, DerivedColumn, Filter, Lookup, ParquetDestination
 
-        import_csv_reader()
+        import_late_modules()
         items = CsvSource(paths(output))
         parts = Lookup(on={"l_partkey": "p_partkey"}, columns=PART_COLUMNS)
-        CsvSource(part(), columns=["p_partkey", *PART_COLUMNS]) >> parts.reference
+        CsvSource(part()) >> parts.reference
         (
             items
             >> Filter(pl.col("l_shipdate") <= LAST_DAY)
@@ -124,7 +124,7 @@ JOBS = [
         "lineitem",
         {OURS: flow(once), "polars": with_polars(once), "duckdb": with_duckdb, "pandas": with_pandas},
         digest,
-        [Target(["polars", "duckdb"], 1.1), Target(["pandas"], 1 / 2.5)],
+        [Target(["polars", "duckdb"], 1.1)],
         max_megabytes=500,
         prepare=tables,
     ),

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import tpch
-from benchmarks.harness import Job, Target, import_csv_reader
+from benchmarks.harness import Job, Target, import_late_modules
 
 ROWS = 500_000
 LINEITEM = tpch.DATA / "sf1" / f"lineitem_{ROWS}.csv"
@@ -59,7 +59,7 @@ def flow_with(columns, path=LINEITEM, workers=1):
     def contender(output: Path):
         from airflow_dataflow_provider import CsvDestination, CsvSource, Dataflow, Lookup, RowTransformation
 
-        import_csv_reader()
+        import_late_modules()
 
         def work():
             brands = Lookup(on={"l_partkey": "p_partkey"})

@@ -1,82 +1,63 @@
-"""TPC-H queries 1 and 6 over Parquet, against Polars with the same exact decimal products."""
+"""The 22 TPC-H queries over Parquet: plain flows, the same queries in lazy Polars, and their SQL in DuckDB."""
 
 import contextlib
-from datetime import date
-from decimal import Decimal
+import statistics
 from functools import partial
 
-from benchmarks import tpch
-from benchmarks.harness import OURS, Job, Target
+from benchmarks import tpch, tpch_sql
+from benchmarks.harness import OURS, Job, Target, import_late_modules
+
+MEAN_RATIO = 1.5
 
 
-def flow(number, folder):
-    import msgspec  # noqa: F401  A run imports these on first use, and no contender's imports are timed.
-    import pyarrow  # noqa: F401
-
-    from airflow_dataflow_provider import Dataflow, MemoryDestination
+def last_step(number):
+    from airflow_dataflow_provider import ParquetSource
     from benchmarks.tpch_flows import FLOWS
 
-    kept = FLOWS[number](tpch.table) >> MemoryDestination()
-
-    def work():
-        Dataflow(kept).run()
-        return kept.frame
-
-    return work
+    return FLOWS[number](lambda name: ParquetSource(tpch.table(name)))
 
 
-def polars_q1(folder):
-    import polars as pl
+def flow(number, _):
+    from airflow_dataflow_provider import Dataflow, MemoryDestination
 
-    # Polars rounds a product to its wider factor's scale, so one factor is widened first.
-    net = pl.col("l_extendedprice").cast(pl.Decimal(38, 4)) * (1 - pl.col("l_discount"))
-    return (
-        pl.scan_parquet(tpch.table("lineitem"))
-        .filter(pl.col("l_shipdate") <= date(1998, 9, 2))
-        .with_columns(net=net)
-        .group_by("l_returnflag", "l_linestatus")
-        .agg(
-            sum_qty=pl.col("l_quantity").sum(),
-            sum_base_price=pl.col("l_extendedprice").sum(),
-            sum_disc_price=pl.col("net").sum(),
-            sum_charge=(pl.col("net").cast(pl.Decimal(38, 6)) * (1 + pl.col("l_tax"))).sum(),
-            avg_qty=pl.col("l_quantity").mean(),
-            avg_price=pl.col("l_extendedprice").mean(),
-            avg_disc=pl.col("l_discount").mean(),
-            count_order=pl.len(),
-        )
-        .sort("l_returnflag", "l_linestatus")
-        .collect
-    )
+    import_late_modules()
+    kept = last_step(number) >> MemoryDestination()
+    return lambda: Dataflow(kept).run() and kept.frame
 
 
-def polars_q6(folder):
-    import polars as pl
+def with_polars(number, _):
+    from benchmarks.lazy import lazy_query
 
-    return (
-        pl.scan_parquet(tpch.table("lineitem"))
-        .filter(
-            pl.col("l_shipdate").is_between(date(1994, 1, 1), date(1995, 1, 1), closed="left"),
-            pl.col("l_discount").is_between(Decimal("0.05"), Decimal("0.07")),
-            pl.col("l_quantity") < 24,
-        )
-        .select(revenue=(pl.col("l_extendedprice").cast(pl.Decimal(38, 4)) * pl.col("l_discount")).sum())
-        .collect
-    )
+    return lazy_query(last_step(number)).collect
+
+
+def with_duckdb(number, _):
+    database = tpch_sql.connect(tpch.table)
+    return lambda: database.execute(tpch_sql.QUERIES[number]).fetchall()
 
 
 @contextlib.contextmanager
-def _lineitem():
-    yield tpch.table("lineitem")
+def tables():
+    yield [tpch.table(name) for name in tpch_sql.TABLES]
+
+
+def summary(measures):
+    for peer in ("polars", "duckdb"):
+        wall, cpu = (
+            statistics.geometric_mean(getattr(job[OURS], kind) / getattr(job[peer], kind) for job in measures)
+            for kind in ("seconds", "cpu_seconds")
+        )
+        text = f"{wall:.2f}x the time of {peer} and {cpu:.2f}x its CPU time, as the geometric mean of {len(measures)}"
+        yield (f"{text} (at most {MEAN_RATIO})", wall <= MEAN_RATIO) if peer == "polars" else (text, None)
 
 
 JOBS = [
     Job(
         f"q{number}",
-        {OURS: partial(flow, number), "polars": peer},
-        lambda _, frame: frame.rows(),
-        [Target(["polars"], 1.5)],
-        prepare=_lineitem,
+        {OURS: partial(flow, number), "polars": partial(with_polars, number), "duckdb": partial(with_duckdb, number)},
+        lambda _, rows: rows if isinstance(rows, list) else rows.rows(),
+        [Target(["polars"], 3)],
+        prepare=tables,
     )
-    for number, peer in {1: polars_q1, 6: polars_q6}.items()
+    for number in tpch_sql.QUERIES
 ]

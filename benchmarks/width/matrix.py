@@ -23,7 +23,9 @@ _MOST_ROUNDS, _SECONDS_A_CELL = 7, 0.5
 class Cell(NamedTuple):
     name: str
     seconds: float
+    cpu_seconds: float
     peer_seconds: float
+    peer_cpu_seconds: float
     ratio_allowed: float
 
     @property
@@ -32,23 +34,30 @@ class Cell(NamedTuple):
         return max(self.seconds - SLACK_SECONDS, 0) / self.peer_seconds
 
     @property
+    def peer_failed(self):
+        return self.peer_seconds == math.inf
+
+    @property
     def met(self):
-        return self.ratio <= self.ratio_allowed
+        return not self.peer_failed and self.ratio <= self.ratio_allowed
 
 
 def run(is_wanted, rounds=None):
     """`is_wanted` takes a cell's name: CASE/SHAPE, or CASE_spilling/SHAPE."""
     cells = sorted(_cells(is_wanted, rounds), key=lambda cell: (cell.met, -cell.ratio))
     if cells:
-        print(f"{'width/':<42} {'flow ms':>9} {'peer ms':>9} {'ratio':>7} {'less 10 ms':>10}")
+        print(f"{'width/':<42} {'flow ms':>9} {'CPU':>7} {'peer ms':>9} {'CPU':>7} {'ratio':>7} {'less 10 ms':>10}")
         for cell in cells:
             print(
-                f"  {cell.name:<40} {cell.seconds * 1e3:>9.1f} {cell.peer_seconds * 1e3:>9.1f} "
-                f"{cell.seconds / cell.peer_seconds:>7.2f} {cell.ratio:>10.2f}{'' if cell.met else ' MISSED'}"
+                f"  {cell.name:<40} {cell.seconds * 1e3:>9.1f} {cell.cpu_seconds * 1e3:>7.1f} "
+                f"{cell.peer_seconds * 1e3:>9.1f} {cell.peer_cpu_seconds * 1e3:>7.1f} "
+                f"{cell.seconds / cell.peer_seconds:>7.2f} {cell.ratio:>10.2f}"
+                f"{' PEER FAILED' if cell.peer_failed else '' if cell.met else ' MISSED'}"
             )
         print(
             f"  {sum(cell.met for cell in cells)} of {len(cells)} cells take at most {RATIO}x the time of Polars or "
-            f"Python plus 10 ms ({SPILLING_RATIO}x that of DuckDB, where both have {TIGHT})"
+            f"Python plus 10 ms ({SPILLING_RATIO}x that of DuckDB, where both have {TIGHT}). "
+            f"The peer failed in {sum(cell.peer_failed for cell in cells)} of the others."
         )
 
 
@@ -100,17 +109,17 @@ def _in_duckdb(case, tables):
 
 
 def _race(label, case, ours, peers, rounds):
-    """The fastest round of ours and of the peers'. Rounds alternate, and slow cells get fewer."""
-    best, digests, spent = dict.fromkeys([ours, *peers], math.inf), {}, 0.0
+    """The fastest round of ours and of the peers', in wall and CPU time. Rounds alternate, and slow cells get fewer."""
+    best, digests, spent = dict.fromkeys([ours, *peers], (math.inf, math.inf)), {}, 0.0
     for number in range(rounds or _MOST_ROUNDS):
         for work in best:
-            started = time.perf_counter()
+            started, cpu_started = time.perf_counter(), time.process_time()
             try:
                 result = work()
             except duckdb.OutOfMemoryException:  # Its time stays infinite, and the table shows that.
                 continue
             seconds = time.perf_counter() - started
-            best[work], spent = min(best[work], seconds), spent + seconds
+            best[work], spent = min(best[work], (seconds, time.process_time() - cpu_started)), spent + seconds
             if number == 0:
                 digests[work] = _digest(result, case.ordered)
             del result
@@ -120,7 +129,7 @@ def _race(label, case, ours, peers, rounds):
     agreeing = [peer for peer in peers if digests.get(peer, digests[ours]) == digests[ours]]
     if not agreeing:
         raise SystemExit(f"{label}: the outputs differ: {[*digests.values()]}")
-    return best[ours], min(best[peer] for peer in agreeing)
+    return *best[ours], *min(best[peer] for peer in agreeing)
 
 
 def _digest(result, ordered):

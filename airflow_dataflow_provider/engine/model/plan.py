@@ -32,6 +32,8 @@ class Plan:
             self.columns |= {edge: self._used_of_input(edge) for edge in step.edges_in}
             if reader := _only_reader(step):
                 self._plan_pair(step, reader)
+        for _, *members in self.chains.values():  # Whether a batch is fused or not, it must end with the same columns.
+            self.columns |= {member.edges_in[0]: None for member in members}
 
     def used_of_output(self, step: Step, output: str = OUTPUT) -> Used:
         """Rejected rows carry all their columns, so a step whose `errors` is linked uses them all."""

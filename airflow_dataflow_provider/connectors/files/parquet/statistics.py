@@ -19,7 +19,7 @@ def bounds(metadata: Any, types: Mapping[str, pl.DataType]) -> tuple[pl.DataFram
     for name, dtype in types.items():
         found = [group.column(places[name]).statistics if name in places else None for group in groups]
         least[name], greatest[name] = (_bound(found, side, dtype) for side in ("min", "max"))
-    return pl.DataFrame(least, height=len(groups)), pl.DataFrame(greatest, height=len(groups))
+    return pl.DataFrame(least or None, height=len(groups)), pl.DataFrame(greatest or None, height=len(groups))
 
 
 def _bound(statistics: list[Any], side: str, dtype: pl.DataType) -> pl.Series:
