@@ -46,6 +46,7 @@ from .engine import ColumnUse as ColumnUse
 from .engine import ComponentFailed as ComponentFailed
 from .engine import DataflowError as DataflowError
 from .engine import Destination as Destination
+from .engine import Expressions as Expressions
 from .engine import FlowCancelled as FlowCancelled
 from .engine import FlowResult as FlowResult
 from .engine import InvalidFlow as InvalidFlow

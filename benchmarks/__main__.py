@@ -31,6 +31,7 @@ if patterns_in("memory"):  # First, because it forks.
 
     run(cells_in("memory"))
 
+
 def report(findings):
     """Each is a text, and whether it meets its goal: None if it has none."""
     for text, met in findings:

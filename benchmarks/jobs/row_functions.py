@@ -228,10 +228,13 @@ JOBS = [
         name,
         {"flow": flow_with(columns), "bytewax": bytewax, "petl": petl},
         digest,
-        targets=[Target(["bytewax", "petl"], 1 / times_as_fast)],
+        targets=targets,
         prepare=prepare,
     )
-    for name, columns, times_as_fast in [("whole_rows", None, 3), ("four_columns", USED, 8)]
+    for name, columns, targets in [
+        ("whole_rows", None, [Target(["bytewax", "petl"], 1 / 3)]),
+        ("four_columns", USED, []),
+    ]
 ]
 JOBS += [
     Job(

@@ -39,3 +39,12 @@ def test_its_function_must_return_a_frame():
         output(BlockTransformation(lambda rows: None), ROWS)
     with pytest.raises(InvalidFlow, match="takes a function"):
         BlockTransformation(pl.col("n").rank())
+
+
+def test_a_panic_in_the_query_fails_the_run(limits):
+    # Polars panics where it cannot encode a column.
+    def encoded(rows):
+        return rows.select(pl.struct(pl.col("row").cast(pl.String).cast(pl.Binary)).struct.json_encode())
+
+    with pytest.raises(ComponentFailed, match="block_transformation failed: PanicException"):
+        output(BlockTransformation(encoded), ROWS, **limits)

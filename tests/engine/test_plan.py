@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 import airflow_dataflow_provider as df
-from airflow_dataflow_provider.engine import ColumnUse, Expressions
 
 A, B = pl.col("a"), pl.col("b")
 ROWS = pl.DataFrame({"a": range(10), "b": [3, 1, 3, 2, 1, 3, 2, 1, 3, 2], "note": list("0123x56789")})
@@ -23,7 +22,7 @@ class Watch(df.Map):
         self.columns, self.rows = None, 0
 
     def column_use(self, input, output):
-        return ColumnUse(passes_rest=True)
+        return df.ColumnUse(passes_rest=True)
 
     def transform(self, batch):
         self.columns, self.rows = batch.columns, self.rows + batch.height
@@ -165,7 +164,7 @@ def test_a_users_map_that_gives_its_expressions_is_fused():
         calls = 0
 
         def as_expressions(self):
-            return Expressions({"a": A * 2})
+            return df.Expressions({"a": A * 2})
 
         def transform(self, batch):
             Double.calls += 1

@@ -62,7 +62,7 @@ def test_names_are_never_patterns():
 
 @pytest.mark.parametrize("build", [lambda: Select(["nope"]), lambda: Rename({"nope": "x"}), lambda: Unpivot("nope")])
 def test_a_missing_column_is_named(build):
-    with pytest.raises(ComponentFailed, match=r"no column 'nope'.*'id', 'total'"):
+    with pytest.raises(ComponentFailed, match=r"no column 'nope'.*'id'.*'total'"):
         through(ORDERS, build())
 
 

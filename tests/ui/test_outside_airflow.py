@@ -66,7 +66,9 @@ def test_a_long_run_draws_nothing_into_a_pipe():
 
 
 def test_a_flow_explains_itself_in_columns():
-    assert branching_flow().explain().splitlines() == [
+    flow = branching_flow()
+    flow.optimize = False
+    assert flow.explain().splitlines() == [
         "orders     MemorySource        source",
         "  └─> lookup (may spill)",
         "customers  MemorySource        source",

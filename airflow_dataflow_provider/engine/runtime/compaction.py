@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import io
+from collections.abc import Container
 from typing import IO
 
 import polars as pl
@@ -27,8 +28,9 @@ class Compactor:
         self._shared: dict[str, set[tuple[int, int]]] = collections.defaultdict(set)
         """The buffers of the last batch that passed, which are already counted."""
 
-    def __call__(self, batch: pl.DataFrame) -> pl.DataFrame:
-        return _with_copies(batch, [column for column in _text_columns(batch) if not self._passes(column)])
+    def __call__(self, batch: pl.DataFrame, dropped: Container[str] = ()) -> pl.DataFrame:
+        kept = (column for column in _text_columns(batch) if column.name not in dropped)
+        return _with_copies(batch, [column for column in kept if not self._passes(column)])
 
     def _passes(self, column: pl.Series) -> bool:
         name, buffers = column.name, text_in(column).buffers

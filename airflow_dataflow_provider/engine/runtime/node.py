@@ -196,7 +196,7 @@ class Node(NodeState, abc.ABC):
         # The types that a user's function gives to no rows must not bind the rows to come.
         is_provisional = not batch.height and port != ERRORS and self._writes_any_column
         if not all(isinstance(receiver, Node) for receiver in outlet.receivers):  # Inline maps hold no rows.
-            batch = outlet.compact(batch)
+            batch = outlet.compact(batch, self.run.pruning.dropped_by_all(outlet.receivers.values()))
         is_cut = not self.step.inline_depth or batch.height > self.run.batch_rows
         for part in slices(batch, self.context.batch_bytes, self.run.batch_rows) if is_cut else [batch]:
             self.counts.outputs[port] += part.height

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
@@ -36,6 +36,9 @@ class Pruning:
         if edge not in self._kept:
             self._kept[edge], self._dropped[edge] = _split(batch.columns, used)
         return batch[:, self._kept[edge]] if self._dropped[edge] else batch
+
+    def dropped_by_all(self, edges: Iterable[Edge]) -> set[str]:
+        return set.intersection(*(set(self._dropped.get(edge, ())) for edge in edges))
 
     def refuse_clashes(self, step: Step, arrived: dict[str, pl.DataFrame]) -> None:
         """Fail as a step with several inputs would have, had it seen that two of them give it the same name."""
