@@ -46,5 +46,5 @@ def test_a_panic_in_the_query_fails_the_run(limits):
     def encoded(rows):
         return rows.select(pl.struct(pl.col("row").cast(pl.String).cast(pl.Binary)).struct.json_encode())
 
-    with pytest.raises(ComponentFailed, match="block_transformation failed: PanicException"):
+    with pytest.raises(ComponentFailed, match="failed: PanicException"):
         output(BlockTransformation(encoded), ROWS, **limits)

@@ -75,7 +75,7 @@ class Exact:
         """Like `on`, with the magnitude of the result if that is known, which spares the next step measuring it."""
         if (known := self._integers.fits(rows)) is None:
             return self.checked, None
-        return self._unchecked, self._root and self._integers.magnitude_of(self._root, known)
+        return self._unchecked, None if self._root is None else self._integers.magnitude_of(self._root, known)
 
     @functools.cached_property
     def dtype(self) -> pl.DataType:

@@ -109,10 +109,10 @@ class MapNode(Node):
         return nodes[-1]._pass_on(rows)
 
     def _pass_on(self, rows: pl.DataFrame) -> list[tuple[MapNode, pl.DataFrame]]:
-        self._deferred = deferred = []
+        self._deferred = []
         with self.reporting():
             self._emit(rows)
-        self._deferred = None
+        deferred, self._deferred = self._deferred, None
         return deferred
 
     def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:

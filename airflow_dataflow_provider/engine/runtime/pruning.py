@@ -44,7 +44,7 @@ class Pruning:
         """Fail as a step with several inputs would have, had it seen that two of them give it the same name."""
         missing = self._missing(step)
         for output in step.component.outputs if any(missing.values()) else ():
-            names, unseen = Counter[str | None](), set()
+            names, unseen = Counter[str | None](), set[str | None]()
             for port, batch in arrived.items():
                 use = step.column_use(port, output)
                 unseen.update(map(use.passed_as, missing[port]))
