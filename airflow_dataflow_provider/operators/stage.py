@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -12,6 +13,7 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
 
+from airflow_dataflow_provider.components.sources.file import FileSource
 from airflow_dataflow_provider.engine import Component, Dataflow, DataflowError, FlowResult, Step, to_seconds
 from airflow_dataflow_provider.operators.dataflow import DataflowOperator
 from airflow_dataflow_provider.orchestration.airflow_internals import determine_kwargs, shortest_reschedule
@@ -24,6 +26,7 @@ from airflow_dataflow_provider.orchestration.sequences.stage_graph import StageG
 from airflow_dataflow_provider.orchestration.sequences.stage_input import Items, StageInput
 from airflow_dataflow_provider.orchestration.sequences.stage_output import StageOutput, Target
 from airflow_dataflow_provider.orchestration.sequences.staging import Staging
+from airflow_dataflow_provider.orchestration.templating import render_component
 
 DROPPED_KEY = "dropped_items"
 
@@ -68,7 +71,7 @@ class StageOperator(DataflowOperator):
             if self.stage != self.graph.first:  # Without the first there are no items, and the whole sequence skips.
                 ti.xcom_push(XCOM_KEY, PASSED_ON)
             raise AirflowSkipException(f"when= is false for {self.stage}.")
-        flow = super().build_flow(context)
+        flow = super().build_flow(context).substitute(functools.partial(self._leaving_out_later_files, context))
         role = Role.of(flow, self.stage)
         self.graph.knowing(self.stage, role).check()
         partitioned = stage.partitioning and PartitionedFlow(flow, stage.partitioning, self.stage)
@@ -134,6 +137,17 @@ class StageOperator(DataflowOperator):
         if self._xcom:
             self._xcom |= {"editions": editions, "partitions": self.graph[self.stage].tasks}
         return bound
+
+    def _leaving_out_later_files(self, context: Context, step: Step) -> Component:
+        """A glob must not take in what a later or a parallel stage wrote on an earlier run."""
+        if not isinstance(step.component, FileSource):
+            return step.component
+        found: list[Component] = []
+        for name in self.graph.stages.keys() - self.graph.earlier(self.stage) - {self.stage}:
+            for destination in role.files if (role := self.graph[name].role) else ():
+                with contextlib.suppress(Exception):  # Its path may need an XCom that is still to come.
+                    found.append(render_component(destination, self, context))
+        return step.component.leaving_out(found)
 
     def _branches(self, stage_input: StageInput, addresses: Addresses) -> dict[str, Stored]:
         asked = self.graph.asked_by(self.stage, stage_input.stage)

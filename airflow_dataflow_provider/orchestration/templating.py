@@ -91,6 +91,10 @@ def render_built_flow(flow: Dataflow, task: BaseOperator, context: Context, argu
     return _change_flow(flow, change)
 
 
+def render_component(component: Owner, task: BaseOperator, context: Context) -> Owner:
+    return changed(component, _renderer(task, context))
+
+
 def _renderer(task: BaseOperator, context: Context) -> Change:
     jinja = task.get_template_env()
 

@@ -1,6 +1,7 @@
 """A file that changes while it is read, and a glob that matches its own flow's output."""
 
 import os
+import time
 from pathlib import Path
 
 import polars as pl
@@ -48,12 +49,18 @@ def rewrite():
         file.write(content)
 
 
+def rewrite_and_keep_the_time():
+    time.sleep(0.02)  # A tick of the file system's clock.
+    rewrite()
+    os.utime("t", (1, 1))
+
+
 def replace():
     Path("new").write_bytes(Path("t").read_bytes())
     os.replace("new", "t")
 
 
-@pytest.mark.parametrize("change", [append, rewrite, replace, lambda: os.unlink("t")])
+@pytest.mark.parametrize("change", [append, rewrite, rewrite_and_keep_the_time, replace, lambda: os.unlink("t")])
 @pytest.mark.parametrize(
     ("source", "destination"),
     [

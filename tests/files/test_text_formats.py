@@ -12,13 +12,14 @@ from airflow_dataflow_provider import (
     ComponentFailed,
     CsvDestination,
     CsvSource,
+    DerivedColumn,
     ExcelDestination,
     ExcelSource,
     Filter,
     JsonDestination,
     JsonSource,
 )
-from tests.files.helpers import read, write
+from tests.files.helpers import read, read_with_errors, write
 
 xlsxwriter = pytest.importorskip("xlsxwriter")
 
@@ -84,6 +85,9 @@ def test_only_what_can_be_no_part_of_the_table_is_skipped(table, text, first_nam
         ("id;name|A;ann;x;u|B;bob;y;v|C;cy;z;w", 1, "A"),
         ("name;qty||ann;n/a|bob;1|cy;3", 2, "ann"),
         ("Report||amount|1|2", 2, "amount"),
+        ("Report||code|A|B", 2, "code"),
+        ("Report||code", 2, "code"),
+        ("Report|March||amount|1|2", 3, "amount"),
         ("#;name|1;a||id;x;y|1;2;3", 3, "id"),
         ("Customers|name;city|a;x|b;y", 1, "name"),
         ("||Account;12|From;2026-01-01||day;text;amount|2026-01-02;rent;5", 5, "day"),
@@ -203,10 +207,61 @@ def test_a_file_of_another_kind_is_named(source):
 
 def test_a_column_that_is_blank_for_a_day_has_no_type(table):
     Path("t.json").write_text('{"id": 1, "qty": null}')
-    for source in table("id;qty|1;")(), JsonSource("t.json"):
+    Path("t.txt").write_text("id,qty\n1,NA\n2,\n")
+    for source in table("id;qty|1;")(), JsonSource("t.json"), CsvSource("t.txt", null_values="NA"):
         assert read(source >> Filter(pl.col("qty") > 0)).schema == {"id": pl.Int64, "qty": pl.Null}
 
 
 def test_an_empty_file_among_others_has_no_rows(table):
     table("", "a")
     assert read(table("id;name|1;x", "b")()).rows() == [(1, "x")]
+
+
+def test_a_declared_name_above_a_gap_is_no_title(table):
+    assert read(table("Code||A|B")(schema={"code": str}))["code"].drop_nulls().to_list() == ["A", "B"]
+
+
+@pytest.mark.parametrize("values", [[None, "x"], [None, None, "a;b"], [None, ""], [None]])
+def test_a_lone_column_that_starts_with_a_null_is_read_back(values):
+    write(pl.DataFrame({"v": values}), CsvDestination("t"), batch_rows=1)
+    assert read(CsvSource("t")).to_dict(as_series=False) == {"v": values}
+
+
+def test_a_repeated_header_is_rejected_and_has_no_say_in_the_types(table):
+    source = table("id;name|1;a|id;name|2;name")
+    rows, errors = read_with_errors(source())
+    assert rows.rows() == [(1, "a"), (2, "name")]
+    assert errors["_error_record"].to_list() == [2] and "repeats the header" in errors["_error_message"][0]
+    assert read(source(skip_rows=0)).height == 3
+
+
+@pytest.mark.parametrize("columns", [None, ["city"]])
+def test_files_that_were_joined_whole_do_not_load_a_header(columns):
+    part = ("name,city\r\n" + f"Ada,{'Rome' * 500}\r\n" * 2200).encode("utf-8-sig")
+    Path("t.csv").write_bytes(part * 2)
+    rows, errors = read_with_errors(CsvSource("t.csv", columns=columns))
+    assert (rows.height, errors["_error_record"].to_list()) == (4400, [2201])
+
+
+@pytest.mark.parametrize(("last", "dtype"), [(None, pl.Null), (21, pl.Int64)])
+@pytest.mark.parametrize(("destination", "source"), FORMATS)
+def test_a_column_that_a_step_uses_is_typed_by_its_first_values_however_late(destination, source, last, dtype):
+    write(pl.DataFrame({"note": ["x" * 5000] * 1000, "qty": None}), destination("a"))
+    write(pl.DataFrame({"note": ["y"], "qty": last}), destination("b"))
+    rows = read(source("?") >> DerivedColumn({"more": pl.col("qty").fill_null(0) + 1}))
+    assert rows.schema["qty"] == dtype and rows["more"].to_list() == [1] * 1000 + [(last or 0) + 1]
+
+
+def test_json_lists_and_objects_that_are_blank_for_a_day_have_no_type_inside():
+    Path("t.json").write_text('{"tags": [], "user": {"id": null}}\n{"tags": [null], "user": null}')
+    rows = read(JsonSource("t.json"))
+    assert rows.schema == {"tags": pl.List(pl.Null), "user": pl.Struct({"id": pl.Null})}
+    assert rows.rows() == [([], {"id": None}), ([None], None)]
+
+
+@pytest.mark.parametrize("before", [1, 2500])
+def test_a_wanted_json_key_in_another_letter_case_is_not_read_as_null(before):
+    Path("t.json").write_text(f'{{"qty": 1, "note": "{"x" * 2000}"}}\n' * before + '{"Qty": 2}\n{"qty": 3, "Qty": 4}')
+    rows, errors = read_with_errors(JsonSource("t.json", columns=["qty"]))
+    assert rows["qty"].to_list() == [1] * before + [3]
+    assert errors.select("_error_record", "_error_column").rows() == [(before + 1, "Qty")]

@@ -21,7 +21,15 @@ from airflow_dataflow_provider.connectors.files.storage import (
     path_text,
     stage,
 )
-from airflow_dataflow_provider.engine import Commit, Destination, DestinationOptions, Rejected, RunContext, Writer
+from airflow_dataflow_provider.engine import (
+    Commit,
+    Component,
+    Destination,
+    DestinationOptions,
+    Rejected,
+    RunContext,
+    Writer,
+)
 
 
 class FileDestinationOptions(DestinationOptions, total=False):
@@ -61,9 +69,9 @@ class FileDestination(Destination):
             raise
 
 
-def files_written(context: RunContext) -> Iterator[Location]:
-    """The files that this run's destinations write."""
-    for component in (step.component for step in context.graph):
+def files_written(context: RunContext, others: Iterable[Component]) -> Iterator[Location]:
+    """The files that this run's destinations write, and those of `others`."""
+    for component in (*(step.component for step in context.graph), *others):
         if isinstance(component, FileDestination):
             with contextlib.suppress(Exception):  # A fault in the path is for that destination to report.
                 yield locate(component.path, component.conn_id, context)

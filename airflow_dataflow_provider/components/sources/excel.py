@@ -66,4 +66,4 @@ class ExcelSource(TextSource):
         self.skip_rows = skip_rows
 
     def file_format(self, context: RunContext) -> Format[Any]:
-        return ExcelFormat(self.sheet, self.header, self.skip_rows, context)
+        return ExcelFormat(self.sheet, self.header, self.skip_rows, [*self.schema, *(self.columns or ())], context)

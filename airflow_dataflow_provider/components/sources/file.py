@@ -23,7 +23,15 @@ from airflow_dataflow_provider.connectors.files.storage import (
     note_read,
     path_text,
 )
-from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
+from airflow_dataflow_provider.engine import (
+    Component,
+    DataflowError,
+    InvalidFlow,
+    Output,
+    RunContext,
+    Source,
+    SourceOptions,
+)
 
 
 class FileSourceOptions(SourceOptions, total=False):
@@ -62,6 +70,7 @@ class FileSource(Source):
         self.schema = declared_types(schema, self)
         self.columns = columns
         self._share = (0, 1)
+        self._later: Sequence[Component] = ()
 
     @abc.abstractmethod
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterable[Output]:
@@ -73,7 +82,7 @@ class FileSource(Source):
     def read(self, context: RunContext) -> Iterable[Output]:
         several = isinstance(self.path, Sequence) and not isinstance(self.path, str)
         patterns = [locate(path, self.conn_id, context) for path in (self.path if several else [self.path])]
-        inputs = InputFiles(patterns, lambda: files_written(context), context)
+        inputs = InputFiles(patterns, lambda: files_written(context, self._later), context)
         files = list(inputs.versions)
         if not files:
             raise DataflowError("its list of paths is empty. Give it a file to read.")
@@ -87,6 +96,12 @@ class FileSource(Source):
         shared = copy.copy(self)
         shared._share = (index, count)
         return shared
+
+    def leaving_out(self, destinations: Sequence[Component]) -> Self:
+        """A copy whose globs also leave out what these destinations of later stages write."""
+        source = copy.copy(self)
+        source._later = destinations
+        return source
 
     def choose_columns(self, names: Sequence[str], file: object, wanted: Any = None) -> dict[str, Column]:
         """The `wanted` columns of a file, by default the output's. One that the user named keeps that spelling."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Unpack, runtime_checkable
 
 import polars as pl
@@ -91,6 +91,8 @@ class TextSource(FileSource):
                 options=options,
                 is_glob=len(files) > 1,
                 is_whole=is_whole,
+                is_used=lambda name: context.trace(name).is_read,
+                all_blocks=lambda: _checked(file_format.blocks(files), context),
             )
             reader.keep_only(context.columns_to_read(reader.schema.names(), declared))
             yield reader.schema.to_frame()
@@ -126,6 +128,13 @@ def _targets(names: Iterable[str], context: RunContext) -> dict[str, TableColumn
         if pl.String() in dtypes or len(dtypes) == 1:
             targets[name] = TableColumn(pl.String() if len(dtypes) > 1 else dtypes.pop(), trace.is_read)
     return targets
+
+
+def _checked(blocks: Generator[Block, None, None], context: RunContext) -> Generator[Block, None, None]:
+    with contextlib.closing(blocks):
+        for block in blocks:
+            context.check()
+            yield block
 
 
 def _first_blocks(blocks: Iterator[Block], size: int) -> list[Block]:

@@ -40,11 +40,21 @@ class Sample(NamedTuple):
     text: pl.DataFrame
     """The values that the file stores as text. Types are inferred from them."""
     types: Mapping[str, pl.DataType] = {}
-    """The types that the file itself gives."""
+    """The types that the file itself gives, with Null where a list or a struct shows none."""
     numbers: Mapping[str, pl.Series] = {}
     """For a column that mixes text with stored numbers, those numbers as text."""
     padding: Collection[str] = ()
     """Columns with no name that only a delimiter at the end of each line may have made."""
+
+    def blank(self, null_values: Sequence[str]) -> list[str]:
+        """The columns that have no value."""
+        typed = {*self.types, *self.numbers}
+        return [
+            column.name
+            for column in self.text
+            if column.name not in typed
+            and (not column.count() or (null_values and column.alias("").is_in(null_values).all()))
+        ]
 
 
 class Records(NamedTuple):
@@ -84,6 +94,10 @@ class Format(abc.ABC, Generic[B]):
 
     @abc.abstractmethod
     def sample(self, block: B, names: Sequence[str]) -> Sample: ...
+
+    def later_sample(self, block: B, names: Sequence[str]) -> Sample:
+        """Like `sample`, for a block that `names` was not given."""
+        return self.sample(block, names)
 
     @abc.abstractmethod
     def parse(self, block: B, conversions: Mapping[str, Conversion]) -> Iterable[Records]:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from airflow_dataflow_provider.compute.types.names import folded
 from airflow_dataflow_provider.engine import DataflowError
 
 HEADER_ROWS = 50
 """How many rows are looked at."""
+
+REPEATED_HEADER = "It repeats the header, as where files were joined. If it is data, give skip_rows=."
 
 Row = Sequence[str | None]
 
@@ -21,9 +24,13 @@ _IDENTIFIER = re.compile(r"[a-z][a-zA-Z0-9]*|\w+_\w+|ID")
 
 
 class FirstRows:
-    """The first rows of a file, and the one that is most likely its header: None if all are blank."""
+    """The first rows of a file, and the one that is most likely its header: None if all are blank.
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    `names` are known to name columns, which settles whether the first of one column's rows is a title.
+    """
+
+    def __init__(self, rows: Sequence[Row], names: Iterable[str]) -> None:
+        self._names = set(map(folded, names))
         self._rows = [[(cell or "").strip() for cell in row] for row in rows]
         self._counts = [sum(map(bool, row)) for row in self._rows]
         self._filled = [index for index, count in enumerate(self._counts) if count]
@@ -54,8 +61,7 @@ class FirstRows:
     def _find(self) -> int:
         wide = [index for index in self._filled if self._counts[index] > 1]
         if not wide:
-            first, *others = self._filled
-            return others[0] if others and self._follows_gap(others[0]) and self._is_clear_header(others[0]) else first
+            return self._find_in_one_column()
         header, widest = wide[0], self._counts[wide[0]]
         for index in wide[1:]:
             if self._starts_another_table(index, header, widest):
@@ -70,6 +76,15 @@ class FirstRows:
         lacks_only_first = self._counts[header] == 2 and bool(names[-1]) and len(names) == len(row)
         is_name = len(names) == len(row) and _IDENTIFIER.fullmatch(self._cells(above[-1])[0]) and self._values(header)
         return above[-1] if lacks_only_first or is_name else header
+
+    def _find_in_one_column(self) -> int:
+        """Titles are as wide as this table, so only a gap shows that its header may be further down."""
+        first, *others = self._filled
+        after_gap = next(filter(self._follows_gap, others[:_MAX_TITLES]), None)
+        if after_gap is None or folded(self._cells(first)[0]) in self._names:
+            return first
+        is_word = after_gap == others[0] and not self._values(after_gap)
+        return after_gap if is_word or self._is_clear_header(after_gap) else first
 
     def _starts_another_table(self, index: int, header: int, width: int) -> bool:
         """Whether this row may be the header, in place of the one at `header`, which fills `width` cells."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic
 
@@ -14,10 +15,10 @@ from airflow_dataflow_provider.compute.types import Conversion, ParseOptions, co
 from airflow_dataflow_provider.compute.types.columns import trimmed
 from airflow_dataflow_provider.compute.types.decimal_marks import has_two_readings
 from airflow_dataflow_provider.connectors.files.ahead import map_ahead
-from airflow_dataflow_provider.connectors.files.format import B, Format, Records
+from airflow_dataflow_provider.connectors.files.format import B, Format, Records, Sample
 from airflow_dataflow_provider.connectors.files.sampling import TableColumn, choose_conversions, joined
 from airflow_dataflow_provider.connectors.files.storage import Location
-from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext
+from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, RunContext, filled
 
 
 @dataclass
@@ -37,7 +38,8 @@ class _Parsed:
 class Reader(Generic[B]):
     """`choose` maps the wanted columns of a block to their names in the output.
 
-    `is_whole` says that the sample is the whole input.
+    `is_whole` says that the sample is the whole input. Otherwise a column that is blank in it is text, unless it
+    `is_used` by a later step: then `all_blocks` are searched for its first values.
     """
 
     def __init__(
@@ -51,19 +53,24 @@ class Reader(Generic[B]):
         options: ParseOptions,
         is_glob: bool,
         is_whole: bool,
+        is_used: Callable[[str], bool],
+        all_blocks: Callable[[], Generator[B, None, None]],
     ) -> None:
         self._format = file_format
         self._choose = choose
         self._first = sample[0].files[0]
         self._checks_marks = is_glob and options.decimal_comma is None
         values = joined([(file_format.sample(block, list(choose(block))), choose(block)) for block in sample])
+        values = values if is_whole else _with_text_inside(values)
         if options.decimal_comma is None and any(map(file_format.doubts_point, sample)):
             options = replace(options, point_is_doubtful=True, comma_is_usual=file_format.comma_is_usual(sample[0]))
         self._conversions = choose_conversions(values, declared, targets, options)
-        if is_whole:  # A column with no value at all has no type yet.
-            typed = {*declared, *values.types, *values.numbers}
-            blank = [column.name for column in values.text if column.name not in typed and not column.count()]
-            self._conversions |= dict.fromkeys(blank, Conversion(pl.Null(), options, inferred=True))
+        blank = [name for name in values.blank(options.null_values) if name not in declared]
+        blank = blank if is_whole else [name for name in blank if name not in values.padding and is_used(name)]
+        # A column with no value at all has no type yet.
+        self._conversions |= dict.fromkeys(blank, Conversion(pl.Null(), options, inferred=True))
+        if blank and not is_whole:
+            self._conversions |= self._from_first_values(blank, all_blocks(), targets, options)
         # A padding column is left out, and a later value in it is a misfit.
         self._padding = [
             name
@@ -96,6 +103,29 @@ class Reader(Generic[B]):
             file, before, blanks = parsed.files[-1], before + parsed.records, blanks + parsed.blanks
         if blanks:
             context.log.info("%s skipped %d blank rows", context.name, blanks)
+
+    def _from_first_values(
+        self,
+        blank: Sequence[str],
+        blocks: Generator[B, None, None],
+        targets: Mapping[str, TableColumn],
+        options: ParseOptions,
+    ) -> dict[str, Conversion]:
+        """The conversions of those of the `blank` columns that have a value somewhere."""
+        left, found = set(blank), dict[str, Conversion]()
+        with contextlib.closing(blocks):
+            for block in blocks:
+                names = {there: name for there, name in self._choose(block).items() if name in left}
+                values = joined([(self._format.later_sample(block, list(names)), names)])
+                if shown := left.difference(values.blank(options.null_values)):
+                    if options.decimal_comma is None and self._format.doubts_point(block):
+                        options = replace(options, point_is_doubtful=True)
+                    chosen = choose_conversions(_with_text_inside(values), {}, targets, options)
+                    found |= {name: chosen[name] for name in shown}
+                    left -= shown
+                if not left:
+                    break
+        return found
 
     def _parse(self, block: B) -> _Parsed:
         parsed = self._parse_columns(block, self._wanted)
@@ -164,6 +194,12 @@ class Reader(Generic[B]):
                     f"decimal mark {mark!r} of the files that start with {self._first}. Give decimal_comma=True or "
                     "False if all have the same mark, or else read them with separate sources."
                 )
+
+
+def _with_text_inside(values: Sample) -> Sample:
+    """Where a list or a struct shows no type, text can hold whatever comes later."""
+    nested = {name: filled(dtype, None, pl.String()) for name, dtype in values.types.items() if dtype.is_nested()}
+    return values._replace(types={**values.types, **nested})
 
 
 def _reasons(rejected: Rejected, indexes: pl.Series | None, before: int) -> pl.DataFrame:

@@ -30,19 +30,23 @@ def joined(samples: Sequence[tuple[Sample, Mapping[str, str]]]) -> Sample:
         types |= {names[name]: dtype for name, dtype in sample.types.items()}
         numbers |= {names[name]: values for name, values in sample.numbers.items()}
     first, names = samples[0]
-    return Sample(pl.concat(texts), types, numbers, [names[name] for name in first.padding])
+    return Sample(pl.concat(texts), types, numbers, [names[name] for name in first.padding if name in names])
 
 
 def choose_conversions(
     sample: Sample, declared: Mapping[str, pl.DataType], targets: Mapping[str, TableColumn], options: ParseOptions
 ) -> dict[str, Conversion]:
-    conversions = plan_conversions(sample.text, declared, options)
+    stored = {
+        name: Conversion(dtype, options, inferred=True) for name, dtype in sample.types.items() if name not in declared
+    }
+    planned = plan_conversions(
+        pl.DataFrame({each.name: each for each in sample.text if each.name not in stored}), declared, options
+    )
+    conversions = {name: stored.get(name) or planned[name] for name in sample.text.columns}
     for name, conversion in conversions.items():
         if name in declared:
             continue
-        if name in sample.types:
-            conversion = Conversion(sample.types[name], options, inferred=True)
-        elif name in sample.numbers:
+        if name in sample.numbers and name not in stored:
             conversion = _with_numbers(conversion, sample.text[name], sample.numbers[name])
         if name in targets:
             conversion = _for_target(conversion, targets[name], sample, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from airflow_dataflow_provider.components.destinations.file import FileDestination
 from airflow_dataflow_provider.components.transformations.sleep import Sleep
 from airflow_dataflow_provider.engine import Dataflow, InvalidFlow
 from airflow_dataflow_provider.orchestration.sequences.shares import Partitioning
@@ -21,6 +22,8 @@ class Role:
     writes: bool
     pause: float | None
     """The seconds of a flow that is only an unconnected `Sleep`."""
+    files: tuple[FileDestination, ...] = ()
+    """Its destinations that write a file."""
 
     @classmethod
     def of(cls, flow: Dataflow, stage: str) -> Role:
@@ -33,7 +36,8 @@ class Role:
             )
         reads = tuple(each.stage for each in components if isinstance(each, StageInput))
         only = components[0] if len(components) == 1 else None
-        return cls(reads, bool(outputs), only.delay if isinstance(only, Sleep) else None)
+        files = tuple(each for each in components if isinstance(each, FileDestination))
+        return cls(reads, bool(outputs), only.delay if isinstance(only, Sleep) else None, files)
 
 
 @dataclass(frozen=True)

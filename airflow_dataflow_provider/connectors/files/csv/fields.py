@@ -10,12 +10,13 @@ import polars as pl
 from airflow_dataflow_provider.connectors.files.csv.blocks import CsvBlock
 from airflow_dataflow_provider.connectors.files.csv.layout import CsvOptions
 from airflow_dataflow_provider.connectors.files.format import Records
+from airflow_dataflow_provider.connectors.files.headers import REPEATED_HEADER
 from airflow_dataflow_provider.engine import DataflowError, Rejected
 
 
 def split_fields(block: CsvBlock, wanted: Collection[str], options: CsvOptions) -> Records:
     """The wanted columns as text."""
-    frame = _read_strict(block, wanted, ())
+    frame = None if block.repeats_header else _read_strict(block, wanted, ())
     return _split_by_record(block, wanted, options) if frame is None else Records(frame)
 
 
@@ -98,6 +99,7 @@ def _split_by_record(block: CsvBlock, wanted: Collection[str], options: CsvOptio
     # With one column, an empty line is the only way to write a null.
     keep_blanks = width == 1 if options.keep_blank_rows is None else options.keep_blank_rows
     records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
+    repeats = (records.str.strip_prefix("\ufeff") == block.layout.header_line) & block.repeats_header
     if dialect.spaced:
         records = records.str.replace_all(dialect.spaced_pattern, "$1$2$3")
     unquoted = records
@@ -113,13 +115,14 @@ def _split_by_record(block: CsvBlock, wanted: Collection[str], options: CsvOptio
         missing = (width - widths.cast(pl.Int64)).clip(0)
         records += pl.select(pl.lit("").str.pad_end(pl.lit(missing), dialect.delimiter)).to_series()
         fits = (widths <= width).fill_null(False)
-    good = fits & ~blank
+    good = fits & ~blank & ~repeats
     bad = ~blank & ~good
     fix = pl.when(pl.col("width") < width).then(pl.lit(" To fill it with nulls, set pad_short_rows=True."))
     message = pl.format(f"the record has {{}} fields, not {width}.{{}}", "width", fix.fill_null("")).fill_null(
         "text follows a closing quote. Double each quote within a quoted field, or set escape= or quote=None."
     )
-    messages = widths.filter(bad).to_frame("width").select(message).to_series()
+    message = pl.when("repeats").then(pl.lit(REPEATED_HEADER)).otherwise(message)
+    messages = pl.DataFrame({"width": widths, "repeats": repeats}).filter(bad).select(message).to_series()
     rejected = Rejected(messages, positions=bad.arg_true()) if len(messages) else None
     data = "\n".join(["", records.filter(good).str.join("\n").item(), ""]).encode() if good.any() else b"\n"
     return Records(_read(data, block, wanted), good.arg_true(), rejected, int(blank.sum()))

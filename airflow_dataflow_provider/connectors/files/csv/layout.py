@@ -27,6 +27,8 @@ HEAD_BYTES = 2**20
 
 DELIMITERS = ",;\t|"
 _HEAD_CELLS = 5_000
+_QUOTED_ABOVE_NULL = re.compile(r'\A"([^",;|\t]+)"[\r\n]+(?!"[^",;|\t]+")[^\r\n]')
+"""A first line that alone has quotes which it does not need. CsvDestination marks a name above a null so."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Layout:
     titles: int = field(default=0, compare=False)
     unnamed: int = 0
     """How many columns at the end have no name, as when a delimiter ends each line."""
+    header_line: str = field(default="", compare=False)
+    """The header as typed, if a record that repeats it is to be rejected."""
 
 
 class _Candidate(NamedTuple):
@@ -121,7 +125,8 @@ def find_layout(head: bytes, is_whole: bool, options: CsvOptions, file: object) 
     names = column_names(
         [options.placeholders.restore(cell or "") for cell in first.cells[:named]] + [None] * (width - named)
     )
-    return Layout(dialect, tuple(names), text[: first.end].encode(), titles, width - named)
+    line = text[best.start(best.header) : first.end].rstrip("\r\n") if best.first_rows and named > 1 else ""
+    return Layout(dialect, tuple(names), text[: first.end].encode(), titles, width - named, line)
 
 
 def _filled_width(record: Record) -> int:
@@ -166,7 +171,8 @@ def _read(text: str, dialect: Dialect, options: CsvOptions) -> _Candidate | None
         if len(records) == HEADER_ROWS or (cells > _HEAD_CELLS and len(records) > 10):
             break
     if options.header is True and options.skip_rows is None:
-        first_rows = FirstRows(_as_rows(records, text, dialect))
+        names = [*options.declared, *(options.columns or ()), *_QUOTED_ABOVE_NULL.findall(text[:1000])]
+        first_rows = FirstRows(_as_rows(records, text, dialect), names)
         header = first_rows.header
     else:
         first_rows, header = None, next((index for index, record in enumerate(records) if any(record.cells)), None)

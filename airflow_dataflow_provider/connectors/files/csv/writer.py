@@ -51,15 +51,12 @@ class CsvWriter(Writer):
             self._names = pl.Series(self._names, dtype=pl.String).str.replace(_FORMULA, "'$1").to_list()
 
     def write(self, batch: pl.DataFrame) -> None:
-        if not batch.width:
-            return
         if self._options["null_value"] and self._options["quote_style"] == "necessary":
             self._refuse_text_like_null(batch, self._options["null_value"])
-        if self._names:
-            self._write_text(
-                self._options["separator"].join(map(self._name, self._names)) + self._options["line_terminator"]
-            )
-            self._names = []
+        if batch.is_empty():
+            return
+        # A lone name above an empty line would look like a title.
+        self._write_header(quoted=batch.width == 1 and batch.item(0, 0) is None and not self._options["null_value"])
         batch, options = batch.with_columns(self._rewrites), {**self._options, "include_header": False}
         if batch.width == 1 and options["quote_style"] == "necessary":
             # No delimiter shows in a file of one column, so a reader would take a `;` or `|` in a value for it.
@@ -75,12 +72,21 @@ class CsvWriter(Writer):
         else:
             self._write_text(batch.write_csv(None, **options))
 
-    def _name(self, name: str) -> str:
+    def prepare(self) -> None:
+        self._write_header(quoted=False)
+
+    def _write_header(self, *, quoted: bool) -> None:
+        if self._names:
+            names = (self._name(name, quoted) for name in self._names)
+            self._write_text(self._options["separator"].join(names) + self._options["line_terminator"])
+            self._names = []
+
+    def _name(self, name: str, quoted: bool) -> str:
         """A number is quoted too, or the header would look like data."""
         is_plain = self._options["quote_style"] == "necessary" and not re.search(
             f"{self._needs_quotes}|^[-0-9.: ]+$", name
         )
-        return name if is_plain else '"' + name.replace('"', '""') + '"'
+        return name if is_plain and not quoted else '"' + name.replace('"', '""') + '"'
 
     def _write_text(self, text: str) -> None:
         try:

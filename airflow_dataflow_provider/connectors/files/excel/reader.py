@@ -18,6 +18,8 @@ class ExcelFormat(Format[SheetBlock]):
     sheet: str | int | None
     header: bool
     skip_rows: int | None
+    named: Sequence[str]
+    """The columns in `schema=` and `columns=`."""
     context: RunContext
 
     sample_bytes = 1  # The first workbook with rows.
@@ -27,7 +29,9 @@ class ExcelFormat(Format[SheetBlock]):
         """A table with no rows is given only if no other has any."""
         without_rows, has_rows = None, False
         for file in files:
-            table = SheetBlock(file, Sheet(file, self.sheet, self.context), self.header, self.skip_rows, self.context)
+            table = SheetBlock(
+                file, Sheet(file, self.sheet, self.context), self.header, self.skip_rows, self.named, self.context
+            )
             if table.size:
                 has_rows = True
                 yield table

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 import polars as pl
@@ -11,7 +13,7 @@ from airflow_dataflow_provider.compute.types.decimal_marks import shows_decimal_
 from airflow_dataflow_provider.compute.types.masks import only
 from airflow_dataflow_provider.connectors.files.excel.sheet import Cells, Sheet, is_whole, number_text
 from airflow_dataflow_provider.connectors.files.format import Block, Records, Sample
-from airflow_dataflow_provider.connectors.files.headers import HEADER_ROWS, FirstRows
+from airflow_dataflow_provider.connectors.files.headers import HEADER_ROWS, REPEATED_HEADER, FirstRows
 from airflow_dataflow_provider.connectors.files.storage import Location
 from airflow_dataflow_provider.engine import Rejected, RunContext, raw_record
 
@@ -25,7 +27,15 @@ _TIME = r"^(?:(?:1899-12-3[01]|1904-01-01) )?[0-9]{2}:[0-9]{2}:[0-9.]+$"
 class SheetBlock(Block):
     """A sheet without its titles, blank rows and blank columns."""
 
-    def __init__(self, file: Location, sheet: Sheet, header: bool, skip_rows: int | None, context: RunContext) -> None:
+    def __init__(
+        self,
+        file: Location,
+        sheet: Sheet,
+        header: bool,
+        skip_rows: int | None,
+        named: Sequence[str],
+        context: RunContext,
+    ) -> None:
         seeks_header, skip_rows = skip_rows is None, skip_rows or 0
         self.files = [file]
         self._sheet = sheet
@@ -42,7 +52,7 @@ class SheetBlock(Block):
             ]
             found = 0
             if seeks_header:
-                first_rows = FirstRows(list(zip(*map(_for_header, top), strict=True)))
+                first_rows = FirstRows(list(zip(*map(_for_header, top), strict=True)), named)
                 first_rows.check(file, lambda row: rows[0] + row)
                 found = first_rows.header or 0
             heading, self._first_row = [_dates(each.text)[found] for each in top], rows[0] + found + 1
@@ -56,6 +66,9 @@ class SheetBlock(Block):
         self._cells = {
             name: sheet.columns[at].gather(self._rows) for name, at in zip(self.names, self._positions, strict=True)
         }
+        self._repeats = pl.Series(dtype=pl.UInt32)
+        if seeks_header and sum(map(bool, heading)) > 1:
+            self._set_repeats_aside([heading[position] for position in self._positions])
         self._texts = {name: _dates(only(c.text, c.numbers.is_null() & ~c.errors)) for name, c in self._cells.items()}
         titles = len(rows) - len(self._rows) - header
         blanks = len(filled[0]) - len(rows) if filled else 0
@@ -88,12 +101,25 @@ class SheetBlock(Block):
         frame = pl.DataFrame([self._values(name, each).alias(name) for name, each in conversions.items()])
         text = self._text([name for name, each in conversions.items() if each.dtype.is_numeric()])
         errors = [self._errors(name, each) for name, each in conversions.items() if self._cells[name].errors.any()]
+        if len(self._repeats):
+            no_column = pl.lit(None, pl.String)
+            errors.insert(0, pl.select(index=self._repeats, column=no_column, message=pl.lit(REPEATED_HEADER)))
         if not any(map(len, errors)):
             return Records(frame, text=text)
         index, column, message = pl.concat(errors).unique("index", keep="first")
         sound = pl.repeat(True, frame.height, eager=True).scatter(index, False)
         rejected = Rejected(message, column=column, positions=index)
         return Records(frame.filter(sound), sound.arg_true(), rejected, text=text.filter(sound) if text.width else text)
+
+    def _set_repeats_aside(self, heading: Sequence[str | None]) -> None:
+        """A row that repeats the header counts as errors, so that it has no say in the types."""
+        same = (cells.text.eq_missing(name) for cells, name in zip(self._cells.values(), heading, strict=True))
+        repeats = functools.reduce(operator.and_, same)
+        if repeats.any():
+            self._repeats = repeats.arg_true()
+            self._cells = {
+                name: Cells(c.text, only(c.numbers, ~repeats), c.errors | repeats) for name, c in self._cells.items()
+            }
 
     def _text(self, names: Sequence[str]) -> pl.DataFrame:
         """The cells that are neither numbers nor errors."""

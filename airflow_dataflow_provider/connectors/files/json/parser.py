@@ -36,9 +36,11 @@ class JsonParser:
         self._seen = shape.fields.keys()
         self._quoted = {key for key, field in shape.fields.items() if str in field.kinds}
         self._late = {folded(key): key for key in conversions if key not in self._seen}
+        self._wanted = {folded(key): key for key in conversions}
         self._text_schema = pl.Schema({key: text_type(each.dtype) for key, each in conversions.items()})
         targets = {key: each.dtype for key, each in conversions.items()}
-        targets |= {key: field.dtype() for key, field in shape.fields.items() if key not in targets}
+        # Another spelling of a wanted key is left out, so that its records get a closer look.
+        targets |= {key: field.dtype() for key, field in shape.fields.items() if folded(key) not in self._wanted}
         fast_schema = pl.Schema({key: _fast_type(dtype, shape.fields.get(key)) for key, dtype in targets.items()})
         self._fast = FastParser(fast_schema, _float_test(conversions.values()))
         self._makers = {
@@ -87,6 +89,10 @@ class JsonParser:
                     texts[key] = self._makers[key](value)
                 elif key in texts or not self._others_ignored:
                     raise unknown_key(name)
+                elif (wanted := self._wanted.get(folded(name), name)) not in record:
+                    raise BadRecord(
+                        f"It has the key {name!r} where other records have {wanted!r}. Name both in columns=."
+                    )
             except BadRecord as error:
                 error.column = name
                 raise

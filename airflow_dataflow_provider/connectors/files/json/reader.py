@@ -96,12 +96,20 @@ class JsonFormat(Format[JsonBlock]):
         return keys + unseen
 
     def sample(self, block: JsonBlock, names: Sequence[str]) -> Sample:
+        return self._sample(self._shape, names)
+
+    def later_sample(self, block: JsonBlock, names: Sequence[str]) -> Sample:
+        return self._sample(infer(b"".join(block.parts), self._null_values), names)
+
+    def _sample(self, shape: Shape, names: Sequence[str]) -> Sample:
         """JSON gives every key a type, so its text matters only for the declared ones."""
-        fields, declared = self._shape.fields, set(map(folded, self._declared))
+        fields, declared = shape.fields, set(map(folded, self._declared))
         text = _frame(
             {name: fields[name].texts if name in fields and folded(name) in declared else [] for name in names}
         )
-        return Sample(text, {name: fields[name].dtype() for name in names if name in fields and fields[name].kinds})
+        return Sample(
+            text, {name: fields[name].dtype(pl.Null) for name in names if name in fields and fields[name].kinds}
+        )
 
     def parse(self, block: JsonBlock, conversions: Mapping[str, Conversion]) -> Iterator[Records]:
         self._parser = self._parser or JsonParser(self._shape, conversions, others_ignored=self._wanted is not None)
@@ -125,5 +133,10 @@ class JsonFormat(Format[JsonBlock]):
 
 def _frame(columns: Mapping[str, list[str]]) -> pl.DataFrame:
     height = max(map(len, columns.values()), default=0)
-    padded = {name: values + [None] * (height - len(values)) for name, values in columns.items()}
-    return pl.DataFrame(padded, schema=dict.fromkeys(columns, pl.String))
+    nulls = pl.Series(dtype=pl.String).clear(height)
+    return pl.DataFrame(
+        {
+            name: pl.Series(values + [None] * (height - len(values))) if values else nulls
+            for name, values in columns.items()
+        }
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 
 from airflow_dataflow_provider.connectors.files.storage.location import Location
 from airflow_dataflow_provider.connectors.files.storage.staging import STAGED_SUFFIX
@@ -22,6 +23,7 @@ _NOT_DATA = (
     "/_committed_",
     "/_started_",
 )
+_NOT_DATA_PATTERN = re.compile("|".join(map(re.escape, _NOT_DATA)))
 
 
 def find_files(pattern: Location) -> dict[Location, Version]:
@@ -65,4 +67,5 @@ def list_files(pattern: Location) -> dict[Location, Version]:
 
 def _is_data(path: str, pattern: str) -> bool:
     """Whether it is no staged file, and has no part from `_NOT_DATA` but those that the pattern spells out."""
-    return not path.endswith(STAGED_SUFFIX) and all(path.count(start) <= pattern.count(start) for start in _NOT_DATA)
+    starts = _NOT_DATA if _NOT_DATA_PATTERN.search(path) else ()
+    return not path.endswith(STAGED_SUFFIX) and all(path.count(start) <= pattern.count(start) for start in starts)

@@ -34,6 +34,14 @@ def find_version(file: Location) -> Version | None:
     return listed_version(file, info) if info["type"] == "file" else None
 
 
+def change_time(file: Location) -> int | None:
+    """Unlike a local file's modification time, no writer can set it back. A copy has another, so it is no version."""
+    try:
+        return os.stat(file.path).st_ctime_ns if file.is_local else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def listed_version(file: Location, info: Mapping[str, Any]) -> Version:
     """From what a store's `info` or listing says of the file."""
     tag = next((info[key] for key in _TAGS if info.get(key)), None) or file.fs.ukey(file.path)
