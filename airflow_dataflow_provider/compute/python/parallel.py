@@ -26,7 +26,6 @@ from airflow_dataflow_provider.engine import DataflowError, Output, Rejected, Ru
 _TASK_SECONDS = 0.1
 """Long enough to be worth sending, and short enough that the workers finish together."""
 _MAX_GROWTH = 8
-_HELD_REPLY_BYTES = 32 * 2**20
 _PATTERN_ROWS = 16
 """A task's first chunk takes the slow path, until the function's pattern has shown."""
 
@@ -105,7 +104,6 @@ class ParallelLoop(RowLoop):
             ) from error
         self._context = context
         self._workers = workers
-        self._held_bytes = 0
         self._pool = Pool[_Task](handler, workers, context)
 
     def run(self, batches: Iterator[pl.DataFrame]) -> Iterator[Output]:
@@ -138,7 +136,7 @@ class ParallelLoop(RowLoop):
     def _collect(self, task: _Task, replies: Iterator[tuple[_Reply, int]]) -> Iterator[Output]:
         results = task.results
         for (part, cause, may_send), size in replies:
-            self._held_bytes += size
+            results.free_bytes -= size
             results.extend(part.indices, part.columns)
             for index, reason in part.rejected.items():
                 results.reject(index, replace(reason, cause=load_error(cause)) if cause else reason)
@@ -148,14 +146,10 @@ class ParallelLoop(RowLoop):
                     results.forget_from(index)
                     yield from self._send(results)
                     return
-            if (may_send and results.is_full) or self._held_bytes > _HELD_REPLY_BYTES:
+            if (may_send and results.is_full) or results.free_bytes < 0:
                 yield from self._send(results)
         if task.ends_batch:
             yield from self._send(results)
-
-    def _send(self, results: Results, partly_sent: int | None = None) -> Iterator[Output]:
-        self._held_bytes = 0
-        return super()._send(results, partly_sent)
 
 
 class _WorkerLoop(RowLoop):
