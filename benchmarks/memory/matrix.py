@@ -5,10 +5,12 @@ import multiprocessing
 import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from airflow_dataflow_provider import Dataflow, Destination, VoidDestination
 from benchmarks.memory.cases import CASES, FLAT_ONLY, WRITTEN_BY
+from benchmarks.memory.extremes import EXTREMES
 from benchmarks.memory.shapes import SHAPES, Rows
 
 LIMIT_MB = 32
@@ -23,25 +25,38 @@ def run(is_wanted):
     for module in ("numpy", "pyarrow", "airflow.sdk"):
         importlib.import_module(module)
     verdicts = []
-    for case in CASES:
-        for shape in SHAPES:
-            if is_wanted(cell := f"{case}/{shape}"):
-                small, large = (_measure(case, shape, size) for size in SIZES_MB)
-                verdicts.append(max(small, large) <= LIMIT_MB + ALLOWANCE_MB and large - small <= GROWTH_MB)
-                print(f"{'met   ' if verdicts[-1] else 'MISSED'} memory/{cell:<36} {small:5} {large:5} MB", flush=True)
+    for cell, rises in _cells(is_wanted):
+        verdicts.append(max(rises) <= LIMIT_MB + ALLOWANCE_MB and rises[-1] - rises[0] <= GROWTH_MB)
+        print(f"{'met   ' if verdicts[-1] else 'MISSED'} memory/{cell:<36}", *rises, "MB", flush=True)
     print(f"{sum(verdicts)} of {len(verdicts)} cells met")
 
 
-def _measure(case, shape, size):
+def _cells(is_wanted):
+    for case in CASES:
+        steps = [each for each in (WRITTEN_BY.get(case), case) if each]
+        for shape in SHAPES:
+            if is_wanted(cell := f"{case}/{shape}"):
+                yield cell, [_measure(*(partial(_link, each, shape, size) for each in steps)) for size in SIZES_MB]
+    for link in EXTREMES:
+        if is_wanted(cell := f"extremes/{link.__name__}"):
+            yield cell, [_measure(link)]
+
+
+def _link(case, shape, size, folder):
+    return CASES[case](lambda: Rows(shape, size * 10**6, is_flat=case in FLAT_ONLY), folder)
+
+
+def _measure(*links):
+    """The rise of the last flow. Those before it make its input."""
     with tempfile.TemporaryDirectory() as folder:
-        for each in filter(None, [WRITTEN_BY.get(case), case]):
+        for link in links:
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                rise = pool.submit(_rise, each, shape, size, Path(folder)).result()
+                rise = pool.submit(_rise, link, Path(folder)).result()
     return rise
 
 
-def _rise(case, shape, size, folder):
-    last = CASES[case](lambda: Rows(shape, size * 10**6, is_flat=case in FLAT_ONLY), folder)
+def _rise(link, folder):
+    last = link(folder)
     flow = Dataflow(last if isinstance(last, Destination) else last >> VoidDestination(), memory_limit=f"{LIMIT_MB}MB")
     before = _megabytes("VmRSS")
     flow.run()

@@ -1,10 +1,13 @@
+import contextlib
 import random
+import sqlite3
 
 import polars as pl
 import pyarrow as pa
 import pytest
 
 import airflow_dataflow_provider as flows
+from airflow_dataflow_provider.connectors.sql.reading import fetch_rows
 from airflow_dataflow_provider.engine import compact, size_of, slices
 
 TEXT = pl.col("text")
@@ -118,3 +121,19 @@ def test_a_spilled_page_holds_only_its_own_text(nesting):
     kept = sort >> flows.MemoryDestination()
     assert 0 < flows.Dataflow(kept, memory_limit="2MB").run()["sort"].spilled_bytes < 3 * size_of(rows)
     assert kept.frame.equals(table(nesting))
+
+
+def test_wide_rows_after_narrow_ones_are_fetched_a_few_at_a_time():
+    widths = "WITH n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 2600)"
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        cursor = database.execute(f"{widths} SELECT zeroblob(iif(id > 2000, 100000, 1)) FROM n")
+        sizes = [sum(map(len, chunk)) for chunk in fetch_rows(cursor)]
+    assert sum(sizes) == 2_000 + 600 * 100_000
+    assert max(sizes) < 10**7
+
+
+def test_the_last_duplicate_of_a_reference_with_an_array_of_text():
+    reference = table("array", rows=3).with_columns(id=pl.lit(0, pl.Int64))
+    lookup = flows.MemorySource({"id": [0]}) >> flows.Lookup("id", duplicates="last")
+    flows.MemorySource(reference) >> lookup.reference
+    assert pl.concat(batches_from(lookup)).equals(reference.tail(1))

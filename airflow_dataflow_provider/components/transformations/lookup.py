@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 import polars as pl
 
 from airflow_dataflow_provider.compute.relational import (
+    BatchReader,
     MemoryBudget,
     NamePairs,
     columns_of,
@@ -39,6 +40,7 @@ _REFERENCE = "reference"
 _NO_MATCH = "no_match"
 _NO_DEFAULT: Any = object()
 _INDEX_BYTES_PER_ROW = 40
+_PIECE_BYTES = 2**19
 _VERSION_BYTES_PER_ROW = 32
 
 
@@ -195,16 +197,16 @@ class Lookup(Stream):
     def _read_reference(self, batches: Iterator[pl.DataFrame], context: RunContext) -> pl.DataFrame:
         keys, kept = self._matched_on, []
         index_bytes = _INDEX_BYTES_PER_ROW + (_VERSION_BYTES_PER_ROW if self.between else 0)
-        for batch in batches:
-            names = list(dict.fromkeys([*keys, *(batch.columns if self.columns is None else self.columns)]))
-            require_columns(dict.fromkeys(batch.columns), names, "its reference input")
-            batch = columns_of(batch, names)
+        whole = BatchReader(batches)
+        names = list(dict.fromkeys([*keys, *(whole.empty.columns if self.columns is None else self.columns)]))
+        require_columns(dict.fromkeys(whole.empty.columns), names, "its reference input")
+        for batch in BatchReader(columns_of(each, names) for each in whole).chunks(_PIECE_BYTES):
             if not context.reserve(size_of(batch) + batch.height * index_bytes):
                 raise DataflowError(
                     "its reference does not fit memory_limit. Use Join, which spills to disk; "
                     "or take fewer columns=, or raise memory_limit=."
                 )
-            kept.append(batch)
+            kept.append(batch.rechunk())  # Many tiny batches take far more than their rows.
         reference = pl.concat(kept, rechunk=False)
         if self.duplicates == "last":  # Not `reverse`, which panics on an Array of text.
             return reference.rechunk()[pl.int_range(reference.height - 1, -1, -1, eager=True)]

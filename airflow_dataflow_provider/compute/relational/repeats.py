@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from airflow_dataflow_provider.compute.relational.memory import MemoryBudget
 
 _VALUE_BYTES = 16
+_MAX_SKEW = 2
 
 
 class RowSizes:
@@ -21,10 +22,11 @@ class RowSizes:
         self._values: NDArray[np.int64] | None = None
         if varying := [count for count in counts if isinstance(count, pl.Expr)]:
             values = frame.select(pl.sum_horizontal(varying)).to_series().to_numpy()
-            self._values = np.append(values, 0)  # The last is for a miss.
+            if len(values) and values.max() > _MAX_SKEW * values.mean():
+                self._values = np.append(values, 0)  # The last is for a miss.
 
     def of(self, rows: NDArray[np.integer]) -> NDArray[np.int64] | int:
-        """The bytes in the lists of each of these rows."""
+        """The bytes in the lists of each of these rows, or 0 if all rows are near enough to the average."""
         return 0 if self._values is None else self._values[rows] * _VALUE_BYTES
 
 
