@@ -15,6 +15,7 @@ from airflow_dataflow_provider import (
     CustomDestination,
     CustomSource,
     Dataflow,
+    DerivedColumn,
     Filter,
     FlowCancelled,
     InvalidFlow,
@@ -179,6 +180,16 @@ def test_rejects_keep_their_numbers_while_rows_wait_for_a_type():
     late = RowTransformation(lambda row: {"v": 1 // (row["n"] - 2) if row["n"] > 1 else None})
     outcome = with_errors(MemorySource(NUMBERS), late, batch_rows=1)
     assert (outcome.frame["v"].to_list(), outcome.rejected_records) == ([None, 1, 0], [2])
+
+
+@pytest.mark.parametrize(("last", "dtype"), [(None, pl.Null), (21, pl.Int64)])
+def test_a_new_column_that_a_later_step_uses_is_waited_for_on_disk(last, dtype):
+    late = RowTransformation(lambda row: {**row, "v": last if row["n"] == 29_999 else None}, name="late")
+    more = DerivedColumn({"more": pl.col("v").fill_null(0) + 1})
+    kept = MemorySource({"n": range(30_000)}) >> late >> more >> MemoryDestination()
+    assert Dataflow(kept, memory_limit="1MB", batch_rows=1_000).run()["late"].spilled_bytes
+    assert kept.frame.schema["v"] == dtype and kept.frame["n"].to_list() == list(range(30_000))
+    assert kept.frame["more"].to_list() == [1] * 29_999 + [(last or 0) + 1]
 
 
 @pytest.mark.parametrize("pause", [0, 0.005], ids=["out of room", "out of patience"])

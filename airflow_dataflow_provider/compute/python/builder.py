@@ -54,6 +54,12 @@ class FrameBuilder:
         """Whether some column's type is still in doubt."""
         return bool(self._untyped)
 
+    @property
+    def blank(self) -> list[str]:
+        """The new columns that have held only None so far."""
+        schema = self._schema or {}
+        return [name for name in self._untyped if schema[name] == pl.Null and name not in self._earlier]
+
     def stop_waiting(self) -> None:
         while self._schema and self._untyped:
             name = self._untyped.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -25,14 +26,27 @@ def once_typed(
     items: Iterator[Item], convert: Callable[[Item], Iterator[Output]], builder: FrameBuilder, context: RunContext
 ) -> Generator[Output, None, None]:
     """What `convert` makes of each item, with the frames in the types that `builder` ends up with."""
-    held: deque[pl.DataFrame] = deque()
+    held: deque[Callable[[], pl.DataFrame]] = deque()
+    spool = context.spool()
     free_bytes, patience = context.batch_bytes, _PACED_PATIENCE_SECONDS if context.paced else _PATIENCE_SECONDS
     fetching: concurrent.futures.Future[Item | None] | None = None
 
     def release() -> Iterator[pl.DataFrame]:
         builder.stop_waiting()
+        yield from drain()
+
+    def drain() -> Iterator[pl.DataFrame]:
         while held:
-            yield builder.with_final_types(held.popleft())
+            yield builder.with_final_types(held.popleft()())
+        spool.close()
+
+    def hold(frame: pl.DataFrame) -> bool:
+        """Whether the wait can go on. Past the room in memory, only for a later step that needs the type."""
+        nonlocal free_bytes
+        free_bytes -= held_bytes(frame)
+        spills = free_bytes < 0 and not context.paced and any(context.trace(name).is_read for name in builder.blank)
+        held.append(functools.partial(spool.read, spool.append(frame)) if spills else lambda: frame)
+        return builder.is_waiting and (free_bytes >= 0 or spills)
 
     try:
         while True:
@@ -48,14 +62,11 @@ def once_typed(
                 break
             for output in convert(item):
                 if isinstance(output, pl.DataFrame) and (held or builder.is_waiting):
-                    held.append(output)
-                    free_bytes -= held_bytes(output)
-                    if free_bytes < 0 or not builder.is_waiting:
+                    if not hold(output):
                         yield from release()
                 else:
                     yield output
-        while held:  # No value can come now, so a column that has shown none keeps no type.
-            yield builder.with_final_types(held.popleft())
+        yield from drain()  # No value can come now, so a column that has shown none keeps no type.
     finally:
         close = getattr(items, "close", lambda: None)
         if fetching is None:
