@@ -235,7 +235,7 @@ def test_a_repeated_header_is_rejected_and_has_no_say_in_the_types(table):
     assert read(source(skip_rows=0)).height == 3
 
 
-@pytest.mark.parametrize("columns", [None, ["city"]])
+@pytest.mark.parametrize("columns", [None, ["city"], ["name"]])
 def test_files_that_were_joined_whole_do_not_load_a_header(columns):
     part = ("name,city\r\n" + f"Ada,{'Rome' * 500}\r\n" * 2200).encode("utf-8-sig")
     Path("t.csv").write_bytes(part * 2)

@@ -61,13 +61,11 @@ class TextSource(FileSource):
     def read_files(self, files: Sequence[Location], own: Iterable[Location], context: RunContext) -> Iterator[Output]:
         options = ParseOptions.of(self.null_values, self.date_format, self.decimal_comma, self.thousands)
         file_format = self.file_format(context)
-        reuses_sample = self._share == (0, 1) and not file_format.reads_sample_again
-        with contextlib.closing(file_format.blocks(own)) as blocks:
-            if reuses_sample:
-                sample = _first_blocks(blocks, file_format.sample_bytes)
-            else:
-                with contextlib.closing(file_format.blocks(files)) as all_blocks:
-                    sample = _first_blocks(all_blocks, file_format.sample_bytes)
+        is_unshared = self._share == (0, 1)
+        own, own_again = itertools.tee(own)
+        with contextlib.ExitStack() as stack:
+            blocks = stack.enter_context(contextlib.closing(file_format.blocks(own if is_unshared else files)))
+            sample = _first_blocks(blocks, file_format.sample_bytes)
             if not sample:
                 if not self.schema:
                     raise DataflowError(
@@ -96,8 +94,11 @@ class TextSource(FileSource):
             )
             reader.keep_only(context.columns_to_read(reader.schema.names(), declared))
             yield reader.schema.to_frame()
-            # Each block is let go once it is read.
-            unread = (sample.pop(0) for _ in range(len(sample) if reuses_sample else 0))
+            if not is_unshared or file_format.reads_sample_again:
+                sample.clear()
+                blocks.close()
+                blocks = stack.enter_context(contextlib.closing(file_format.blocks(own_again)))
+            unread = (sample.pop(0) for _ in range(len(sample)))  # Each block is let go once it is read.
             yield from reader.read(itertools.chain(unread, blocks), context)
 
     def _chooser(self, wanted: Mapping[str, str], first: Location) -> Callable[[Block], Mapping[str, str]]:

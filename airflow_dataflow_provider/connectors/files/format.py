@@ -80,7 +80,7 @@ class Format(abc.ABC, Generic[B]):
     sample_bytes = 3 * 2**20
     """Types are inferred from the blocks that hold this much."""
     reads_sample_again = False
-    """Whether blocks are cut differently once the columns are known."""
+    """Whether blocks are cut differently now that `names` has found the columns."""
     loads_whole_files = False
     """Whether each file is one block. Such blocks are not parsed ahead, so that one is in memory at a time."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from codecs import BOM_UTF8
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,11 +59,6 @@ class CsvBlock(Block):
             else:
                 texts.append(restore(text, as_typed=True))
         return pl.Series(texts)
-
-    @cached_property
-    def repeats_header(self) -> bool:
-        line = self.layout.header_line.encode()
-        return bool(line) and line in self.data and any(end + line in self.data for end in (b"\n", b"\r", BOM_UTF8))
 
     @cached_property
     def marks(self) -> Marks:

@@ -16,8 +16,23 @@ from airflow_dataflow_provider.engine import DataflowError, Rejected
 
 def split_fields(block: CsvBlock, wanted: Collection[str], options: CsvOptions) -> Records:
     """The wanted columns as text."""
-    frame = None if block.repeats_header else _read_strict(block, wanted, ())
-    return _split_by_record(block, wanted, options) if frame is None else Records(frame)
+    frame = _read_strict(block, wanted, ())
+    if frame is None or _may_repeat_header(block, frame):
+        return _split_by_record(block, wanted, options)
+    return Records(frame)
+
+
+def _may_repeat_header(block: CsvBlock, frame: pl.DataFrame) -> bool:
+    """One column is looked at first, which is much quicker than a search of the bytes."""
+    layout, line = block.layout, block.layout.header_line
+    if not line:
+        return False
+    if frame.width:
+        cells = dict(zip(layout.names, next(layout.dialect.records(line + "\n")).cells, strict=False))
+        values, name = frame.to_series().alias(""), cells.get(frame.columns[0])
+        if name and not ((values == name).any() or (values == f"\ufeff{name}").any()):
+            return False
+    return any(f"{start}{line}".encode() in block.data for start in "\n\r\ufeff")
 
 
 def split_with_integers(block: CsvBlock, integers: Collection[str]) -> Records | None:
@@ -99,7 +114,7 @@ def _split_by_record(block: CsvBlock, wanted: Collection[str], options: CsvOptio
     # With one column, an empty line is the only way to write a null.
     keep_blanks = width == 1 if options.keep_blank_rows is None else options.keep_blank_rows
     records = block.records.str.strip_suffix("\n").str.strip_suffix("\r")
-    repeats = (records.str.strip_prefix("\ufeff") == block.layout.header_line) & block.repeats_header
+    repeats = (records.str.strip_prefix("\ufeff") == block.layout.header_line) & (records != "")
     if dialect.spaced:
         records = records.str.replace_all(dialect.spaced_pattern, "$1$2$3")
     unquoted = records

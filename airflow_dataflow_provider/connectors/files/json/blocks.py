@@ -19,7 +19,7 @@ MAX_COLUMNS = 10_000
 MAX_CELLS = 4_000_000
 SMALLEST_PIECE_BYTES = 64 * 2**10
 
-_NARROW = 24
+NARROW = 24
 _PROBE = json.JSONDecoder(parse_int=str)
 _FIRST_LINE = re.compile(rb"\s*([^\n]*)")
 
@@ -54,7 +54,7 @@ def record_blocks(read: Read, file: object, size: int) -> Iterator[bytes]:
 
 def load(block: bytes, width: int) -> float:
     """A block's size as a frame of `width` keys, where 1 is the most to parse at once. A missing key takes room too."""
-    if width <= _NARROW:
+    if width <= NARROW:
         return 0
     return bits.count(bits.find(np.frombuffer(block, np.uint8), "{")) * width / MAX_CELLS
 

@@ -12,7 +12,7 @@ from airflow_dataflow_provider.compute.types import Conversion
 from airflow_dataflow_provider.compute.types.decimal_marks import AROUND_NUMBERS
 from airflow_dataflow_provider.compute.types.names import folded
 from airflow_dataflow_provider.connectors.files.format import Block, Format, Records, Sample
-from airflow_dataflow_provider.connectors.files.json.blocks import divide, load, record_blocks, records
+from airflow_dataflow_provider.connectors.files.json.blocks import NARROW, divide, load, record_blocks, records
 from airflow_dataflow_provider.connectors.files.json.fast import key_count
 from airflow_dataflow_provider.connectors.files.json.parser import JsonParser
 from airflow_dataflow_provider.connectors.files.json.shape import Shape, infer
@@ -49,8 +49,6 @@ class JsonBlock(Block):
 
 class JsonFormat(Format[JsonBlock]):
     """`declared` keys are columns even if the sample lacks them. With `wanted`, other keys are ignored."""
-
-    reads_sample_again = True
 
     def __init__(
         self, encoding: str, declared: Sequence[str], wanted: Sequence[str] | None, null_values: tuple[str, ...]
@@ -93,6 +91,7 @@ class JsonFormat(Format[JsonBlock]):
         seen = set(map(folded, keys))
         unseen = [name for name in named if folded(name) not in seen]
         self._width += len(unseen)
+        self.reads_sample_again = self._width > NARROW
         return keys + unseen
 
     def sample(self, block: JsonBlock, names: Sequence[str]) -> Sample:

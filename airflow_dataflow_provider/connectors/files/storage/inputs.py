@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from airflow_dataflow_provider.connectors.files.storage.globs import find_files, list_files
 from airflow_dataflow_provider.connectors.files.storage.location import Location
-from airflow_dataflow_provider.connectors.files.storage.versions import Version, change_time, find_version
+from airflow_dataflow_provider.connectors.files.storage.versions import Version, find_version, is_untouched
 from airflow_dataflow_provider.engine import DataflowError, RunContext
 
 
@@ -30,19 +30,18 @@ class InputFiles:
     @contextlib.contextmanager
     def unchanged(self, files: Iterable[Location]) -> Iterator[None]:
         """Fail if one of `files` has changed by the end of the block. That also explains any error in the block."""
-        times = {file: change_time(file) for file in files}
         try:
             yield
         except (Exception, GeneratorExit):  # The second where the flow wants no more rows.
-            self._check(times)
+            self._check(files)
             raise
-        self._check(times)
+        self._check(files)
 
-    def _check(self, times: Mapping[Location, int | None]) -> None:
+    def _check(self, files: Iterable[Location]) -> None:
         # One listing is much quicker than a request for each file.
         listed = {file: version for pattern in self._store_globs for file, version in list_files(pattern).items()}
-        for file, time in times.items():
-            if (listed.get(file) or find_version(file)) != self.versions[file] or change_time(file) != time:
+        for file in files:
+            if not is_untouched(self.versions[file], listed.get(file) or find_version(file)):
                 raise DataflowError(
                     f"{file} was changed or removed while it was read, so its rows may be incomplete or mixed. "
                     "Run again once it is complete. To avoid this, have it written under another name and then renamed."

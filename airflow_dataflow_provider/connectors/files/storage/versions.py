@@ -21,25 +21,29 @@ class Version(NamedTuple):
     """Changes whenever the file's content does: its modification time, or an object store's own mark."""
 
 
+class _LocalVersion(Version):
+    change_time: int
+    """Unlike the modification time, no writer can set it back. A copy has another, so it is not stored."""
+
+
+def is_untouched(before: Version, now: Version | None) -> bool:
+    """Whether nothing was done to a file between two looks of one run."""
+    return before == now and getattr(before, "change_time", None) == getattr(now, "change_time", None)
+
+
 def find_version(file: Location) -> Version | None:
     """None where there is no such file, or it is a folder."""
     try:
         if file.is_local:
             status = os.stat(file.path)
-            return Version(status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+            version = _LocalVersion(status.st_size, str(status.st_mtime_ns))
+            version.change_time = status.st_ctime_ns
+            return version if stat.S_ISREG(status.st_mode) else None
         file.fs.invalidate_cache()
         info = file.fs.info(file.path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return listed_version(file, info) if info["type"] == "file" else None
-
-
-def change_time(file: Location) -> int | None:
-    """Unlike a local file's modification time, no writer can set it back. A copy has another, so it is no version."""
-    try:
-        return os.stat(file.path).st_ctime_ns if file.is_local else None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
 
 
 def listed_version(file: Location, info: Mapping[str, Any]) -> Version:
