@@ -4,6 +4,7 @@ import polars as pl
 from airflow.sdk import DAG, task
 
 from airflow_dataflow_provider import (
+    Aggregate,
     Dataflow,
     DataflowOperator,
     DerivedColumn,
@@ -47,3 +48,29 @@ with DAG("sequence_flow"), TransformationSequence("stages") as sequence:
 with DAG("sequence_polars"):
     filtered = by_hand(INPUT, "{{ dag_run.conf.output }}/stage.parquet", filtering=True, deriving=False)
     by_hand(filtered, OUTPUT, filtering=False, deriving=True)
+
+
+@task
+def totals_by_hand(source, target, filtering):
+    rows = pl.scan_parquet(source)
+    rows = (rows.filter(SMALL) if filtering else rows).with_columns(**NET)
+    rows.group_by("l_returnflag").agg(pl.col("net").sum()).sink_parquet(target, compression="snappy")
+
+
+def totals(rows):
+    return rows >> DerivedColumn(NET) >> Aggregate({"net": pl.col("net").sum()}, by="l_returnflag") >> written()
+
+
+with DAG("operator_totals_flow"):
+    DataflowOperator(task_id="load", flow=Dataflow(totals(ParquetSource(INPUT) >> Filter(SMALL))))
+
+with DAG("operator_totals_polars"):
+    totals_by_hand(INPUT, OUTPUT, filtering=True)
+
+with DAG("sequence_totals_flow"), TransformationSequence("stages") as sequence:
+    sequence.add_stage("filter", Dataflow(ParquetSource(INPUT) >> Filter(SMALL) >> StageOutput()))
+    sequence.add_stage("totals", Dataflow(totals(StageInput())))
+
+with DAG("sequence_totals_polars"):
+    filtered = by_hand(INPUT, "{{ dag_run.conf.output }}/stage.parquet", filtering=True, deriving=False)
+    totals_by_hand(filtered, OUTPUT, filtering=False)

@@ -30,7 +30,7 @@ def serving(rows):
     rows_file(rows)
     dags, services = [Path(__file__).parents[1] / "dags"], ["api-server", "dag-processor", "scheduler"]
     with tempfile.TemporaryDirectory() as home, LiveAirflow(home, dags, services=services) as airflow:
-        airflow.await_dag("sequence_polars")
+        airflow.await_dag("sequence_totals_polars")
         os.environ["BENCHMARK_AIRFLOW"] = json.dumps([airflow.url, airflow.token()])
         yield
 
@@ -72,6 +72,6 @@ JOBS = [
         self_timed=True,
         rounds=2,
     )
-    for interface in ("operator", "sequence")
+    for interface in ("operator", "sequence", "operator_totals", "sequence_totals")
     for size, rows in SIZES.items()
 ]

@@ -128,14 +128,14 @@ class _Scanner:
             is_wanted = self._folders_may_match(location)
             is_first = location == self._first.location
             file = self._first if is_first else ParquetFile(location, self._context, footer_only=not is_wanted)
-            given = 0
+            skipped = file.height if self._counts_skipped else 0
             for output in () if file.is_empty else self._rows_of(file, is_wanted):
                 if isinstance(output, pl.DataFrame):
-                    given += output.height
+                    skipped -= output.height
                     output, done = output.slice(done) if done else output, max(done - output.height, 0)
                 yield output
             if self._counts_skipped:
-                self._context.count_skipped(file.height - given)
+                self._context.count_skipped(skipped)
 
     def _alike(self, files: list[Location]) -> list[Location]:
         """The files with rows, if one scan can read them all, which is quicker for small files. Otherwise empty."""

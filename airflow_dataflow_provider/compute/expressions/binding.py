@@ -107,9 +107,9 @@ def with_constants(expr: pl.Expr, constants: Mapping[str, pl.Expr]) -> pl.Expr:
 
 def _schema_used(expr: pl.Expr, schema: tree.Columns) -> tree.Columns:
     """The part of the schema that `expr` needs. Polars converts all the columns that it is given, at every call."""
-    names = expr.meta.root_names()
-    require_columns(schema, names)
-    if not expr.meta.has_multiple_outputs():
+    meta = expr.meta
+    require_columns(schema, names := meta.root_names())
+    if not meta.has_multiple_outputs():
         return {name: schema[name] for name in names}
     count = pl.LazyFrame(schema=schema).select(expr).collect_schema().len()
     if count != 1:

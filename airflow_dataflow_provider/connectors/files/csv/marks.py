@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_dataflow_provider.connectors.files.bitmaps import Bits, ahead, between, count, find
+from airflow_dataflow_provider.connectors.files.bitmaps import Bits, ahead, between, count, find, positions
 from airflow_dataflow_provider.connectors.files.csv.dialect import Dialect
 
 
@@ -66,7 +66,7 @@ class Marks:
     @cached_property
     def record_bounds(self) -> NDArray[np.intp]:
         """The offset at which each record starts, and at which the last one ends."""
-        return np.flatnonzero(np.unpackbits(self._line_ends.view(np.uint8), bitorder="little").view(bool)) + 1
+        return positions(self._line_ends) + 1
 
     @property
     def end_of_records(self) -> int:
