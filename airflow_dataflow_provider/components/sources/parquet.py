@@ -108,6 +108,8 @@ class _Scanner:
         elif (below := context.condition(self.output)) is not None and cannot_fail(below, self.output):
             self._condition = None if self._int96_columns(first) else below  # The range of every time is checked.
         self._counts_skipped = source.filter is None and self._condition is not None
+        if self._counts_skipped:
+            context.take_over_condition()
 
     def _widen(self, later_files: Iterator[ParquetFile]) -> None:
         """Give each column of the null type the type that it has in the first later file that knows."""

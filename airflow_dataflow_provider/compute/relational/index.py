@@ -50,9 +50,11 @@ class KeyIndex:
             return rows
         rows = self._table.find(self._encode(keys))
         if self._is_hashed:
-            for ours, theirs in zip(take_rows(self._keys, rows), keys, strict=True):
+            hits = np.flatnonzero(rows != MISS)
+            found = keys if len(hits) == len(rows) else take_rows(keys, hits)
+            for ours, theirs in zip(take_rows(self._keys, rows[hits]), found, strict=True):
                 if not (same := ours.eq_missing(theirs)).all():
-                    rows[~same.to_numpy()] = MISS
+                    rows[hits[~same.to_numpy()]] = MISS
         return rows if self._rows is None else self._rows[rows]
 
     def find_runs(self, keys: pl.DataFrame) -> Rows:

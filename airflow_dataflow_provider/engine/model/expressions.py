@@ -47,3 +47,7 @@ class Expressions(NamedTuple):
     condition: pl.Expr | None = None
     bind: Callable[[pl.Expr, Mapping[str, pl.DataType]], BoundExpression] = _AsWritten
     """For a map that rewrites its expressions once it knows the columns."""
+
+    @property
+    def change_nothing(self) -> bool:
+        return not self.columns and self.condition is None

@@ -13,6 +13,7 @@ import polars as pl
 from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Source
 from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt
+from airflow_dataflow_provider.engine.model.expressions import Expressions
 from airflow_dataflow_provider.engine.model.graph import reachable, upstream
 from airflow_dataflow_provider.engine.model.tracing import ColumnTrace, trace
 from airflow_dataflow_provider.engine.runtime.spool import Spool
@@ -81,6 +82,11 @@ class RunContext:
             with contextlib.suppress(DataflowError, pl.exceptions.PolarsError):  # That step will raise it.
                 return None if condition is None else bind(condition, schema).checked
         return None
+
+    def take_over_condition(self) -> None:
+        """Promise, before the first batch, that every row will meet `condition`. The next step then tests none."""
+        plan = self._run.plan
+        plan.expressions[plan.filters[self.step]] = Expressions()
 
     @property
     def rows_wanted(self) -> int | None:

@@ -117,7 +117,9 @@ class MapNode(Node):
 
     def _transformed(self, batch: pl.DataFrame) -> Output | Iterable[Output]:
         if self._transform is None:
-            self._transform = self._map.bind(batch.schema, self.context)
+            expressions = self.run.plan.expressions.get(self.step)
+            is_idle = expressions is not None and expressions.change_nothing
+            self._transform = pl.DataFrame.clone if is_idle else self._map.bind(batch.schema, self.context)
         produced = self._transform(batch)
         self._deferred = [] if isinstance(produced, pl.DataFrame) else None
         return produced
