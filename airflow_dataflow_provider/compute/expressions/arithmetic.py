@@ -43,8 +43,8 @@ class Exact:
     are, and leaves the checks out where they could not fail.
     """
 
-    def __init__(self, expr: pl.Expr, schema: tree.Columns) -> None:
-        expr = prepared(expr, schema)
+    def __init__(self, expr: pl.Expr, schema: tree.Columns, *, is_prepared: bool = False) -> None:
+        expr = expr if is_prepared else prepared(expr, schema)
         self._integers, self._schema = Integers(checked=False), schema
         self._root: Node | None = None
         self._unchecked = tree.rewrite(expr, schema, self._rewrite)

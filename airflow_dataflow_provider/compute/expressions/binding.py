@@ -66,7 +66,7 @@ def exact_value(expr: pl.Expr, schema: tree.Columns) -> Exact:
     expr = prepared(expr, columns)
     if (fault := _row_fault(expr, columns)) and _row_fault(tree.rewrite(expr, {}, _without_constants), columns):
         raise InvalidFlow(fault)
-    return Exact(expr, columns)
+    return Exact(expr, columns, is_prepared=True)
 
 
 def exact_condition(expr: pl.Expr, schema: tree.Columns) -> Exact:
