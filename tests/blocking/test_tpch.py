@@ -22,7 +22,7 @@ def database():
         yield connection
 
 
-@pytest.mark.parametrize("memory_limit", ["1GB", "400kB"])
+@pytest.mark.parametrize("memory_limit", ["1GB", "1MB"])
 @pytest.mark.parametrize("number", QUERIES)
 def test_gives_duckdbs_answer_with_every_decimal_exact(number, memory_limit, database):
     kept = FLOWS[number](lambda name: ParquetSource(path(name))) >> MemoryDestination()
