@@ -92,6 +92,8 @@ def test_a_rewrite_is_done_once_however_its_task_end(s3, bucket, mocker):
         flow.start(environment=task.retry()).result()
     mocker.stop(refusing)
     for _ in range(2):
-        flow.start(environment=task.retry()).result()
+        attempt = task.retry()
+        flow.start(environment=attempt).result()
         assert read(JsonSource(url)).rows() == [(2,)]
+    attempt.succeed()
     assert s3.keys(bucket) == ["n.jsonl"]
