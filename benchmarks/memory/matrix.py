@@ -57,7 +57,8 @@ def _measure(*links):
 
 def _rise(link, folder):
     last = link(folder)
-    flow = Dataflow(last if isinstance(last, Destination) else last >> VoidDestination(), memory_limit=f"{LIMIT_MB}MB")
+    last = last if isinstance(last, Destination) else last >> VoidDestination()
+    flow = Dataflow(last, memory_limit=f"{LIMIT_MB}MB", optimize=False)  # Or no unused column would be carried.
     before = _megabytes("VmRSS")
     flow.run()
     return _megabytes("VmHWM") - before

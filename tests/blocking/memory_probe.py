@@ -55,7 +55,7 @@ def peak():
 
 def growth(shape, batches):
     before = peak()
-    Dataflow(shape(OneKey(batches)) >> VoidDestination(), memory_limit="8MB").run()
+    Dataflow(shape(OneKey(batches)) >> VoidDestination(), memory_limit="8MB", optimize=False).run()
     return peak() - before
 
 
