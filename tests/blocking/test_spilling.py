@@ -126,7 +126,7 @@ def test_a_full_disk_is_a_clear_error(name, monkeypatch, tmp_path):
 def test_a_cancel_is_noticed_between_pages(name, monkeypatch):
     component, source, reads = HOLDERS[name]("key"), MemorySource(ROWS), []
     source >> ([component.left, component.right] if name == "join" else component)
-    flow = Dataflow(component >> VoidDestination(), memory_limit=64, batch_rows=2)
+    flow = Dataflow(component >> VoidDestination(), memory_limit=64, batch_rows=2, optimize=False)
     read, started = Spool.read, []
 
     def read_and_cancel(spool, page):
