@@ -1,6 +1,8 @@
 from .components.destinations.csv import CsvDestination as CsvDestination
 from .components.destinations.custom import CustomDestination as CustomDestination
 from .components.destinations.db import DbDestination as DbDestination
+from .components.destinations.db_command import DbCommand as DbCommand
+from .components.destinations.dimension import DimensionDestination as DimensionDestination
 from .components.destinations.excel import ExcelDestination as ExcelDestination
 from .components.destinations.json import JsonDestination as JsonDestination
 from .components.destinations.memory import MemoryDestination as MemoryDestination
@@ -18,6 +20,7 @@ from .components.transformations.batch_transformation import BatchTransformation
 from .components.transformations.block_transformation import BlockTransformation as BlockTransformation
 from .components.transformations.conditional_split import ConditionalSplit as ConditionalSplit
 from .components.transformations.data_conversion import DataConversion as DataConversion
+from .components.transformations.db_lookup import DbLookup as DbLookup
 from .components.transformations.derived_column import DerivedColumn as DerivedColumn
 from .components.transformations.distinct import Distinct as Distinct
 from .components.transformations.filter import Filter as Filter
@@ -38,6 +41,8 @@ from .components.transformations.union_all import UnionAll as UnionAll
 from .components.transformations.unpivot import Unpivot as Unpivot
 from .components.transformations.validate import Validate as Validate
 from .components.transformations.wait_transformation import WaitTransformation as WaitTransformation
+from .connectors.sql.arguments import Between as Between
+from .connectors.sql.arguments import Watermark as Watermark
 from .engine import ALL_COLUMNS as ALL_COLUMNS
 from .engine import ERROR_COLUMNS as ERROR_COLUMNS
 from .engine import Blocking as Blocking

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,8 +12,16 @@ from airflow.utils.cli import action_cli
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 
 from airflow_dataflow_provider.connectors.sql.connections import dialect_for
-from airflow_dataflow_provider.connectors.sql.dialects.base import Standalone
-from airflow_dataflow_provider.connectors.sql.ledger.table import COMMIT, FORGOTTEN, NAME, Entry, Ledger, still_open
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Standalone
+from airflow_dataflow_provider.connectors.sql.ledger.table import (
+    COMMIT,
+    FORGOTTEN,
+    NAME,
+    STATE,
+    Entry,
+    Ledger,
+    still_open,
+)
 from airflow_dataflow_provider.connectors.sql.table import TableName
 from airflow_dataflow_provider.engine import DataflowError, TaskKey
 from airflow_dataflow_provider.orchestration import airflow_internals
@@ -55,7 +64,9 @@ def remove_expired(ledger: Ledger, limit: datetime, *, dry_run: bool) -> int:
     """Returns the number of chains. An open load stays for as long as its run has not ended, or ended after `limit`."""
     removed = 0
     for key, chain in ledger.chains().items():
-        if datetime.fromisoformat(chain[-1].loaded_at) <= limit and not _may_be_needed(ledger, chain, limit):
+        if chain[-1].kind == STATE:  # A watermark's last entry stays, and those from which a run may be cleared.
+            chain = list(itertools.takewhile(lambda entry: not _is_in_use(ledger, entry, limit), chain[:-1]))
+        if chain and datetime.fromisoformat(chain[-1].loaded_at) <= limit and not _may_be_needed(ledger, chain, limit):
             removed += 1
             if not dry_run:
                 ledger.remove(key, chain[-1].number)
@@ -66,8 +77,12 @@ def _may_be_needed(ledger: Ledger, chain: list[Entry], limit: datetime) -> bool:
     if chain[-1].version == 1:  # It does not name its task, so any load of that version that is still open keeps it.
         return airflow_internals.has_variables("dataflow_load.")
     commit = next((entry for entry in still_open(chain) if entry.kind == COMMIT), None)
-    if commit is None:
-        return False
-    task = TaskKey(*ledger.json(commit)["task"])
-    ended = settings.end_of(airflow_internals.stored_run(task.dag_id, task.run_id))
+    return commit is not None and _is_in_use(ledger, commit, limit)
+
+
+def _is_in_use(ledger: Ledger, entry: Entry, limit: datetime) -> bool:
+    if datetime.fromisoformat(entry.loaded_at) > limit:
+        return True
+    task = ledger.json(entry)["task"]
+    ended = settings.end_of(task and airflow_internals.stored_run(*task[:2]))
     return not ended or ended > limit

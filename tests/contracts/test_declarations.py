@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 
 import polars as pl
@@ -97,7 +97,20 @@ def cases(folder, sqlite):
         yield destination(), {"sample": ROWS, "read_back": lambda source=source: read(source())}
         df.Dataflow(df.MemorySource(ROWS) >> destination()).run()
         yield source(), {}
+    yield from warehouse_cases(sqlite)
     yield from stage_cases(folder / "staging")
+
+
+def warehouse_cases(sqlite):
+    on = {"conn_id": sqlite.conn_id}
+    df.Dataflow(df.MemorySource(OTHER) >> df.DbDestination(**on, table="other", mode="replace", create=True)).run()
+    yield df.DbLookup(**on, table="other", on="k"), {"sample": ROWS}
+    yield df.DbLookup(**on, table="other", on="k", columns={"w": "weight"}, default=0), {"sample": ROWS}
+    yield df.DbCommand(**on, sql="UPDATE other SET w = :v WHERE k = :k"), {"sample": ROWS}
+    dimension = df.DimensionDestination(
+        **on, table="history", keys=["v"], type2=["k", "text"], effective=date(2024, 1, 1), create=True
+    )
+    yield dimension, {"sample": ROWS}
 
 
 def stage_cases(folder):

@@ -2,9 +2,10 @@
 
 import threading
 
+import polars as pl
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, CsvDestination, CsvSource, DbSource, MemoryDestination
+from airflow_dataflow_provider import ComponentFailed, CsvDestination, CsvSource, DbSource, Filter, MemoryDestination
 from airflow_dataflow_provider.engine import CannotFinish
 from tests.attempts import Task
 from tests.databases.flows import Rows, fail, into, on_servers, rows_of, run
@@ -71,8 +72,9 @@ def test_a_file_that_joins_a_glob_is_not_passed_over(sqlite, tmp_path, how):
     run(flow, environment=task.retry())
     assert run(flow, environment=getattr(task, how)())["db_destination"].already_published
     (tmp_path / "b.csv").write_text("id\n2\n")
-    assert "1 rows to t through 'sqlite', but csv_source now reads other files" in refusal(
-        flow, environment=getattr(task, how)()
+    assert (
+        f"1 rows to t through 'sqlite', having read {tmp_path}/a.csv, but csv_source now reads other files"
+        in refusal(flow, environment=getattr(task, how)())
     )
 
 
@@ -89,7 +91,7 @@ def test_a_clear_is_refused_once_a_task_upstream_has_run_or_the_table_is_empty(d
     assert "a task upstream has run since" in refusal(flow, environment=task.clear(upstream=True))
     task.upstream_runs = 0
     db.run("DELETE FROM t")
-    assert "has been emptied since" in refusal(flow, environment=task.retry())
+    assert "those rows are gone" in refusal(flow, environment=task.retry())
 
 
 def test_a_destination_that_is_added_leaves_the_others_published(db):
@@ -104,6 +106,21 @@ def test_a_destination_that_is_added_leaves_the_others_published(db):
     assert rows_of(db) == rows_of(db, "new") == [(1,)]
     assert "destinations for" in refusal(Rows({"id": [1]}) >> [into(db), into(db)], environment=task.retry())
     assert "mode= or where=" in refusal(Rows({"id": [1]}) >> into(db, mode="replace"), environment=task.retry())
+
+
+def test_a_clear_is_refused_if_the_slice_is_gone_or_the_flow_now_loads_something_else(sqlite):
+    sqlite.run("CREATE TABLE t (id INT, day INT)", "INSERT INTO t VALUES (0, 0)", "CREATE TABLE other (id INT)")
+    source, task = lambda: Rows({"id": [1, 2]}), Task()
+    run(source() >> into(sqlite), environment=task.retry())
+    assert "from 2 rows, where this try has 1" in refusal(
+        source() >> Filter(pl.col("id") > 1) >> into(sqlite), environment=task.clear()
+    )
+    assert "no longer loads t" in refusal(source() >> into(sqlite, "other"), environment=task.clear())
+    task, day = Task(), {"mode": "replace", "where": {"day": 1}}
+    flow = source() >> [into(sqlite, **day), into(sqlite, "other")]
+    run(flow, environment=task.retry())
+    sqlite.run("DELETE FROM t WHERE day = 1")
+    assert "those rows are gone from t" in refusal(flow, environment=task.clear())
 
 
 def test_one_entry_serves_the_tables_of_two_schemas(postgres):

@@ -19,7 +19,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     WaitTransformation,
 )
-from airflow_dataflow_provider.connectors.sql import database
+from airflow_dataflow_provider.connectors.sql import locks
 from tests.attempts import Attempt
 from tests.databases.flows import Rows, into, load, on_servers, read, read_with_rejects, rows_of, run
 from tests.databases.test_transactions import family, load_family
@@ -101,6 +101,108 @@ def test_a_rejected_parent_keeps_its_old_row_and_its_children(db):
     )
     assert load(db, {"id": [1, 2, 3], "n": [0.5, -1, 4]}, "parent", "replace", cascade=True).height == 2
     assert (rows_of(db, "parent"), len(rows_of(db, "child"))) == ([(1, 1), (2, 2), (3, 4)], 2)
+
+
+def test_a_replace_through_a_view_takes_no_children_along(server):
+    family(server, "ON DELETE CASCADE")
+    load_family(server, [1], [1], "append")
+    server.run("CREATE VIEW v AS SELECT * FROM parent")
+    with pytest.raises(ComponentFailed, match="cannot see whether that cascades"):
+        load(server, {"id": [1]}, "v", "replace")
+    server.run("CREATE TABLE t (id INT)", "CREATE VIEW plain AS SELECT * FROM t", "INSERT INTO t VALUES (1)")
+    load(server, {"id": [2]}, "plain", "replace")
+    assert (rows_of(server, "child"), rows_of(server)) == ([(1, 1)], [(2,)])
+
+
+def test_a_view_of_a_table_that_cannot_roll_back_is_refused(any_mysql):
+    any_mysql.run("CREATE TABLE t (id INT) ENGINE=MyISAM", "CREATE VIEW v AS SELECT * FROM t")
+    with pytest.raises(ComponentFailed, match="InnoDB"):
+        load(any_mysql, {"id": [1]}, "v", "replace")
+
+
+def test_a_mysql_user_who_cannot_see_the_children_takes_none_along(any_mysql, monkeypatch):
+    family(any_mysql, "ON DELETE CASCADE")
+    load_family(any_mysql, [1, 2], [1, 2], "append")
+    user = "loader@'127.0.0.1'"
+    any_mysql.run(f"DROP USER IF EXISTS {user}", f"CREATE USER {user} IDENTIFIED BY '{PASSWORD}'")
+    any_mysql.run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON parent TO {user}")
+    with monkeypatch.context() as patch:
+        as_user(any_mysql, patch, "loader")
+        with pytest.raises(ComponentFailed):  # Without the right to a temporary table, it cannot update in place.
+            load(any_mysql, {"id": [1, 2]}, "parent", "replace")
+        any_mysql.run(f"GRANT CREATE TEMPORARY TABLES ON test.* TO {user}")
+        load(any_mysql, {"id": [1, 2]}, "parent", "replace")
+        with pytest.raises(ComponentFailed, match="cascade=True"):
+            load(any_mysql, {"id": [1]}, "parent", "replace")
+    assert len(rows_of(any_mysql, "child")) == 2
+
+
+def test_children_behind_a_security_policy_are_not_taken_along(postgres, loader):
+    family(postgres, "ON DELETE CASCADE")
+    load_family(postgres, [1, 2], [2], "append")
+    postgres.run("ALTER TABLE child ENABLE ROW LEVEL SECURITY", "GRANT ALL ON parent, child TO loader")
+    loader()
+    with pytest.raises(ComponentFailed, match="cannot see whether that cascades"):
+        load(postgres, {"id": [1]}, "parent", "replace")
+
+
+def test_a_child_that_is_committed_during_a_replace_stays(server):
+    family(server, "ON DELETE CASCADE")
+    server.run("INSERT INTO parent (id) VALUES (1), (2)")
+    other = server.connect()
+    for statement in ("BEGIN", "INSERT INTO child VALUES (1, 2)"):
+        other.cursor().execute(statement)
+    started = Dataflow(Rows({"id": [1]}) >> into(server, "parent", "replace")).start()
+    assert not started.wait(0.5)
+    other.cursor().execute("COMMIT")
+    other.close()
+    with pytest.raises(ComponentFailed, match="cascade=True"):
+        started.result(timeout=60)
+
+
+@pytest.mark.parametrize("options", [{"mode": "replace"}, {"mode": "upsert", "keys": "id"}])
+def test_unique_values_may_shift_and_a_swap_rejects_no_row(db, options):
+    family(db)
+    db.run("CREATE UNIQUE INDEX names ON parent (name)", "INSERT INTO parent VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+    assert load(db, {"id": [1, 2, 3, 4], "name": ["b", "c", "d", "d"]}, "parent", **options)["id"].to_list() == [4]
+    assert rows_of(db, "parent") == [(1, "b"), (2, "c"), (3, "d")]
+    with pytest.raises(ComponentFailed, match="swap theirs"):
+        load(db, {"id": [1, 2, 3], "name": ["c", "b", "d"]}, "parent", **options)
+
+
+def test_a_row_is_not_rejected_for_the_unique_value_of_one_that_goes_later(db):
+    family(db)
+    db.run(
+        "CREATE UNIQUE INDEX names ON parent (name)",
+        "INSERT INTO parent VALUES (1, 'a')",
+        "INSERT INTO child VALUES (1, 1)",
+    )
+    with pytest.raises(ComponentFailed, match="cannot give them up first"):
+        load(db, {"id": [3], "name": ["a"]}, "parent", "replace")
+
+
+def test_a_day_whose_every_row_is_outside_its_slice_fails(db):
+    db.run("CREATE TABLE t (id INT, day INT)")
+    with pytest.raises(ComponentFailed, match=r"rejected every row.*outside the slice"):
+        load(db, {"id": [1], "day": [1]}, mode="replace", where={"day": 2})
+
+
+def test_rows_that_the_table_itself_drops_are_not_counted_as_inserted(postgres, sqlite):
+    sqlite.run("CREATE TABLE t (id INT UNIQUE ON CONFLICT IGNORE)")
+    assert changes(sqlite, {"id": [1, 1, 2]}) == (2, 0, 0, 1)
+    body = "BEGIN RETURN CASE WHEN NEW.id > 1 THEN NEW END; END"
+    postgres.run("CREATE TABLE t (id INT)", f"CREATE FUNCTION f() RETURNS trigger AS '{body}' LANGUAGE plpgsql")
+    postgres.run("CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()")
+    assert changes(postgres, {"id": [1, 2]}) == (1, 0, 0, 1)
+    with pytest.raises(ComponentFailed, match="would leave"):
+        load(postgres, {"id": [1]}, mode="replace")
+
+
+def test_a_default_that_breaks_a_foreign_key_fails_the_run(db):
+    db.run("CREATE TABLE parent (id INT PRIMARY KEY)")
+    db.run("CREATE TABLE t (id INT, parent INT DEFAULT 9, FOREIGN KEY (parent) REFERENCES parent (id))")
+    with pytest.raises(ComponentFailed, match="no column 'parent'"):
+        load(db, {"id": [1]})
 
 
 def test_a_new_parent_takes_the_unique_value_of_one_that_goes(db):
@@ -213,14 +315,14 @@ def test_upsert_compares_types_that_have_no_equality(postgres):
     assert changes(postgres, {"id": [1], "doc": ["{}"], "n": ["1.00"]}, mode="upsert", keys="id") == (0, 1, 0, 0)
 
 
-def test_two_upserts_of_one_new_key_reject_nothing(server):
-    server.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+def test_two_upserts_at_once_reject_and_lose_nothing(server):
+    server.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (2, 0)")
     loaded = threading.Event()
     slow = into(server, mode="upsert", keys="id", on_completion=lambda: (loaded.set(), time.sleep(0.4)))
-    started = Dataflow(Rows({"id": [1], "n": [1]}) >> slow).start()
-    run(Rows({"id": [1], "n": [2]}, wait_for=loaded) >> into(server, mode="upsert", keys="id"))
+    started = Dataflow(Rows({"id": [1, 2], "n": [1, 1]}) >> slow).start()
+    run(Rows({"id": [1, 2], "n": [2, 2]}, wait_for=loaded) >> into(server, mode="upsert", keys="id"))
     started.result(timeout=60)
-    assert rows_of(server) == [(1, 2)]
+    assert rows_of(server) == [(1, 2), (2, 2)]
 
 
 def test_sqlite_finds_a_key_in_any_iso_spelling(sqlite):
@@ -238,9 +340,9 @@ def test_a_created_key_tells_trailing_spaces_apart(db):
 # Values and servers
 
 
-@pytest.mark.parametrize("options", [{}, {"mode": "upsert", "keys": "id"}])
+@pytest.mark.parametrize("options", [{}, {"mode": "upsert", "keys": "id"}, {"table": "v"}])
 def test_a_generated_key_is_written_only_when_asked(postgres, options):
-    postgres.run("CREATE TABLE t (id INT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n INT)")
+    postgres.run("CREATE TABLE t (id INT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n INT)", "CREATE VIEW v AS TABLE t")
     with pytest.raises(ComponentFailed, match="keep_identity=True"):
         load(postgres, {"id": [1, 7], "n": [0, 0]}, **options)
     load(postgres, {"id": [1, 7], "n": [0, 0]}, keep_identity=True, **options)
@@ -342,7 +444,7 @@ def test_an_array_that_holds_two_dimensions_copies(postgres, rows):
 
 
 def test_a_wait_for_the_flows_own_lock_is_found_behind_pgbouncer(postgres, pgbouncer, monkeypatch):
-    monkeypatch.setattr(database, "_WATCH_SECONDS", 0.15)
+    monkeypatch.setattr(locks, "_WATCH_SECONDS", 0.15)
     postgres.run("CREATE TABLE t (id INT PRIMARY KEY)")
     held = threading.Event()
     holder = Rows({"id": [1]}) >> into(pgbouncer, name="holder", on_completion=held.set)

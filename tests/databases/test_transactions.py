@@ -16,7 +16,7 @@ from airflow_dataflow_provider import (
     MemoryDestination,
     WaitTransformation,
 )
-from airflow_dataflow_provider.connectors.sql import database
+from airflow_dataflow_provider.connectors.sql import locks
 from tests.databases.flows import Rows, fail, into, load, on_servers, rows_of, run
 from tests.support.databases import Sqlite
 
@@ -85,7 +85,7 @@ def test_replacing_parents_does_not_cascade_to_the_children_of_those_that_stay(d
 def test_replace_does_not_orphan_rows(db):
     family(db)
     load_family(db, [1, 2], [1], "append")
-    with pytest.raises(ComponentFailed, match="still refers"):
+    with pytest.raises(ComponentFailed, match="still refer"):
         load(db, {"id": [2, 3]}, "parent", "replace")
     assert [row[0] for row in rows_of(db, "parent")] == [1, 2]
 
@@ -154,7 +154,7 @@ def test_a_replace_that_could_wipe_a_sibling_is_refused(db):
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
 def test_two_transactions_of_one_flow_that_want_one_row_fail_and_name_each_other(server, monkeypatch, mode):
-    monkeypatch.setattr(database, "_WATCH_SECONDS", 0.15)
+    monkeypatch.setattr(locks, "_WATCH_SECONDS", 0.15)
     server.run("CREATE TABLE t (id INT PRIMARY KEY)")
     held = threading.Event()
     holder = Rows({"id": [1]}) >> into(server, mode=mode, name="holder", on_completion=held.set)
@@ -164,7 +164,7 @@ def test_two_transactions_of_one_flow_that_want_one_row_fail_and_name_each_other
 
 
 def test_a_flow_with_two_transactions_waits_for_the_lock_of_another_program(server, monkeypatch):
-    monkeypatch.setattr(database, "_WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "_WATCH_SECONDS", 0.05)
     server.run("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE other (id INT)")
     holder = server.connect()
     for statement in ("BEGIN", "INSERT INTO t VALUES (1)"):

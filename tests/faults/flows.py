@@ -13,7 +13,7 @@ def build(plan, folder):
     if plan.source in FORMATS:
         source = SOURCES[plan.source[:3]](folder / "in" / f"*.{plan.source}")
     else:
-        source = df.DbSource(conn_id=plan.source, table="orders")
+        source = df.DbSource(conn_id=plan.source, sql=f"SELECT {', '.join(COLUMNS)} FROM orders")
     rows = source >> df.Validate({"not negative": pl.col("amount") >= 0})
     rows.errors >> df.Select(COLUMNS) >> _destination(plan.invalid, folder)
     for step in plan.steps:
@@ -21,7 +21,10 @@ def build(plan, folder):
     made = {}
     for target in plan.targets:
         made[target.name] = _destination(target, folder)
-        (rows >> df.WaitTransformation(made[target.after]) if target.after else rows) >> made[target.name]
+        held = rows >> df.WaitTransformation(made[target.after]) if target.after else rows
+        if target.mode == "feed":
+            held >>= df.DerivedColumn({"seq": pl.lit(1)})
+        (held >> df.Distinct() if target.mode == "dimension" else held) >> made[target.name]
     return df.Dataflow(source, memory_limit="256KB", spill_dir=folder / "spill")
 
 
@@ -29,8 +32,18 @@ def _destination(target, folder):
     options = {"name": target.name, "publish": target.publish}
     if target.is_file:
         return DESTINATIONS[target.place[:3]](folder / "out" / f"{target.name}.{target.place}", **options)
-    keys = ["id"] if target.mode == "upsert" else []
-    table = df.DbDestination(conn_id=target.place, table=f"{target.name}_rows", mode=target.mode, keys=keys, **options)
+    name, options = f"{target.name}_rows", options | {"conn_id": target.place}
+    match target.mode:
+        case "command":
+            sql = f"INSERT INTO {name} ({', '.join(COLUMNS)}) VALUES (:{', :'.join(COLUMNS)})"
+            table = df.DbCommand(sql=sql, **options)
+        case "dimension":
+            table = df.DimensionDestination(table=name, keys="id", type2=COLUMNS[1:], effective="2024-01-31", **options)
+        case "feed":
+            feed = {"keys": "id", "sequence": "seq", "delete_when": pl.col("amount") > 10**6}
+            table = df.DbDestination(table=name, mode="upsert", **feed, **options)
+        case mode:
+            table = df.DbDestination(table=name, mode=mode, keys=["id"] if mode == "upsert" else [], **options)
     if target.refused:
         table.errors >> df.Select(COLUMNS) >> _destination(target.refused, folder)
     return table

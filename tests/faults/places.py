@@ -36,11 +36,12 @@ class Database:
 
     def create(self, table, key="", check=""):
         self.run(f"DROP TABLE IF EXISTS {table}")
-        self.run(f"CREATE TABLE {table} ({_DEFINITION.format(key)}{check})")
+        self.run(f"CREATE TABLE {table} ({_DEFINITION.format(key)}, seq BIGINT, valid_from DATE, valid_to DATE{check})")
 
     def fill(self, table, rows):
         self.run(f"DELETE FROM {table}")
-        self.run(f"INSERT INTO {table} VALUES {', '.join(map(repr, rows))}")
+        self.run(f"DROP TABLE IF EXISTS dataflow_first_{table}")
+        self.run(f"INSERT INTO {table} ({', '.join(COLUMNS)}) VALUES {', '.join(map(repr, rows))}")
 
     def sessions(self):
         return [] if self.server.kind == "sqlite" else [each for (each,) in self.run(_SESSIONS[self.server.kind])]
@@ -89,7 +90,7 @@ class Places:
         for target in plan.destinations:
             if not target.is_file:
                 check = f", CHECK (id NOT IN {REFUSED_IDS})" if target.refused else ""
-                key = "PRIMARY KEY" if target.mode == "upsert" else ""
+                key = "PRIMARY KEY" if target.mode in ("upsert", "feed") else ""
                 self.databases[target.place].create(f"{target.name}_rows", key, check)
 
     def reset(self, plan, *, first_ever):
@@ -106,7 +107,8 @@ class Places:
 
     def read(self, target):
         if not target.is_file:
-            return Counter(self.databases[target.place].run(f"SELECT * FROM {target.name}_rows"))
+            current = f"SELECT {', '.join(COLUMNS)} FROM {target.name}_rows WHERE valid_to IS NULL"
+            return Counter(self.databases[target.place].run(current))
         try:
             return Counter(_read(self._path(target)))
         except FileNotFoundError:

@@ -12,6 +12,8 @@ ORDERS = _DISTINCT + _DISTINCT[::14]  # Equal rows are what a retry is likeliest
 BONUSES = {customer: customer * 3 for customer in range(40)}
 OLD_ROWS = [(-1, 0, 0, "old"), (2, 0, 0, "old")]
 REFUSED_IDS = (15, 1200)
+KEYED_MODES = ("upsert", "feed", "dimension")
+_WAREHOUSE_MODES = ["command", "feed", "dimension"]
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Target:
 
     def holding(self, rows):
         """Its rows once these are loaded."""
-        if self.mode == "upsert":
+        if self.mode in KEYED_MODES:
             return Counter({row[0]: row for row in OLD_ROWS + rows}.values())
-        return Counter(rows + OLD_ROWS if self.mode == "append" else rows)
+        return Counter(rows + OLD_ROWS if self.mode in ("append", "command") else rows)
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ class Plan:
             rows = _after(step, rows)
         answers = {self.invalid: self.invalid.holding([row for row in ORDERS if row[2] < 0])}
         for target in self.targets:
+            given = list(set(rows)) if target.mode == "dimension" else rows
             refused = REFUSED_IDS if target.refused else ()
-            answers[target] = target.holding([row for row in rows if row[0] not in refused])
+            answers[target] = target.holding([row for row in given if row[0] not in refused])
             if target.refused:
-                answers[target.refused] = target.refused.holding([row for row in rows if row[0] in refused])
+                answers[target.refused] = target.refused.holding([row for row in given if row[0] in refused])
         return answers
 
 
@@ -91,7 +94,7 @@ def random_plan(random, databases):
         publish = random.choice(["end", "early", "always", "always" if for_rejects else "end"])
         if where in FORMATS:
             return Target(name, where, publish, after=after)
-        mode = random.choice(["append", "append", "upsert", "replace"])
+        mode = random.choice(["append", "append", "upsert", "replace", *([] if for_rejects else _WAREHOUSE_MODES)])
         if publish == "always" and where == source and not for_rejects:
             mode = "append"  # After any other partial load of the database that a flow reads, its retry is refused.
         refused = None if for_rejects or random.random() < 0.5 else target(f"{name}_refused", for_rejects=True)

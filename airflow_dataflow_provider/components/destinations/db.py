@@ -1,17 +1,15 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, Unpack, get_args
 
 import polars as pl
 
-from airflow_dataflow_provider.connectors.sql.destination import TableDestination
+from airflow_dataflow_provider.compute.expressions import columns_read, exact_condition, row_expression
+from airflow_dataflow_provider.connectors.sql.destination import DELETES, TableDestination
 from airflow_dataflow_provider.engine import DestinationOptions, InvalidFlow
 
-if TYPE_CHECKING:
-    from airflow_dataflow_provider.connectors.sql.modes import Mode
-
-ModeName = Literal["append", "replace", "upsert", "update"]
+Mode = Literal["append", "replace", "upsert", "update", "delete"]
 
 
 class DbDestination(TableDestination):
@@ -24,14 +22,25 @@ class DbDestination(TableDestination):
         table: `table` or `schema.table`, spelt as the database has it.
         mode: "append" adds the rows, once however often the task is retried. "replace" swaps the table's rows, or
             those of `where`, for these. "upsert" updates the rows that have their `keys`, and adds the others.
-            "update" rejects those others instead.
+            "update" rejects those others instead. "delete" deletes the rows that have the `keys`.
         keys: The columns that identify a row; for "upsert", those of a primary key or unique index. Of rows with one
             key, the last wins.
-        where: For "replace", the slice to swap, as `{column: value}`. Rows outside it are rejected.
+        where: For "replace" or `missing="delete"`, the slice, as `{column: value}`. A value may be a list or a
+            `Between`. Rows outside the slice are rejected.
         create: Whether to create the table, from the input's columns, if it is missing.
-        allow_empty: Whether "replace" may swap rows for none.
+        allow_empty: Whether "replace", or `missing="delete"`, may swap rows for none.
         cascade: Whether it may delete a row whose foreign keys then delete or change other rows.
         keep_identity: Whether it may write a `GENERATED ALWAYS` key. The sequence then moves past it.
+        columns: The table's names for some input columns, as `{input name: column}`.
+        extra_columns: What an input column that the table lacks does: "fail", "ignore", or "add" it to the table.
+        update: For "upsert" and "update", the columns to change in a row that exists. `[]` only inserts.
+        sequence: Makes an upsert a change feed: the column by which a later change wins, also over the stored row.
+        delete_when: For a change feed, the condition under which a row deletes its key.
+        missing: For "upsert", "delete" removes the rows whose keys did not come.
+        before: SQL to run in the transaction before the load: statements, a list of them, or a `.sql` file.
+        after: The same, after the load.
+        checks: Queries to run before the commit, by name. Each must give a row whose first column is true.
+        parameters: The values for `:name` in `before`, `after` and `checks`.
 
     Ports:
         errors: The rejected rows, each with its reason.
@@ -54,46 +63,83 @@ class DbDestination(TableDestination):
         | oil  | 9     |
     """
 
-    template_fields = ("conn_id", "table", "where")
+    template_fields = ("conn_id", "table", "where", "before", "after", "checks", "parameters")
+    template_ext = (".sql",)
 
     def __init__(
         self,
         *,
         conn_id: str,
         table: str,
-        mode: ModeName | None = None,
+        mode: Mode | None = None,
         keys: str | Sequence[str] = (),
         where: Mapping[str, Any] | None = None,
         create: bool = False,
         allow_empty: bool = False,
         cascade: bool = False,
         keep_identity: bool = False,
+        columns: Mapping[str, str] | None = None,
+        extra_columns: Literal["fail", "ignore", "add"] = "fail",
+        update: str | Sequence[str] | None = None,
+        sequence: str | None = None,
+        delete_when: pl.Expr | None = None,
+        missing: Literal["keep", "delete"] = "keep",
+        before: str | Sequence[str] = (),
+        after: str | Sequence[str] = (),
+        checks: Mapping[str, str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
         **options: Unpack[DestinationOptions],
     ) -> None:
         super().__init__(**options)
+        self.conn_id, self.table, self.mode, self.where = conn_id, table, str(mode), where
         self.keys = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys or ()))
-        if mode is None or mode not in get_args(ModeName):
-            names = ", ".join(f'"{name}"' for name in get_args(ModeName))
-            raise InvalidFlow(f"{self} needs mode=, one of {names}{f', not {mode!r}' if mode else ''}.")
-        if (mode in ("append", "replace")) == bool(self.keys):
-            need = "takes no keys=" if self.keys else "needs keys=, the columns that identify a row"
-            raise InvalidFlow(f'{self}: mode="{mode}" {need}.')
-        if where is not None and mode != "replace":
-            raise InvalidFlow(f'{self}: where= names the slice for mode="replace", not for "{mode}".')
-        if isinstance(where, str | pl.Expr):
-            raise InvalidFlow(f'{self}: where= maps columns to values, as in {{"day": "2024-01-31"}}.')
-        self.conn_id = conn_id
-        self.table = table
-        self.mode = mode
-        self.where = where
-        self.create = create
-        self.allow_empty = allow_empty
-        self.cascade = cascade
-        self.keep_identity = keep_identity
-        self.partitionable = mode != "replace"
-        self.group_keys = self.keys or None
+        self.create, self.allow_empty, self.cascade, self.keep_identity = create, allow_empty, cascade, keep_identity
+        self.columns, self.extra_columns = dict(columns or {}), extra_columns
+        self.update = [update] if isinstance(update, str) else update
+        self.sequence, self.missing = sequence, missing
+        self.delete_when = None if delete_when is None else row_expression(delete_when, f"{self}: delete_when=")
+        self.before, self.after, self.checks, self.parameters = before, after, dict(checks or {}), parameters
+        if fault := self._fault():
+            raise InvalidFlow(f"{self}: {fault}.")
+        # Each partition would run the statements, and take the others' rows for missing.
+        self.partitionable = mode != "replace" and missing == "keep" and not (before or after or checks)
+        inputs = {column: name for name, column in self.columns.items()}
+        self.group_keys = [inputs.get(key, key) for key in self.keys] or None
 
-    def mode_class(self) -> type[Mode]:
-        from airflow_dataflow_provider.connectors.sql.modes import MODES
+    def _fault(self) -> str | None:
+        mode, is_upsert = self.mode, self.mode == "upsert"
+        faults = {
+            f"it needs mode=, one of {', '.join(map(repr, get_args(Mode)))}": mode not in get_args(Mode),
+            f'mode="{mode}" takes no keys=': mode in ("append", "replace") and self.keys,
+            f'mode="{mode}" needs keys=, the columns that identify a row': mode not in ("append", "replace")
+            and not self.keys,
+            'where= maps columns to values, as in {"day": "2024-01-31"}': isinstance(self.where, str | pl.Expr),
+            'where= names the slice for mode="replace" or missing="delete"': self.where is not None
+            and mode != "replace"
+            and self.missing != "delete",
+            'extra_columns is "fail", "ignore" or "add"': self.extra_columns not in ("fail", "ignore", "add"),
+            'missing is "keep" or, for an upsert, "delete"': self.missing
+            not in ("keep", "delete" if is_upsert else "keep"),
+            'update= is for mode="upsert" or "update"': self.update is not None and not is_upsert and mode != "update",
+            'mode="update" has nothing to do with update=[]': mode == "update"
+            and self.update is not None
+            and not self.update,
+            "sequence= is for an upsert that keeps missing rows": self.sequence
+            and (not is_upsert or self.missing != "keep"),
+            "delete_when= needs sequence=, which orders a key's changes": self.delete_when is not None
+            and not self.sequence,
+            'mode="delete" creates no table and adds no column': mode == "delete"
+            and (self.create or self.extra_columns == "add"),
+        }
+        return next((fault for fault, is_so in faults.items() if is_so), None)
 
-        return MODES[self.mode]
+    @property
+    def steering_columns(self) -> Collection[str]:
+        return () if self.delete_when is None else columns_read([self.delete_when])
+
+    def shaped(self, batch: pl.DataFrame) -> pl.DataFrame:
+        if self.delete_when is None:
+            return batch
+        return batch.with_columns(
+            exact_condition(self.delete_when, batch.schema).on(batch).cast(pl.Boolean).alias(DELETES)
+        )

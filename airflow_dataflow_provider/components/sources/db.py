@@ -4,17 +4,18 @@ import contextlib
 import copy
 import os
 from collections.abc import Collection, Generator, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.types import as_dtype
+from airflow_dataflow_provider.connectors.sql.arguments import Watermark
 from airflow_dataflow_provider.engine import DataflowError, InvalidFlow, Output, RunContext, Source, SourceOptions
 
 if TYPE_CHECKING:
     from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
     from airflow_dataflow_provider.connectors.sql.reading import Query
+    from airflow_dataflow_provider.connectors.sql.watermarks import Increment
 
 
 class DbSource(Source):
@@ -26,6 +27,7 @@ class DbSource(Source):
         table: `table` or `schema.table`, in place of `sql`.
         parameters: The values for the query's `:name` parameters. `IN :name` takes a list.
         schema: Types for some columns, in place of the database's. `pl.String` holds any value.
+        incremental: A `Watermark`, to read only the rows that are new since the last load.
         partition_column: The column by which a partitioned stage shares out the rows; by default a unique key.
 
     Ports:
@@ -48,7 +50,7 @@ class DbSource(Source):
 
     rejects = True
     prunes_columns = True
-    template_fields = ("conn_id", "sql", "table", "parameters")
+    template_fields = ("conn_id", "sql", "table", "parameters", "incremental")
     template_ext = (".sql",)
 
     def __init__(
@@ -59,6 +61,7 @@ class DbSource(Source):
         table: str | None = None,
         parameters: Mapping[str, Any] | None = None,
         schema: Mapping[str, Any] | None = None,
+        incremental: Watermark | None = None,
         partition_column: str | None = None,
         **options: Unpack[SourceOptions],
     ) -> None:
@@ -72,6 +75,7 @@ class DbSource(Source):
         self.table = table
         self.parameters = parameters
         self.schema = {name: as_dtype(dtype) for name, dtype in (schema or {}).items()}
+        self.incremental = incremental
         self.partition_column = partition_column
         self._share: tuple[int, int] | None = None
 
@@ -80,6 +84,8 @@ class DbSource(Source):
         return str(self.conn_id)
 
     def share(self, index: int, count: int) -> DbSource:
+        if self.incremental is not None:
+            raise InvalidFlow(f"{self} has a watermark, which commits in one transaction. Drop partitions=.")
         if self.table is None and self.partition_column is None:
             raise InvalidFlow(f"{self} reads a query, which has no key to share out by. Give it partition_column=.")
         shared = copy.copy(self)
@@ -99,15 +105,27 @@ class DbSource(Source):
     def read(self, context: RunContext) -> Iterator[Output]:
         from airflow_dataflow_provider.connectors.sql.connections import dialect_for
         from airflow_dataflow_provider.connectors.sql.database import Database, Reader
+        from airflow_dataflow_provider.connectors.sql.destination import is_rehearsal, table_destinations
+        from airflow_dataflow_provider.connectors.sql.locks import Session
+        from airflow_dataflow_provider.connectors.sql.watermarks import Increment
 
         dialect = dialect_for(self.conn_id, context)
-        outputs = self._read(dialect, context)
-        with context.interruptible(dialect.cancel):
-            reader = Reader(outputs, Database.of(dialect, context), context) if dialect.exclusive else outputs
+        database, session = Database.of(dialect, context), Session(dialect, writes=False)
+        if any(each.may_alter_tables for each in table_destinations(context).values()):  # Nothing else blocks a reader.
+            database.watcher.watch(session)
+        identity = self.conn_id, self.table, self.sql, self.parameters
+        increment = (
+            Increment(self.incremental, identity, context) if self.incremental and not is_rehearsal(context) else None
+        )
+        outputs = self._read(dialect, increment, context)
+        with session.working(context):
+            reader = Reader(outputs, database, context) if dialect.exclusive else outputs
             with contextlib.closing(reader):
-                yield from reader
+                yield from increment.follow(reader) if increment else reader
 
-    def _read(self, dialect: Dialect, context: RunContext) -> Generator[Output, None, None]:
+    def _read(
+        self, dialect: Dialect, increment: Increment | None, context: RunContext
+    ) -> Generator[Output, None, None]:
         from airflow_dataflow_provider.connectors.sql.ledger.recording import note_read
 
         with contextlib.closing(dialect.connect(context)):
@@ -115,22 +133,20 @@ class DbSource(Source):
             dialect.begin_reading()
             note_read(dialect, context)
             query, key = self._query(dialect, context)
+            query = increment.query(dialect, query) if increment else query
             if self._share is not None:
                 query = query._replace(sql=dialect.share(query.whole, key, *self._share))
             yield from dialect.read(query, context)
 
     def _query(self, dialect: Dialect, context: RunContext) -> tuple[Query, list[str]]:
         """The query, and the columns by which its rows can be shared out."""
-        from airflow_dataflow_provider.connectors.sql.parameters import refuse_other_styles, without_semicolon
+        from airflow_dataflow_provider.connectors.sql.parameters import read_sql
         from airflow_dataflow_provider.connectors.sql.reading import Query
         from airflow_dataflow_provider.connectors.sql.table import TableName
 
         key = [self.partition_column] if self.partition_column else []
         if self.sql is not None:
-            is_path = self.sql.endswith(".sql") and "\n" not in self.sql
-            sql = Path(self.sql).read_text(encoding="utf-8-sig") if is_path else self.sql
-            refuse_other_styles(sql, self.parameters or {}, dialect.quotes)
-            sql = without_semicolon(sql, dialect.quotes)
+            sql = read_sql(self.sql, self.parameters or {}, dialect.quotes)
             return Query(sql, self.parameters or {}, self.schema, sql), key
         name = TableName.parse(str(self.table))
         table = dialect.describe(name, context)
@@ -143,7 +159,14 @@ class DbSource(Source):
                 "twice or never. Give partition_column=, a column whose values never change."
             )
         context.environment.asset_used(dialect.asset_uri(table.name), written=False)
-        named = {name.casefold() for name in [*self.schema, *(key if self._share else ())]}
+        named = {
+            name.casefold()
+            for name in [
+                *self.schema,
+                *([self.incremental.column] if self.incremental else []),
+                *(key if self._share else ()),
+            ]
+        }
         names = context.columns_to_read(
             list(table.columns), [each for each in table.columns if each.casefold() in named]
         )

@@ -37,6 +37,7 @@ class Limit(Stream):
 
     blocking = Blocking.NON
     partitionable = False
+    stops_early = True
 
     def __init__(self, n: int, **options: Unpack[Options]) -> None:
         super().__init__(**options)

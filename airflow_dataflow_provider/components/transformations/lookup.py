@@ -38,7 +38,7 @@ from airflow_dataflow_provider.engine import (
 
 _REFERENCE = "reference"
 _NO_MATCH = "no_match"
-_NO_DEFAULT: Any = object()
+NO_DEFAULT: Any = object()
 _INDEX_BYTES_PER_ROW = 40
 _PIECE_BYTES = 2**19
 _VERSION_BYTES_PER_ROW = 32
@@ -89,7 +89,7 @@ class Lookup(Stream):
         on: NamePairs,
         columns: NamePairs | None = None,
         *,
-        default: Any = _NO_DEFAULT,
+        default: Any = NO_DEFAULT,
         duplicates: Literal["error", "first", "last"] = "error",
         as_of: str | None = None,
         between: tuple[str, str] | None = None,
@@ -129,20 +129,24 @@ class Lookup(Stream):
         keys = self._matched_on
         if output == _NO_MATCH:
             return ColumnUse(keys)
-        if self.default is _NO_DEFAULT or self.default is None:
+        if self.default is NO_DEFAULT or self.default is None:
             return ColumnUse(keys, passes=dict.fromkeys(keys) | (self.columns or {}), passes_rest=self.columns is None)
         if self.columns is None:
             return ColumnUse(reads=ALL_COLUMNS, writes=ALL_COLUMNS)
         return ColumnUse([*keys, *self.columns], writes=list(self.columns.values()))
 
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
+        yield from self._look_up(self._read_reference(inputs[_REFERENCE], context), inputs[INPUT], context)
+
+    def _look_up(
+        self, reference: pl.DataFrame, batches: Iterator[pl.DataFrame], context: RunContext
+    ) -> Iterator[Output]:
         # Late, as NumPy would slow every DAG parse.
         from airflow_dataflow_provider.compute.relational.index import filter_rows, take_rows
         from airflow_dataflow_provider.compute.relational.repeats import RowSizes, cuts
 
-        reference = self._read_reference(inputs[_REFERENCE], context)
         added = self._added_names(reference.columns)
-        first = next(inputs[INPUT])
+        first = next(batches)
         types = key_types(first, reference, self.on, ("main", _REFERENCE))
         if clashes := set(first.columns).intersection(added.values()):
             raise ColumnError(
@@ -155,9 +159,9 @@ class Lookup(Stream):
         budget, sizes = MemoryBudget(context), RowSizes(values)
         step = budget.batch_rows(values)
         yield Routed(_NO_MATCH, first.clear())
-        for batch in itertools.chain([first], inputs[INPUT]):
+        for batch in itertools.chain([first], batches):
             rows = find(batch)
-            if self.default is _NO_DEFAULT and (missed := rows < 0).any():
+            if self.default is NO_DEFAULT and (missed := rows < 0).any():
                 yield Routed(_NO_MATCH, filter_rows(batch, missed))
                 batch, rows = filter_rows(batch, ~missed), rows[~missed]
             elif values.height > default_row:
@@ -214,7 +218,7 @@ class Lookup(Stream):
 
     def _with_defaults(self, values: pl.DataFrame) -> pl.DataFrame:
         """Append a row of defaults, for the rows without a match. None is needed if all the defaults are null."""
-        if self.default is _NO_DEFAULT or self.default is None or not values.width:
+        if self.default is NO_DEFAULT or self.default is None or not values.width:
             return values
         defaults = self.default if isinstance(self.default, Mapping) else dict.fromkeys(values.columns, self.default)
         fills = [_fill(defaults[name], name, values[name].dtype) for name in defaults if defaults[name] is not None]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import graphlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.modes import Mode
 from airflow_dataflow_provider.connectors.sql.refusals import Refusals
 from airflow_dataflow_provider.connectors.sql.staging import RECORD, Stage, numbers, temporary
@@ -18,6 +19,7 @@ from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.engine import DataflowError
 
 _RANK, _LAST, _POSITION, _STEP = (f"dataflow_{name}" for name in ("rank", "last", "position", "step"))
+_PASSES = 3
 
 
 class Application:
@@ -33,23 +35,38 @@ class Application:
 
     def run(self) -> None:
         stage = self._stage
-        repeats = stage.may_repeat_keys()
-        for rows, reason in self._mode.unfit_rows(stage, repeats):
-            self._reject(rows, reason)
-        if repeats and self._mode.takes_last_row:
-            self._apply_in_order(stage.table)
-            return
-        change = self._change(stage.core.alias("dataflow_rows"))
-        if self._refusals.attempt(change) is None:
-            self._mode.changes += self._changes
-        else:
-            self._apply_in_order(stage.table, by_key=False)
+        mode, repeats = self._mode, stage.may_repeat(stage.keys)
+        for records, reason in mode.unfit_rows(stage, repeats):
+            self._reject(records, reason)
+        rows, by_key = mode.rows_to_apply(stage), repeats and mode.takes_last_row
+        if not by_key or not mode.tries_overridden_rows:
+            applied = self._last_rows(rows) if by_key else rows
+            if self._refusals.attempt(self._change(applied.core.alias("dataflow_rows"))) is None:
+                mode.changes += self._changes
+                return
+        self._apply_in_order(rows, by_key=by_key)
 
     def _reject(self, records: sa.Select[tuple[int]], reason: str) -> None:
+        stage = self._stage
         if found := sorted(record for (record,) in self._dialect.execute(records)):
             for record in found:
                 self._refusals.add(record, reason)
-            self._remove(self._stage.table, self._listed(found))
+            listed = self._listed(found)
+            if self._mode.misses_keys:
+                keys = sa.select(*(stage.core.c[name] for name in stage.keys)).where(stage.core.c[RECORD].in_(listed))
+                self._dialect.execute(sa.insert(stage.rejected_keys.core).from_select(stage.keys, keys))
+            self._remove(stage.table, listed)
+
+    def _rank(self, rows: Table) -> Expression:
+        """1 for the row of each key that counts."""
+        key, order = self._stage.key_of(rows.core), self._mode.precedence(rows.core)
+        return sa.func.row_number().over(partition_by=key, order_by=order)
+
+    def _last_rows(self, rows: Table) -> Table:
+        ranked = sa.select(rows.core, self._rank(rows).label(_RANK)).subquery("dataflow_ranked")
+        last = temporary(self._dialect, sa.select(ranked).where(ranked.c[_RANK] == ONE), rows)
+        self._dialect.analyze(last.name, self._stage.keys)
+        return last
 
     def _apply_in_order(self, rows: Table, *, by_key: bool = True, tries_all: bool = True) -> None:
         dialect, ordered = self._dialect, self._ordered(rows, by_key)
@@ -59,10 +76,11 @@ class Application:
         rounds = dialect.execute(sa.select(sa.func.min(step), sa.func.max(step)).group_by(rank).order_by(rank))
         if not rounds:
             return
-        refused = list(self._isolate(ordered, change, *rounds[0], keep=True))
-        overridden = [
-            each for ends in rounds[1:] if tries_all for each in self._isolate(ordered, change, *ends, keep=False)
-        ]
+        refused = self._apply_round(ordered, change, *rounds[0])
+        overridden = []
+        for first, last in rounds[1:] if tries_all and (refused or self._mode.tries_overridden_rows) else ():
+            tried = self._refusals.isolate(lambda low, high: change(low=low, high=high), first, last + 1, keep=False)
+            overridden += [self._refuse(ordered, *each) for each in tried]
         if refused and len(rounds) > 1:  # An earlier row stands in for each last row that was refused.
             listed = self._listed(refused + overridden)
             self._remove(ordered, listed)
@@ -71,29 +89,61 @@ class Application:
             )
             self._apply_in_order(temporary(dialect, others, rows), tries_all=False)
 
-    def _isolate(
-        self, ordered: Table, change: Callable[..., None], first: int, last: int, *, keep: bool
-    ) -> Iterator[int]:
-        """Yields the records that are refused."""
-        made: Counter[str] = Counter()
+    def _apply_round(self, ordered: Table, change: Callable[..., None], first: int, last: int) -> list[int]:
+        """Returns the records that are refused. A unique value that one row wants, a later row may give up."""
 
         def change_part(low: int, high: int) -> None:
             change(low=low, high=high)
-            made.update(self._changes)
+            self._mode.changes += self._changes
 
-        for step, reason in self._refusals.isolate(change_part, first, last + 1, keep=keep):
-            query = sa.select(ordered.core.c[RECORD]).where(ordered.core.c[_STEP] == sa.literal(step))
-            (record,), *others = self._dialect.execute(query)
-            if others:
+        refused: list[int] = []
+        waiting: dict[int, Refusal] = {}
+        for step, refusal in self._refusals.isolate(change_part, first, last + 1):
+            if refusal.kind == "unique" and self._stage.keys:
+                waiting[step] = refusal
+            else:
+                refused.append(self._refuse(ordered, step, refusal))
+        for _ in range(_PASSES):  # Each runs the other way, so that one of two follows any shift in order.
+            tried = {
+                step: self._refusals.attempt(functools.partial(change_part, step, step + 1))
+                for step in reversed(waiting)
+            }
+            waiting = {step: refusal for step, refusal in tried.items() if refusal is not None}
+            if len(waiting) == len(tried):
+                break
+        if waiting:
+            self._refuse_trades(ordered, waiting)
+        return refused + [self._refuse(ordered, *each) for each in sorted(waiting.items())]
+
+    def _refuse_trades(self, ordered: Table, waiting: dict[int, Refusal]) -> None:
+        """A row is not bad for wanting the unique value of one that is about to change or go."""
+        mode, dialect, table = self._mode, self._dialect, self._mode.target.table
+        steps = sa.select(numbers(dialect, pl.DataFrame({_STEP: list(waiting)})).core)
+        query = sa.select(ordered.core).where(ordered.core.c[_STEP].in_(steps))
+        wanting, holding = (temporary(dialect, query, ordered, mode.keys).core for _ in range(2))
+        for key in (key for key in table.unique_keys or () if ordered.columns.keys() >= set(key)):
+            holders = sa.select(ONE).where(mode.target.same_key(mode.table, wanting, key), ~mode.matches(wanting))
+            gives_up = mode.has_key(holding, mode.table, ~mode.target.same_key(mode.table, holding, key))
+            if dialect.exists(holders.where(gives_up if mode.deletion is None else gives_up | mode.deletion.condition)):
                 raise DataflowError(
-                    "the database refuses rows that refer to each other in a circle, and none can be loaded alone. "
-                    "Correct them, or load the references with a later update.",
-                    f"Reason: {reason}",
+                    f"its rows take values of the unique {', '.join(key)} from rows of {table.name} that cannot "
+                    "give them up first, as when two rows swap theirs. "
+                    "Make that constraint deferred, or load the change in two steps.",
+                    f"Reason: {next(iter(waiting.values())).reason}",
                 )
-            self._refusals.add(record, reason)
-            yield record
-        if keep:
-            self._mode.changes += made
+
+    def _refuse(self, ordered: Table, step: int, refusal: Refusal) -> int:
+        """Returns its record."""
+        query = sa.select(ordered.core.c[RECORD]).where(ordered.core.c[_STEP] == sa.literal(step))
+        (record,), *others = self._dialect.execute(query)
+        if others:
+            raise DataflowError(
+                "the database refuses rows that refer to each other in a circle, and none can be loaded alone. "
+                "Correct them, or load the references with a later update.",
+                f"Reason: {refusal.reason}",
+            )
+        self._refusals.add(record, refusal.reason)
+        return int(record)
 
     def _change(self, rows: sa.FromClause) -> Callable[..., None]:
         """Compiled once, as it may run for each row."""
@@ -111,13 +161,15 @@ class Application:
     def _ordered(self, rows: Table, by_key: bool) -> Table:
         """The rows with their steps: each key's last row first, and among those, parents before children."""
         source: sa.FromClause = rows.core
-        record = position = rows.core.c[RECORD]
+        record: Expression = rows.core.c[RECORD]
+        position = record
         if (positions := self._parents_first(rows)) is not None:
             source = rows.core.join(positions.core, positions.core.c[RECORD] == record)
             position = positions.core.c[_POSITION]
-        key = self._stage.key_of(rows.core)
-        rank: Expression = sa.func.row_number().over(partition_by=key, order_by=record.desc()) if by_key else ONE
-        last: Expression = sa.func.max(record).over(partition_by=key) if by_key else record
+        rank, last = ONE, record
+        if by_key:
+            key, order = self._stage.key_of(rows.core), self._mode.precedence(rows.core)
+            rank, last = self._rank(rows), sa.func.first_value(record).over(partition_by=key, order_by=order)
         ranked = sa.select(rows.core, rank.label(_RANK), last.label(_LAST), position.label(_POSITION))
         inner = ranked.select_from(source).subquery("dataflow_ranked")
         step = sa.func.dense_rank().over(order_by=[inner.c[_RANK], inner.c[_POSITION]])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller
 from airflow_dataflow_provider.connectors.sql.dialects.generic import Generic
 from airflow_dataflow_provider.connectors.sql.dialects.mysql.dialect import MySql
 from airflow_dataflow_provider.connectors.sql.dialects.postgres.dialect import Postgres

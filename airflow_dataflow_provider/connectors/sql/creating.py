@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 import polars as pl
 
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.connectors.sql.destination import TableDestination
+from airflow_dataflow_provider.connectors.sql.destination import DELETES, TableDestination
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.mapping import ColumnMapping, shaped_schema
 from airflow_dataflow_provider.connectors.sql.slices import given_values
 from airflow_dataflow_provider.connectors.sql.table import Table, TableName
-from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext
+from airflow_dataflow_provider.engine import ColumnError, DataflowError, RunContext, require_columns
 
 _OPEN_SCALE = 20
 """As many places as PostgreSQL gives a quotient, which leaves 18 digits before the point."""
@@ -25,27 +27,49 @@ def columns_with_open_scale(context: RunContext) -> set[str]:
 def find_or_create(dialect: Dialect, options: TableDestination, schema: pl.Schema, context: RunContext) -> Table | None:
     """None where the input has no rows that could tell the columns of a missing table."""
     name = TableName.parse(options.table)
-    dialect.check_rollback(name, context)
+    is_untyped, schema = set(schema.values()) <= {pl.Null}, shaped_schema(options, schema)
     if table := dialect.describe(name, context):
-        return table
+        return _widened(dialect, table, options, schema, context) if options.extra_columns == "add" else table
     if not options.create:
         raise DataflowError(f"{name.missing}, or pass create=True.")
-    if not schema or all(dtype == pl.Null for dtype in schema.values()):
+    types = {options.columns.get(column, column): dtype for column, dtype in schema.items() if column != DELETES}
+    if is_untyped:
         return None
-    where = {column: pl.Series(given_values(value)).dtype for column, value in (options.where or {}).items()}
-    types = dict(schema) | {column: dtype for column, dtype in where.items() if column not in schema}
+    for column, value in (options.where or {}).items():
+        types.setdefault(options.loaded_name(column), pl.Series(given_values(value)).dtype)
+    require_columns(types, map(options.loaded_name, options.keys))
     if unknown := [column for column, dtype in types.items() if dtype == pl.Null]:
         raise ColumnError(
             f"it cannot create {name}, since {unknown[0]!r} has no value to tell its type. "
             "Declare it in the source's schema=, or create the table."
         )
-    if columns_with_open_scale(context):  # Any decimal that is as wide as can be may have been computed from one.
-        types = {column: _with_room(dtype) for column, dtype in types.items()}
-    keys = [key for key in options.keys if key in schema]
-    dialect.create(name, dialect.definition(name, types, keys), context)
-    return dialect.describe(name, context)
+    dialect.create(name, options.definition(dialect, name, _with_room(types, context)), context)
+    table = dialect.describe(name, context)
+    return table and replace(table, is_new=True)
 
 
-def _with_room(dtype: pl.DataType) -> pl.DataType:
-    is_open = isinstance(dtype, pl.Decimal) and dtype.precision == MAX_DECIMAL_DIGITS and dtype.scale < _OPEN_SCALE
-    return pl.Decimal(MAX_DECIMAL_DIGITS, _OPEN_SCALE) if is_open else dtype
+def _widened(
+    dialect: Dialect, table: Table, options: TableDestination, schema: pl.Schema, context: RunContext
+) -> Table | None:
+    def new_columns(table: Table) -> dict[str, pl.DataType]:
+        return {
+            name: schema[name]
+            for name in ColumnMapping(dialect, table, options, schema).extra()
+            if schema[name] != pl.Null
+        }
+
+    if not new_columns(table):
+        return table
+    dialect.lock(f"load {table.name}")  # Another task may be adding the same.
+    for name, dtype in _with_room(new_columns(dialect.describe(table.name, context) or table), context).items():
+        dialect.add_column(table.name, name, dtype, context)
+        context.log.info("%s adds the column %r to %s", context.name, name, table.name)
+    return dialect.describe(table.name, context)
+
+
+def _with_room(types: dict[str, pl.DataType], context: RunContext) -> dict[str, pl.DataType]:
+    """Any decimal that is as wide as can be may have been computed from one with an open scale."""
+    if not columns_with_open_scale(context):
+        return types
+    wide = [name for name, dtype in types.items() if getattr(dtype, "precision", 0) == MAX_DECIMAL_DIGITS]
+    return types | {name: pl.Decimal(MAX_DECIMAL_DIGITS, max(types[name].scale, _OPEN_SCALE)) for name in wide}  # type: ignore[attr-defined]

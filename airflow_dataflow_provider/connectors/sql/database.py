@@ -1,26 +1,20 @@
-"""How the components of one run share a database without a deadlock.
-
-Destinations that publish together have one `Transaction`. A server cannot see that a lock's holder and its waiter are
-two transactions of one flow, so a thread watches for that.
-"""
+"""How the components of one run share a database. Those that publish together have one `Transaction`."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Iterator
 from typing import Self
 
 import polars as pl
 
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
-from airflow_dataflow_provider.connectors.sql.dialects.server import Server
+from airflow_dataflow_provider.connectors.sql.locks import LockWatcher
 from airflow_dataflow_provider.connectors.sql.table import Table, TableName
 from airflow_dataflow_provider.connectors.sql.transaction import Transaction, holding
 from airflow_dataflow_provider.engine import Output, Page, RunContext
-
-_WATCH_SECONDS = 1.0
 
 
 class Database:
@@ -30,8 +24,7 @@ class Database:
         self.lock = threading.Lock()
         self.readers: list[Reader] = []
         self._transactions: dict[Hashable, Transaction] = {}
-        self._closed = threading.Event()
-        self._watcher: threading.Thread | None = None
+        self.watcher = LockWatcher()
 
     @classmethod
     def of(cls, dialect: Dialect, context: RunContext) -> Database:
@@ -42,10 +35,7 @@ class Database:
             return self._transactions.setdefault(group, Transaction(dialect, group, self.lock, self.make_way))
         new = Transaction(dialect, f"{dialect.settings.conn_id} {group}", threading.Lock())
         transaction = self._transactions.setdefault(new.name, new)
-        with self.lock:
-            if isinstance(dialect, Server) and len(self._transactions) > 1 and self._watcher is None:
-                self._watcher = threading.Thread(target=self._watch, name="dataflow-locks", daemon=True)
-                self._watcher.start()
+        self.watcher.watch(transaction.session)
         return transaction
 
     def make_way(self, writer: Transaction | None) -> None:
@@ -62,27 +52,24 @@ class Database:
     def close(self) -> None:
         for transaction in list(self._transactions.values()):
             transaction.abandon()
-        self._closed.set()
-        if self._watcher is not None:
-            self._watcher.join(_WATCH_SECONDS)
-
-    def _watch(self) -> None:
-        while not self._closed.wait(_WATCH_SECONDS):
-            transactions = list(self._transactions.values())
-            for transaction in transactions:
-                with contextlib.suppress(Exception):  # Without the right to ask, the server's own limit ends the wait.
-                    transaction.fail_if_blocked_by(transactions, _WATCH_SECONDS)
+        self.watcher.close()
 
 
-def describe_apart(dialect: Dialect, table: str, context: RunContext) -> Table | None:
-    """Describe a table on a connection of its own, outside the flow's transaction."""
+@contextlib.contextmanager
+def reading(dialect: Dialect, context: RunContext) -> Iterator[None]:
+    """Connect for a read that waits for no other component."""
     database = Database.of(dialect, context)
     with holding(database.lock, context) if dialect.exclusive else contextlib.nullcontext():
         if dialect.exclusive:
             database.make_way(None)
         with context.interruptible(dialect.cancel), contextlib.closing(dialect.connect(context)):
             dialect.begin_reading()
-            return dialect.describe(TableName.parse(table), context)
+            yield
+
+
+def describe_apart(dialect: Dialect, table: str, context: RunContext) -> Table | None:
+    with reading(dialect, context):
+        return dialect.describe(TableName.parse(table), context)
 
 
 class Reader:

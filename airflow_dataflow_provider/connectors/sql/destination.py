@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-import abc
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from airflow_dataflow_provider.engine import Commit, Destination, InvalidFlow, RunContext, Step, Writer
+from airflow_dataflow_provider.engine import Commit, Destination, RunContext, Step, Writer
 
 if TYPE_CHECKING:
-    from airflow_dataflow_provider.connectors.sql.modes import Mode
+    from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+    from airflow_dataflow_provider.connectors.sql.table import Table, TableName
 
-
-@dataclass
-class Between:
-    """A range for `where=`: from `low`, and up to but not including `high`, as Airflow's data intervals are.
-
-    Args:
-        low: The first value in the range.
-        high: The first value past it.
-        closed: "both" takes `high` in too, as SQL's `BETWEEN` does.
-    """
-
-    low: Any
-    high: Any
-    closed: Literal["left", "both"] = "left"
-
-    template_fields = ("low", "high")
-
-    def __post_init__(self) -> None:
-        if self.closed not in ("left", "both"):
-            raise InvalidFlow(f'Between takes closed="left" or "both", not {self.closed!r}.')
+DELETES = "dataflow_deletes"
+"""The column that says whether a row of a change feed deletes its key."""
 
 
 class TableDestination(Destination):
-    """The settings of a load. A subclass takes them as arguments, and chooses the mode."""
+    """The settings of a load. A subclass takes them as arguments."""
 
     rejects = True
     keeps_ledger = True
@@ -45,12 +27,50 @@ class TableDestination(Destination):
     conn_id: str
     table: str
     mode: str
+    """A key of `modes.MODES`."""
     keys: Sequence[str] = ()
     where: Mapping[str, Any] | None = None
     create = allow_empty = cascade = keep_identity = False
+    columns: Mapping[str, str] = MappingProxyType({})
+    extra_columns = "fail"
+    update: Sequence[str] | None = None
+    sequence: str | None = None
+    delete_when: pl.Expr | None = None
+    missing = "keep"
+    before: str | Sequence[str] = ()
+    after: str | Sequence[str] = ()
+    checks: Mapping[str, str] = MappingProxyType({})
+    parameters: Mapping[str, Any] | None = None
 
-    @abc.abstractmethod
-    def mode_class(self) -> type[Mode]: ...
+    def shaped(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """The same rows, with the columns that it works out from them."""
+        return batch
+
+    @property
+    def steering_columns(self) -> Collection[str]:
+        """The input columns that `shaped` reads, which its table need not have."""
+        return ()
+
+    @property
+    def required_columns(self) -> Sequence[str]:
+        """Those beside its keys in which a null rejects a row."""
+        return [self.sequence] if self.sequence else []
+
+    def find_table(self, dialect: Dialect, schema: pl.Schema, context: RunContext) -> Table | None:
+        """Created or widened, if its settings say so. None where there is none, and no column to create it with."""
+        from airflow_dataflow_provider.connectors.sql.creating import find_or_create
+
+        return find_or_create(dialect, self, schema, context)
+
+    def definition(self, dialect: Dialect, name: TableName, types: Mapping[str, pl.DataType]) -> str:
+        return dialect.definition(name, types, [self.loaded_name(key) for key in self.keys])
+
+    def loaded_name(self, name: str) -> str:
+        return name if name in self.columns.values() else self.columns.get(name, name)
+
+    @property
+    def may_alter_tables(self) -> bool:
+        return bool(self.before or self.after) or self.extra_columns == "add"
 
     @property
     def database(self) -> str:
@@ -74,13 +94,21 @@ class TableDestination(Destination):
         dialect = dialect_for(self.conn_id, context)
         if (table := describe_apart(dialect, self.table, context)) is None:
             return {}
-        columns = {name: table.columns.get(table.spelling(name, dialect.ignores_case)) for name in names}
+        columns = {
+            name: table.columns.get(table.spelling(self.columns.get(name, name), dialect.ignores_case))
+            for name in names
+        }
         # A type that Polars lacks takes text, unless it is a number, or SQLite's column of no type.
         return {
             name: column.dtype or pl.String()
             for name, column in columns.items()
             if column and (column.dtype or (column.declared and not column.holds_numbers))
         }
+
+
+def is_rehearsal(context: RunContext) -> bool:
+    """Whether something stands in for the flow's tables, as in a preview or a test. Nothing is then committed."""
+    return any(isinstance(step.origin, TableDestination) for step in context.graph) and not table_destinations(context)
 
 
 def table_destinations(context: RunContext) -> dict[Step, TableDestination]:

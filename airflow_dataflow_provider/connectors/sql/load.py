@@ -8,9 +8,9 @@ import polars as pl
 
 from airflow_dataflow_provider.connectors.sql.applying import Application
 from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.modes import MODES
 from airflow_dataflow_provider.connectors.sql.refusals import Refusals
 from airflow_dataflow_provider.connectors.sql.staging import RECORD, Stage
-from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.connectors.sql.target import Fitted, Target
 from airflow_dataflow_provider.engine import DataflowError
 
@@ -33,7 +33,7 @@ class Load:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.mode = target.options.mode_class()(target)
+        self.mode = MODES["change feed" if target.sequence else target.options.mode](target)
         self.refusals = Refusals(target)
         self._dialect = target.dialect
         self._stage: Stage | None = None
@@ -49,8 +49,8 @@ class Load:
             )
 
     def start(self) -> None:
-        if self.mode.needs_stage and self.target.columns and set(self.mode.keys) <= set(self.target.columns):
-            self._stage = Stage(self.target, self.mode.keys)
+        if self.mode.needs_stage and self.target.columns:
+            self._stage = Stage(self.target, self.mode.keys, self.mode.watched_for_repeats)
         self.mode.start()
 
     @property
@@ -64,16 +64,20 @@ class Load:
     @property
     def leaves_rows(self) -> bool:
         """Whether the table is sure to have rows after it."""
-        return self._accepted + self.passed_over > 0
+        keeps_rows = self.mode.inserts and not self.target.options.after and not self.target.options.sequence
+        has_rows = self._accepted if self.mode.keys else self.changes["rows_inserted"]
+        return keeps_rows and self.target.table.takes_bulk and has_rows + self.passed_over > 0
+
+    @property
+    def is_repeatable(self) -> bool:
+        options = self.target.options
+        return self.mode.is_repeatable and not options.before and not options.after
 
     def collides_with(self, other: Load) -> bool:
         """Whether one could delete the other's rows."""
+        deletes = self.mode.deletes or other.mode.deletes
         is_same_table = self.target.table.name == other.target.table.name
-        return (
-            is_same_table
-            and (self.mode.deletes or other.mode.deletes)
-            and self.target.slice.overlaps(other.target.slice)
-        )
+        return is_same_table and deletes and self.target.slice.overlaps(other.target.slice)
 
     def prepare(self, batch: pl.DataFrame, wanted: pl.Series | None = None) -> Prepared:
         """Does not use the connection, so that it can run while the batch before is sent."""
@@ -88,46 +92,47 @@ class Load:
         if self._stage is not None:
             frame = frame.hstack([records])
             self._stage.note(frame)
-        return Prepared(
-            fitted, before, frame, records, self._dialect.encode(frame, self._table) if frame.height else None
-        )
+        return Prepared(fitted, before, frame, records, self._encode(frame) if frame.height else None)
 
     def send(self, batch: Prepared) -> None:
         """Adds what the database refuses to `refusals`."""
         self.refusals.tally(sum(map(len, batch.fitted.rejected)))
         refused = []
+        for each in batch.fitted.rejected:
+            self.refusals.first_reason = self.refusals.first_reason or str(each.message)
 
         def send_part(low: int, high: int) -> None:
             is_whole = high - low == batch.frame.height
-            rows = batch.encoded if is_whole else self._dialect.encode(batch.frame[low:high], self._table)
+            rows = batch.encoded if is_whole else self._encode(batch.frame[low:high])
             assert rows is not None
             if self._stage is None:
                 self.mode.load_directly(rows)
             else:
-                self._dialect.insert(self._table.name, rows)
+                self._dialect.insert(self._stage.table.name, rows)
 
-        for place, reason in self.refusals.isolate(send_part, 0, batch.frame.height):
-            self.refusals.add(batch.records[place], reason)
+        for place, refusal in self.refusals.isolate(send_part, 0, batch.frame.height):
+            self.refusals.add(batch.records[place], refusal.reason)
             refused.append(batch.records[place] - batch.rows_before - 1)
         self._accepted += batch.frame.height - len(refused)
-        if self._stage is not None and self.mode.deletes_missing:
+        if self._stage is not None and self.mode.misses_keys:
             places = refused + [place for each in batch.fitted.rejected for place in each.positions]  # type: ignore[union-attr]
             self._stage_keys(self._stage, batch.fitted.frame[places])
 
     def finish(self) -> None:
         if self._stage is not None:
             self._stage.seal()
-            self.mode.begin_applying(self._stage)
             refused = self.refusals.count
             Application(self.mode, self._stage, self.refusals).run()
             self._accepted -= self.refusals.count - refused
+        self.mode.first_reject = self.refusals.first_reason
         self.mode.finish(self._accepted)
         for column in self._numbered if self.mode.changes["rows_inserted"] else ():
-            self._dialect.advance_identity(self.target.table, column)
+            for table in self.target.table.bases or [self.target.table]:
+                if column.name in table.columns and table.columns[column.name].identity:
+                    self._dialect.advance_identity(table, column)
 
-    @property
-    def _table(self) -> Table:
-        return self.target.table if self._stage is None else self._stage.table
+    def _encode(self, frame: pl.DataFrame) -> Encoded:
+        return self.mode.encode(frame) if self._stage is None else self._dialect.encode(frame, self._stage.table)
 
     def _stage_keys(self, stage: Stage, rejected: pl.DataFrame) -> None:
         keys = pl.DataFrame([rejected[name] for name in stage.keys])

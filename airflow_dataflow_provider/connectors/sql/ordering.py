@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import Future
 
 from airflow_dataflow_provider.connectors.sql.connections import dialect_for
-from airflow_dataflow_provider.connectors.sql.destination import table_destinations
-from airflow_dataflow_provider.connectors.sql.table import TableName
-from airflow_dataflow_provider.connectors.sql.target import Target
+from airflow_dataflow_provider.connectors.sql.destination import TableDestination, table_destinations
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.table import Table, TableName
 from airflow_dataflow_provider.engine import Component, RunContext, Signal, Step, reachable
 
 _FAILURE_CHECK_SECONDS = 0.1
@@ -29,18 +28,31 @@ class LoadOrder:
     def of(cls, context: RunContext) -> LoadOrder:
         return context.shared("load order", lambda: contextlib.nullcontext(cls(context)))
 
-    def plan(self, target: Target) -> str | None:
+    def plan(self, options: TableDestination, dialect: Dialect, table: Table, context: RunContext) -> str | None:
         """Note which destinations this one has to follow. Returns the name of one that it should follow, but cannot."""
-        context, absent = target.context, None
-        for parent in self._parents_of(target):
-            mine, theirs = target.options, self._destinations[parent]
-            shares = theirs.publish == mine.publish and (theirs.conn_id == mine.conn_id or target.dialect.exclusive)
-            with self._lock:
-                if (shares or theirs.publish == "early") and not self._may_wait_for(parent, context.step):
-                    self._parents[context.step].append(parent)
-                else:
-                    absent = parent.name
+        parents, absent = (
+            [key.parent for each in table.bases or [table] for key in each.parents if not key.is_recursive],
+            None,
+        )
+        for step, other in self._destinations.items():
+            if step is context.step or not any(map(TableName.parse(other.table).may_be, parents)):
+                continue
+            is_here = other.conn_id == options.conn_id
+            if is_here or dialect_for(other.conn_id, context).identity == dialect.identity:
+                shares = other.publish == options.publish and (is_here or dialect.exclusive)
+                if not ((shares or other.publish == "early") and self.follow(step, context)):
+                    absent = step.name
         return absent
+
+    def follow(self, parent: Step, context: RunContext) -> bool:
+        """False if that could wait for ever."""
+        with self._lock:
+            if context.attempts.published(parent.name) or parent in self._parents[context.step]:
+                return True
+            if self._may_wait_for(parent, context.step):
+                return False
+            self._parents[context.step].append(parent)
+            return True
 
     def has_parents(self, context: RunContext) -> bool:
         return bool(self._parents[context.step])
@@ -55,17 +67,6 @@ class LoadOrder:
         """Its children can now see its rows."""
         if not self._loaded[context.name].done():
             self._loaded[context.name].set_result(None)
-
-    def _parents_of(self, target: Target) -> Iterator[Step]:
-        context = target.context
-        parents = [key.parent for key in target.table.parents if not key.is_recursive]
-        for step, other in self._destinations.items() if parents else ():
-            name = TableName.parse(other.table)
-            if step is context.step or context.attempts.published(step.name) or not any(map(name.may_be, parents)):
-                continue
-            is_here = other.conn_id == target.options.conn_id
-            if is_here or dialect_for(other.conn_id, context).identity == target.dialect.identity:
-                yield step
 
     def _may_wait_for(self, waiter: Step, awaited: Step) -> bool:
         def before(step: Step) -> list[Step]:

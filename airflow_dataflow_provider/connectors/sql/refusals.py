@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Refusal
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Refusal
 from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import ERRORS, DataflowError
 
@@ -24,17 +24,18 @@ class Refusals:
         self._allowed = target.options.max_errors if target.context.is_linked(ERRORS) else 0
         self._reasons: dict[int, str] = {}
         self.count = 0
+        self.first_reason: str | None = None
         self.absent_parent: str | None = None
         """A destination whose rows this one's may refer to, and which cannot be loaded first."""
 
     def isolate(
         self, change: Callable[[int, int], object], start: int, end: int, *, keep: bool = True
-    ) -> Iterator[tuple[int, str]]:
+    ) -> Iterator[tuple[int, Refusal]]:
         """Make `change(low, high)` for all from `start` up to `end`, and yield each one that is refused alone.
 
         The part that is tried grows while parts succeed, so the work is in proportion to the rows.
         """
-        size, is_second_try = end - start, False
+        size = end - start
         while start < end:
             high = min(start + size, end)
             refusal = self.attempt(functools.partial(change, start, high), keep=keep)
@@ -42,13 +43,9 @@ class Refusals:
                 start, size = high, 2 * size
             elif high - start > 1:
                 size = max((high - start) // _SHRINK, 1)
-            elif refusal.kind == "unique" and self._target.keys and not is_second_try:
-                is_second_try = True  # Another task may have just committed that key, which is then an update.
-                continue
             else:
-                yield start, refusal.reason
+                yield start, refusal
                 start, size = high, 1
-            is_second_try = False
 
     def attempt(self, change: Callable[[], object], *, keep: bool = True) -> Refusal | None:
         self._target.context.check()
@@ -59,6 +56,7 @@ class Refusals:
 
     def add(self, record: int, reason: str) -> None:
         self._reasons[record] = reason
+        self.first_reason = self.first_reason or reason
         self.tally(1)
 
     def tally(self, count: int) -> None:
@@ -73,14 +71,19 @@ class Refusals:
 
     def _fault_of_load(self, refusal: Refusal) -> str | None:
         table, given = self._target.table, self._target.columns
-        absent = {name: column for name, column in table.columns.items() if name not in given and not column.computed}
+        bases = table.bases or [table]
+        columns = {name: column for each in bases for name, column in each.columns.items()}
+        absent = {name: column for name, column in columns.items() if name not in given and not column.computed}
         if refusal.kind == "foreign key" and self.absent_parent is not None:
             return (
                 f"it refers to rows that {self.absent_parent} may load, but not ahead of it. Give both the same "
-                "conn_id= and publish=, and let the parent wait for nothing that comes after the child."
+                "conn_id= and publish=, and let the parent wait for nothing that comes after the child. "
+                "If two tables refer to each other, make one foreign key deferred."
             )
         if refusal.subject is not None:
             named = table.constraints.get(refusal.subject) or [refusal.subject]
+        elif refusal.kind == "foreign key":
+            named = [name for key in table.parents for name in key.columns]
         else:
             named = [name for name, column in absent.items() if column.required and refusal.kind == "null"]
         spent = (name for name, each in absent.items() if each.identity and self._target.dialect.is_spent(table, each))

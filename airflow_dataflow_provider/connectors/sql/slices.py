@@ -9,8 +9,9 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_dataflow_provider.compute.types import convert
-from airflow_dataflow_provider.connectors.sql.destination import Between
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Dialect, Expression
+from airflow_dataflow_provider.connectors.sql.arguments import Between
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.fitting import fit
 from airflow_dataflow_provider.connectors.sql.table import Column, Table
 from airflow_dataflow_provider.engine import DataflowError
@@ -100,7 +101,7 @@ def given_values(value: Any) -> list[Any]:
 
 
 def _term(column: Column, value: Any) -> _Term:
-    fitted = [_fitted(column, each) for each in given_values(value)]
+    fitted = [fitted_value(column, each, "where=") for each in given_values(value)]
     if not fitted:
         raise DataflowError(f"where= gives {column.name!r} an empty list. Give it at least one value.")
     values = pl.concat(fitted, how="vertical") if len({each.dtype for each in fitted}) == 1 else _as_text(fitted)
@@ -116,12 +117,12 @@ def _term(column: Column, value: Any) -> _Term:
     return _Term(column, values, value.closed)
 
 
-def _fitted(column: Column, value: Any) -> pl.Series:
+def fitted_value(column: Column, value: Any, argument: str) -> pl.Series:
     given = pl.Series(column.name, [str(value) if pl.Series([value]).dtype == pl.Object else value])
     fitted, misfits = fit(given, column)
     if misfits is not None or fitted.has_nulls() != (value is None):
         raise DataflowError(
-            f"where= gives {column.name!r} a value that does not fit {column.declared}.", f"It is {value!r}."
+            f"{argument} gives {column.name!r} a value that does not fit {column.declared}.", f"It is {value!r}."
         )
     return fitted
 

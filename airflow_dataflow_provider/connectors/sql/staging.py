@@ -8,7 +8,9 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Dialect, Expression
+from airflow_dataflow_provider.connectors.sql.destination import DELETES
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.table import Column, Table
 from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import Page
@@ -42,16 +44,20 @@ def numbers(dialect: Dialect, frame: pl.DataFrame) -> Table:
 class Stage:
     """A temporary table with the target's types and none of its constraints."""
 
-    def __init__(self, target: Target, keys: Sequence[str]) -> None:
+    def __init__(self, target: Target, keys: Sequence[str], watched: Sequence[Sequence[str]]) -> None:
+        """`watched` are the sets of columns for which `may_repeat` has to be quick."""
         self._target = target
         self._dialect = target.dialect
         self.keys = keys
-        self.table = self._empty(target.columns, _BIGINT.label(RECORD))
+        own = [RECORD] if target.options.delete_when is None else [RECORD, DELETES]
+        self.table = self._empty(target.columns, *map(_BIGINT.label, own))
         self._rejected_keys: Table | None = None
         self._spool = target.context.spool(target.context.batch_bytes)
-        self._hashes: list[Page] = []
-        self._compares_exactly = all(target.table.columns[name].compares_exactly for name in keys)
-        self.rows = 0
+        columns = target.table.columns
+        exact = [tuple(names) for names in watched if names and all(columns[name].compares_exactly for name in names)]
+        self._hashes: dict[tuple[str, ...], list[Page]] = {names: [] for names in exact}
+        self._is_indexed = self._dialect.has_hash_joins
+        self._rows = 0
 
     @property
     def core(self) -> sa.TableClause:
@@ -59,48 +65,53 @@ class Stage:
 
     def note(self, frame: pl.DataFrame) -> None:
         """Call it with each batch of rows that is sent. It does not use the connection."""
-        self.rows += frame.height
-        if self.keys and self._compares_exactly:
-            keys = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(self.keys)])
-            self._hashes.append(self._spool.append(keys.hash_rows().to_frame("hash")))
+        self._rows += frame.height
+        for names, pages in self._hashes.items():
+            values = pl.DataFrame([frame[name].alias(str(place)) for place, name in enumerate(names)])
+            pages.append(self._spool.append(values.hash_rows().to_frame("hash")))
 
     def seal(self) -> None:
         """All rows have come."""
-        if self.keys:
-            self._dialect.align_keys(self.table, self._target.table, self.keys)
-            self._dialect.analyze(self.table.name, self.keys)
+        for table in filter(None, [self.table, self._rejected_keys]) if self.keys else ():
+            self._dialect.align_keys(table, self._target.table, self.keys)
+            self._dialect.analyze(table.name, self.keys)
 
-    def may_repeat_keys(self) -> bool:
-        if not self.keys:
-            return False
-        if not self._compares_exactly:
-            return self._dialect.exists(
-                sa.select(ONE).select_from(self.core).group_by(*self.key_of(self.core)).having(sa.func.count() > ONE)
-            )
+    def index_keys(self) -> None:
+        """For a statement that looks up staged rows, in a database that would read them all for each."""
+        if not self._is_indexed:
+            self.table, self._is_indexed = temporary(self._dialect, sa.select(self.core), self.table, self.keys), True
+
+    def may_repeat(self, names: Sequence[str]) -> bool:
+        if (pages := self._hashes.get(tuple(names))) is None:
+            groups = sa.select(ONE).select_from(self.core).group_by(*self.key_of(self.core, names))
+            return bool(names) and self._dialect.exists(groups.having(sa.func.count() > ONE))
         # Grouping in the database would take a third as long as the whole upsert.
-        parts = self.rows // _HASHES_IN_MEMORY + 1
-        for part in range(parts if self._hashes else 0):
-            hashes = pl.concat(self._spool.read(page).filter(pl.col("hash") % parts == part) for page in self._hashes)
+        parts = self._rows // _HASHES_IN_MEMORY + 1
+        for part in range(parts if pages else 0):
+            hashes = pl.concat(self._spool.read(page).filter(pl.col("hash") % parts == part) for page in pages)
             if hashes["hash"].n_unique() < hashes.height:
                 return True
         return False
 
-    def key_of(self, rows: sa.FromClause) -> list[Expression]:
-        return [self._dialect.key(rows.c[name], self.table.columns[name]) for name in self.keys]
+    def key_of(self, rows: sa.FromClause, names: Sequence[str] = ()) -> list[Expression]:
+        return [self._dialect.key(rows.c[name], self.table.columns[name]) for name in names or self.keys]
 
     @property
     def rejected_keys(self) -> Table:
-        """For the keys of rows that never reached the stage."""
+        """For the keys of rows that are not in the stage."""
         self._rejected_keys = self._rejected_keys or self._empty(self.keys)
         return self._rejected_keys
 
-    def keys_that_came(self) -> Table:
-        """A table of the input's keys. Rejected rows count too, or their stored rows would be deleted as missing."""
-        came = temporary(self._dialect, sa.select(*(self.core.c[name] for name in self.keys)), self.table, self.keys)
+    def lacks(self, stored: sa.FromClause) -> Expression:
+        """Whether a row's key did not come. That of a rejected row did, so its old row is not taken for gone."""
+        self.index_keys()
+        tables = [self.core]
         if (rejected := self._rejected_keys) is not None:
-            self._dialect.align_keys(rejected, self._target.table, self.keys)
-            self._dialect.execute(sa.insert(came.core).from_select(self.keys, sa.select(rejected.core)))
-        return came
+            tables.append(temporary(self._dialect, sa.select(rejected.core), rejected, self.keys).core)
+        same = [
+            sa.select(ONE).select_from(each).where(self._target.same_key(stored, each, self.keys)) for each in tables
+        ]
+        return sa.and_(*(~query.correlate(stored).exists() for query in same))
 
     def _empty(self, names: Sequence[str], *more: Expression) -> Table:
         table = self._target.table

@@ -85,6 +85,7 @@ class Column:
     holds_durations: bool = False
     """Whether it takes a length of time, though its type is the time of day."""
     element: Column | None = None
+    nullable: bool = True
     required: bool = False
     """Whether an insert has to give it a value."""
     default: str = "DEFAULT"
@@ -157,6 +158,14 @@ class Table:
     constraints: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The columns of each constraint that an error may name."""
     transactional: bool = True
+    may_hide_children: bool = False
+    """Whether deleting its rows could cascade to rows that this connection cannot see."""
+    bases: Sequence[Table] = ()
+    """For a view, the tables that it reads."""
+    is_new: bool = False
+    """Whether this load has created it."""
+    statement: str | None = None
+    """Where it is no table, but stands for the parameters of this statement."""
     takes_bulk: bool = True
     """Whether the dialect's fast way to fill a table is right for it."""
 
@@ -171,6 +180,21 @@ class Table:
     @cached_property
     def core(self) -> sa.TableClause:
         return core_table(self.name, self.columns)
+
+    def as_view_of(self, bases: Sequence[Table]) -> Table:
+        """With what a load has to know of the tables behind it. A column is taken for the one with its name."""
+        columns = dict(self.columns)
+        for column in (column for base in bases for column in base.columns.values() if column.name in columns):
+            columns[column.name] = replace(columns[column.name], identity=column.identity, computed=column.computed)
+        cascades = any(base.may_hide_children or any(key.cascades for key in base.references) for base in bases)
+        return replace(
+            self,
+            columns=columns,
+            constraints={name: names for base in bases for name, names in base.constraints.items()},
+            transactional=all(base.transactional for base in bases),
+            may_hide_children=cascades or not bases,
+            bases=[each for base in bases for each in base.bases or [base]],
+        )
 
     def spelling(self, name: str, ignores_case: bool) -> str:
         """A column's name as the table spells it."""

@@ -9,9 +9,11 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_dataflow_provider.compute.types.numbers import may_be_code
-from airflow_dataflow_provider.connectors.sql.destination import TableDestination
-from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect, Expression
+from airflow_dataflow_provider.connectors.sql.destination import DELETES, TableDestination
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Expression
 from airflow_dataflow_provider.connectors.sql.fitting import fit
+from airflow_dataflow_provider.connectors.sql.mapping import ColumnMapping, shaped_schema
 from airflow_dataflow_provider.connectors.sql.slices import Slice
 from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.engine import (
@@ -20,7 +22,6 @@ from airflow_dataflow_provider.engine import (
     InvalidFlow,
     Rejected,
     RunContext,
-    require_columns,
 )
 
 _CODE = (
@@ -46,65 +47,65 @@ class Target:
         self.table = table
         self.options = options
         self.context = context
-        if schema:
-            require_columns(schema, options.keys)
-        names = self.own_names(schema, "Match the names with a Rename, or drop those columns with a Select.")
-        if len(set(names)) < len(names):
-            raise ColumnError(
-                f"two of its input's columns differ only in case, which {table.name} ignores. Rename one."
-            )
-        # The database works a computed column out again, so a table can be copied to its twin.
-        self._names = {given: own for given, own in zip(schema, names, strict=True) if not table.columns[own].computed}
-        self.keys = self.own_names(options.keys, "Correct keys=.")
+        self.mapping = ColumnMapping(dialect, table, options, shaped_schema(options, schema))
+        self._names = self.mapping.loaded() if schema else {}
+        self.keys = self.mapping.settings(options.keys, "keys=")
+        self.sequence = options.sequence and self.mapping.settings([options.sequence], "sequence=")[0]
+        self._required = self.mapping.settings(options.required_columns, "its arguments")
         if options.where is not None and not (isinstance(options.where, Mapping) and options.where):
             raise InvalidFlow("where= names no column. Give {column: value}, or leave it out to take in every row.")
         where = options.where or {}
         self.slice = Slice(
-            dialect, table, dict(zip(self.own_names(where, "Correct where=."), where.values(), strict=True))
+            dialect, table, dict(zip(self.mapping.settings(where, "where="), where.values(), strict=True))
         )
+        self._has_columns = bool(schema)
         self.columns = list(dict.fromkeys([*self._names.values(), *self.slice.constants]))
         """Those that get values."""
-        if schema and (lacking := [name for name in [*self.keys, *self.slice.columns] if name not in self.columns]):
-            raise ColumnError(
-                f"its input gives no value for {lacking[0]!r}, which keys= or where= needs. Add that column."
-            )
+        self.require([*self.keys, *self._required, *self.slice.columns])
         if not table.transactional:
             raise DataflowError(f"{table.name} cannot roll a failed load back. Give it ENGINE=InnoDB.")
 
-    def own_names(self, names: Iterable[str], fix: str) -> list[str]:
-        """The table's spelling of these columns' names."""
-        found = [self.table.spelling(name, self.dialect.ignores_case) for name in names]
-        self.dialect.check_names(found)
-        try:
-            require_columns(self.table.columns, found, f"the table {self.table.name}")
-        except ColumnError as error:
-            raise ColumnError(f"{error} {fix}") from None
-        return found
+    def require(self, names: Iterable[str]) -> None:
+        """An input with no columns has no rows either, and is taken to have these."""
+        lacking = [name for name in dict.fromkeys(names) if name not in self.columns]
+        if lacking and self._has_columns:
+            raise ColumnError(
+                f"its input gives no value for {lacking[0]!r}, which its arguments name. Add that column."
+            )
+        self.columns += lacking
 
     def fit(self, batch: pl.DataFrame, wanted: pl.Series | None = None) -> Fitted:
         """Reject the rows that the table would not keep as they are. Those not `wanted` are passed over."""
         columns: dict[str, pl.Series] = {}
-        faults: list[tuple[pl.Series, str, str]] = []
+        faults: list[tuple[pl.Series, str, str | None]] = []
+        shaped = self.options.shaped(batch)
+        if (deletes := shaped.get_column(DELETES, default=None)) is not None:
+            faults.append((deletes.is_null(), "delete_when= is null for this row, which is neither yes nor no.", None))
+            columns[DELETES] = deletes.cast(pl.Int64)
         for given, own in self._names.items():
-            column = self.table.columns[own]
-            values, misfits = fit(batch[given], column)
+            column, source = self.table.columns[own], shaped[given]
+            if deletes is not None and own not in (*self.keys, self.sequence):  # A delete's other values do not count.
+                source = pl.select(pl.when(~deletes).then(source.alias("")).alias(given)).to_series()
+            values, misfits = fit(source, column)
             columns[own] = values = values.alias(own)
             if misfits is not None:
-                advice = "Correct, round or cut it first, or widen the column."
+                advice = "Correct or round it first, or change the column's type."
                 faults.append((misfits, f"The value does not fit {column.declared} exactly. {advice}", given))
-            if column.holds_numbers and batch[given].dtype == pl.String:
-                faults.append((may_be_code(batch[given]), _CODE, given))
+            if column.holds_numbers and source.dtype == pl.String:
+                faults.append((may_be_code(source), _CODE, given))
             if own in self.keys and values.has_nulls():
                 faults.append((values.alias("").is_null(), "A key is null, so it matches no row.", given))
+            if own in self._required and values.has_nulls():
+                faults.append((values.alias("").is_null(), "It is null, so the row has no place in time.", given))
             if own in self.slice.columns:
                 faults.append((*self.slice.outside(values), given))
         for own, value in self.slice.constants.items():
             columns.setdefault(own, value.new_from_index(0, batch.height))
         rejected = []
-        for mask, message, given in faults:
+        for mask, message, name in faults:
             mask = mask.alias("") if wanted is None else mask.alias("") & wanted
             if mask.any():
-                rejected.append(Rejected.where(batch, mask, message, given))
+                rejected.append(Rejected.where(batch, mask, message, name))
                 wanted = ~mask if wanted is None else wanted & ~mask
         return Fitted(pl.DataFrame(list(columns.values())), wanted, rejected)
 

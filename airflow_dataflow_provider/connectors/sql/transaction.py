@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
-from airflow_dataflow_provider.connectors.sql.dialects.server import Server
 from airflow_dataflow_provider.connectors.sql.ledger.recording import Part, Recorder
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.connectors.sql.locks import Session
+from airflow_dataflow_provider.engine import RunContext
 
 
-class Member(Protocol):
-    """One destination's work in a transaction."""
+class Member:
+    """One component's work in a transaction."""
 
-    def redo(self) -> None: ...
+    def redo(self) -> None:
+        """After a rollback."""
 
-    def before_commit(self) -> None: ...
+    def before_commit(self) -> None:
+        pass
 
-    def part(self) -> Part | None: ...
+    def check(self) -> None:
+        """Once nothing changes any more."""
+
+    def part(self) -> Part | None:
+        return None
 
 
 class Transaction:
@@ -38,27 +42,21 @@ class Transaction:
         self.failure: BaseException | None = None
         self._lock = lock
         self._make_way = make_way
-        self._turn: tuple[float, RunContext] | None = None
-        self._user = ""
-        """The destination that had the last turn."""
-        self._blocked: DataflowError | None = None
+        self.session = Session(dialect, writes=True)
         self._is_spoilt = self._is_prepared = self._is_committed = False
 
     @contextlib.contextmanager
     def turn(self, context: RunContext) -> Iterator[None]:
         """Have the connection, with the work of all `members` on it. An error rolls all of it back."""
-        with holding(self._lock, context), context.interruptible(self.dialect.cancel):
+        with holding(self._lock, context):
             try:
-                self._turn, self._blocked, self._user = (time.monotonic(), context), None, context.name
-                self._resume(context)
-                yield
+                with self.session.working(context):
+                    self._resume(context)
+                    yield
             except BaseException as error:
-                self.failure, self._is_spoilt = self.failure or self._blocked or error, True
-                if self._blocked is not None:
-                    raise self._blocked from None
+                self.failure, self._is_spoilt = self.failure or error, True
                 raise
             finally:
-                self._turn = None
                 if self._is_spoilt:
                     self.roll_back()
 
@@ -92,30 +90,12 @@ class Transaction:
         if self.dialect.connection is not None:
             self.dialect.close()
 
-    def fail_if_blocked_by(self, transactions: Sequence[Transaction], patience: float) -> None:
-        """From another thread: end a turn that waits for a lock of one of these, which may wait for it in turn."""
-        turn, server = self._turn, self.dialect
-        rivals = {
-            each.dialect.session: each._user
-            for each in transactions
-            if each is not self and isinstance(each.dialect, Server) and each.dialect.connection is not None
-        }
-        if turn is None or time.monotonic() - turn[0] < patience or not rivals:
-            return
-        assert isinstance(server, Server)
-        with server.apart(turn[1]) as other:
-            holders = [rivals[session] for session in other.blockers(server) if session in rivals]
-        if holders and self._turn is turn:
-            self._blocked = DataflowError(
-                f"it waits for a lock that {holders[0]} holds in another transaction of this flow. "
-                "Give both the same conn_id= and publish=, or make this one wait for one that publishes early."
-            )
-            server.cancel()
-
     def _prepare(self, context: RunContext) -> None:
         if not self._is_prepared:
             for member in reversed(self.members):  # Children before their parents.
                 member.before_commit()
+            for member in self.members:
+                member.check()
             self.dialect.check_deferred()
             self.recorder.record([part for member in self.members if (part := member.part())], context)
             self._is_prepared = True

@@ -9,7 +9,6 @@ from concurrent.futures import Future
 import polars as pl
 
 from airflow_dataflow_provider.connectors.sql.connections import dialect_for
-from airflow_dataflow_provider.connectors.sql.creating import find_or_create
 from airflow_dataflow_provider.connectors.sql.database import Database
 from airflow_dataflow_provider.connectors.sql.destination import TableDestination
 from airflow_dataflow_provider.connectors.sql.ledger.history import History
@@ -19,20 +18,22 @@ from airflow_dataflow_provider.connectors.sql.load import Load, Prepared
 from airflow_dataflow_provider.connectors.sql.ordering import LoadOrder
 from airflow_dataflow_provider.connectors.sql.refusals import TooManyRejects
 from airflow_dataflow_provider.connectors.sql.rejects import RejectedRows
-from airflow_dataflow_provider.connectors.sql.table import Table, TableName
+from airflow_dataflow_provider.connectors.sql.scripts import Scripts
+from airflow_dataflow_provider.connectors.sql.table import TableName
 from airflow_dataflow_provider.connectors.sql.target import Target
-from airflow_dataflow_provider.engine import ERRORS, DataflowError, Page, Rejected, RunContext, Writer
+from airflow_dataflow_provider.connectors.sql.transaction import Member
+from airflow_dataflow_provider.engine import ERRORS, DataflowError, Page, Rejected, RunContext, Writer, reachable
 
 _ROWS_WORTH_A_THREAD = 2000
 _SPOOLED_ROWS = 20_000
 
 
-class TableWriter(Writer):
+class TableWriter(Writer, Member):
     """Sends each batch as it comes, or else spools all and sends them in one turn at the end.
 
-    It spools where it has to wait for its parents, or for other tasks' turns at its table. It also does where its
-    transaction may be rolled back for another's sake and redone: in an SQLite file, and among the `publish="always"`
-    destinations, of which one can fail alone.
+    It spools where it has to wait for its parents or for other tasks, or could get in the way of its own input. It also
+    does where its transaction may be rolled back for another's sake and redone: in an SQLite file, and among the
+    `publish="always"` destinations, of which one can fail alone.
     """
 
     def __init__(self, options: TableDestination, schema: pl.Schema, context: RunContext) -> None:
@@ -51,16 +52,17 @@ class TableWriter(Writer):
         self._sending: Future[None] | None = None
         self._load: Load | None = None
         self._absent_parent: str | None = None
-        self._can_redo = self._spools = self._dialect.exclusive or options.publish == "always"
+        self._scripts = Scripts(self._dialect, options)
+        self._can_redo = self._dialect.exclusive or options.publish == "always"
+        if not self._can_redo:
+            self._plan_order()
+        upstream = reachable([context.step], lambda step: [edge.source for edge in step.edges_in])
+        is_looked_up = any(step.edges_in and step.component.database == options.conn_id for step in upstream[1:])
+        waits = self._order.has_parents(context) or options.where or options.may_alter_tables or is_looked_up
+        self._spools = self._can_redo or bool(waits)
         if not self._spools:
             with self._transaction.turn(context):
-                self._open()
-            if self._load is not None:
-                self._absent_parent = self._order.plan(self._load.target)
-                self._spools = self._order.has_parents(context) or bool(self._load.target.slice.columns)
-            if not self._spools:
-                with self._transaction.turn(context):
-                    self._start()
+                self._start()
 
     def write(self, batch: pl.DataFrame) -> Iterator[Rejected]:
         if not batch.height:
@@ -83,10 +85,7 @@ class TableWriter(Writer):
         yield from self._settled_rejects()
         context, transaction = self._context, self._transaction
         if self._can_redo:
-            with transaction.turn(context):
-                table = self._dialect.describe(TableName.parse(self._options.table), context)
-            if table is not None:
-                self._absent_parent = self._order.plan(self._target(table))
+            self._plan_order()
         self._order.wait(context)
         with transaction.turn(context):
             if self._spools:
@@ -104,7 +103,7 @@ class TableWriter(Writer):
     def publish(self) -> None:
         self._transaction.commit(self._context)
         self._order.mark_loaded(self._context)
-        if self._load is not None:
+        if self._load is not None and self._load.target.table.statement is None:
             self._context.count_changes(self._load.changes, self._load.passed_over)
             self._context.environment.asset_used(self._dialect.asset_uri(self._load.target.table.name), written=True)
 
@@ -128,6 +127,9 @@ class TableWriter(Writer):
         if self._load is not None:
             self._load.mode.before_commit()
 
+    def check(self) -> None:
+        self._scripts.check()
+
     def part(self) -> Part | None:
         if self._load is None:
             return None
@@ -138,13 +140,11 @@ class TableWriter(Writer):
 
     # One pass
 
-    def _target(self, table: Table) -> Target:
-        return Target(self._dialect, table, self._options, self._schema, self._context)
-
-    def _open(self) -> None:
-        """Leaves `_load` None where there is no table, and no column to create it with."""
-        table = find_or_create(self._dialect, self._options, self._schema, self._context)
-        self._load = None if table is None else Load(self._target(table))
+    def _plan_order(self) -> None:
+        with self._transaction.turn(self._context):
+            table = self._dialect.describe(TableName.parse(self._options.table), self._context)
+        if table is not None:
+            self._absent_parent = self._order.plan(self._options, self._dialect, table, self._context)
 
     def _required_load(self) -> Load:
         if self._load is None:
@@ -155,9 +155,16 @@ class TableWriter(Writer):
         return self._load
 
     def _start(self) -> None:
-        if (load := self._load) is None:
-            self._context.log.warning("%s has no types to create %s with", self._context.name, self._options.table)
+        """Leaves `_load` None where there is no table, and no column to create it with."""
+        dialect, options, context = self._dialect, self._options, self._context
+        dialect.check_rollback(TableName.parse(options.table), context)
+        self._scripts.before()
+        table = options.find_table(dialect, self._schema, context)
+        self._load = None if table is None else Load(Target(dialect, table, options, self._schema, context))
+        if self._load is None and not options.before and not options.after:
+            context.log.warning("%s has no types to create %s with", context.name, options.table)
             return
+        load = self._required_load()
         members = self._transaction.members
         for other in members:
             if isinstance(other, TableWriter) and other is not self and other._load and load.collides_with(other._load):
@@ -172,7 +179,6 @@ class TableWriter(Writer):
         load.start()
 
     def _load_spool(self) -> None:
-        self._open()
         self._start()
         earlier = self._earlier_rows and self._earlier_rows.copy()
         for batch in self._batches():
@@ -199,6 +205,7 @@ class TableWriter(Writer):
         if self._load is not None:
             with contextlib.suppress(TooManyRejects):
                 self._load.finish()
+                self._scripts.after()
             self._rejects.add_from(self._batches(), self._load.refusals.take())
 
     def _batches(self) -> Iterator[pl.DataFrame]:

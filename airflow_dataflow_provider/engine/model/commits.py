@@ -68,8 +68,10 @@ class Commit:
     replaced_input: str | None = None
 
     def refusal(self, reason: str) -> CannotFinish:
+        files = self.stamp and self.stamp["files"]
+        source = f", having read {', '.join(files)}{', ...' if len(files) > 2 else ''}" if files else ""
         return CannotFinish(
-            f"an earlier try committed {self.description}, but {reason}. So this try cannot finish that load. "
+            f"an earlier try committed {self.description}{source}, but {reason}. So this try cannot finish that load. "
             "If what was committed is enough, mark the task successful. To load afresh, take out any committed rows "
             f"that should not stay, {self.way_back}, and clear the task."
         )

@@ -142,6 +142,8 @@ class Component(Linkable):
     """Whether it gets a share of `memory_limit`, as `context.memory_budget`."""
     paced: bool = False
     """Whether it may give rows slowly. Components after it must then not hold rows back to fill a batch."""
+    stops_early: bool = False
+    """Whether it may drop the rest of its input unread."""
     may_stand_alone: bool = False
     """Whether it can run with no link at all."""
     group_keys: Collection[str] | None = None

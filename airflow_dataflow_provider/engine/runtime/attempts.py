@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,6 +15,8 @@ from airflow_dataflow_provider.engine.model.commits import Attempt, Commit, Publ
 from airflow_dataflow_provider.engine.model.contracts import Destination, Output, Routed, Source
 from airflow_dataflow_provider.engine.model.graph import Graph, Step, reachable
 from airflow_dataflow_provider.engine.runtime.environment import Environment
+
+_FILES_NAMED = 3
 
 
 class Attempts:
@@ -58,8 +61,9 @@ class Attempts:
         assert self.current is not None
         upstream = self._upstream if replaced_input is None else None  # Only a table can be emptied unseen.
         _, try_id, number, series, is_first = self.current
+        files = list(itertools.islice((file for each in list(self._files.values()) for file in each), _FILES_NAMED))
         attempt = {"id": try_id, "number": number, "series": series, "is_first": is_first}
-        return attempt | {"upstream": upstream, "inputs": self._digests(replaced_input)}
+        return attempt | {"upstream": upstream, "inputs": self._digests(replaced_input), "files": files}
 
     # Earlier attempts
 
@@ -84,14 +88,15 @@ class Attempts:
         """Before a destination is published, or is reported as already published."""
         published = self.published(destination.name)
         for commit in self._commits:
-            if commit.stamp is None:
-                if destination.name in commit.published and published and published.rows not in (None, rows):
-                    raise commit.refusal(f"that was from {published.rows:,} rows, where this try has {rows:,}")
-                continue
-            for source in self._changed_sources(destination, commit, is_published=published is not None):
+            is_strict = commit.stamp is None or not self._is_retry_of(commit)
+            for source in (
+                self._changed_sources(destination, commit, is_published=published is not None) if commit.stamp else ()
+            ):
                 # An automatic retry leaves the rows that have come since to the next run. A new file would be lost.
-                if published is None or source in self._files or not self._is_retry_of(commit):
+                if published is None or source in self._files or is_strict:
                     raise commit.refusal(f"{source} now reads other {'files' if source in self._files else 'rows'}")
+            if is_strict and destination.name in commit.published and published and published.rows not in (None, rows):
+                raise commit.refusal(f"that was from {published.rows:,} rows, where this try has {rows:,}")
 
     def _changed_sources(self, destination: Step, commit: Commit, *, is_published: bool) -> Iterable[str]:
         def feeders(step: Step) -> list[Step]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from airflow_dataflow_provider.engine.model.commits import Published
 from airflow_dataflow_provider.engine.model.component import INPUT, OUTPUT
 from airflow_dataflow_provider.engine.model.contracts import Source
 from airflow_dataflow_provider.engine.model.errors import DataflowError, Halt
@@ -120,6 +121,16 @@ class RunContext:
 
     def count_spill(self, count: int) -> None:
         self.counts.spilled_bytes += count
+
+    def earlier_publication(self, destination: str) -> Published | None:
+        """What an earlier try of the task has published to the destination of this name."""
+
+        def look_back() -> AbstractContextManager[None]:
+            self.attempts.look_back(lambda name, each: each.earlier_commits(name, self))
+            return contextlib.nullcontext()
+
+        self.shared("earlier commits", look_back)
+        return self.attempts.published(destination)
 
     def count_changes(self, changes: Mapping[str, int], passed_over: int = 0) -> None:
         """What a destination has published. `passed_over` are the rows of its input that an earlier try had."""

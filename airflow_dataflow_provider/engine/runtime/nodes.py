@@ -183,14 +183,8 @@ class DestinationNode(Node):
             yield from writer.prepare() or ()
 
     def _open(self, schema: pl.Schema) -> Writer:
-        attempts, context = self.run.attempts, self.context
-
-        def look_back() -> contextlib.nullcontext[None]:
-            attempts.look_back(lambda name, destination: destination.earlier_commits(name, context))
-            return contextlib.nullcontext()
-
-        self.run.shared("earlier commits", look_back)
-        published = attempts.published(self.step.name)
+        context = self.context
+        published = context.earlier_publication(self.step.name)
         return self.destination.open(schema, context) if published is None else _AlreadyPublished(published, context)
 
     def verify(self) -> None:

@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from sqlalchemy.engine.default import DefaultDialect
 
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller
 from airflow_dataflow_provider.connectors.sql.reading import (
     Query,
     fetch_rows,

@@ -9,7 +9,8 @@ import socket
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller
 
 LOCK_SECONDS = 3600
 

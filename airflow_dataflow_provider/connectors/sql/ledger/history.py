@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from airflow_dataflow_provider.connectors.sql.connections import dialect_for
 from airflow_dataflow_provider.connectors.sql.destination import table_destinations
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Dialect, Standalone
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Standalone
 from airflow_dataflow_provider.connectors.sql.ledger import version_1
 from airflow_dataflow_provider.connectors.sql.ledger.partial import PublishedRows
 from airflow_dataflow_provider.connectors.sql.ledger.table import (
@@ -25,7 +26,8 @@ from airflow_dataflow_provider.connectors.sql.ledger.table import (
     Ledger,
     still_open,
 )
-from airflow_dataflow_provider.connectors.sql.table import TableName, core_table
+from airflow_dataflow_provider.connectors.sql.table import TableName
+from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import (
     ERRORS,
     Attempt,
@@ -90,10 +92,12 @@ class History:
         )
         for recorded in tables:
             step, name = self._step_of(recorded, commit), TableName(*recorded["table"])
-            if recorded["leaves_rows"] and self._is_empty(name):
+            if step is None and recorded["conn_id"] == self._conn_id:
+                raise commit.refusal(f"the flow no longer loads {name}, and may load its rows by another name")
+            if recorded["leaves_rows"] and self._is_empty(name, step):
                 if DIGESTS in recorded and step is not None and is_reject_log(step):
                     continue
-                raise commit.refusal(f"{name} has been emptied since")
+                raise commit.refusal(f"those rows are gone from {name}")
             frames = [self._spool.append(ledger.frame(key, at)) for at in recorded.get(DIGESTS, recorded.get(REJECTS))]
             if step is None:
                 continue
@@ -101,10 +105,10 @@ class History:
                 rejects = functools.partial(map, self._spool.read, frames)
                 asset = self._dialect.asset_uri(name)
                 commit.published[step.name] = Published(recorded["rows"], recorded["changes"], rejects, asset)
-            elif recorded["mode"] == "append":
+            elif recorded["mode"] in ("append", "command"):
                 self._take_partial(step, map(self._spool.read, frames), commit)
             else:
-                raise commit.refusal("those were only some of its rows, in a database that the flow also reads")
+                raise commit.refusal("those were only some of its rows, and loading them again could change the result")
         if all(DIGESTS not in each for each in tables):
             self.commits.append(commit)
 
@@ -131,8 +135,8 @@ class History:
                 if step.name not in self.partial_loads:  # A later entry has these digests too.
                     self._take_partial(step, record.digests, commit)
                 continue
-            if record.rows > sum(each.height for each in record.rejects) and self._is_empty(name):
-                raise commit.refusal(f"{name} has been emptied since")
+            if record.rows > sum(each.height for each in record.rejects) and self._is_empty(name, step):
+                raise commit.refusal(f"those rows are gone from {name}")
             asset = self._dialect.asset_uri(name)
             commit.published[step.name] = Published(record.rows, {}, record.rejects.__iter__, asset)
             for other, table in self._tables.items():
@@ -154,10 +158,15 @@ class History:
                 return step
         return None
 
-    def _is_empty(self, name: TableName) -> bool:
-        if self._dialect.describe(name, self._context) is None:
+    def _is_empty(self, name: TableName, step: Step | None) -> bool:
+        """The table, or the slice of it that this destination loads."""
+        dialect = self._dialect
+        if (table := dialect.describe(name, self._context)) is None:
             return True
-        return self._unless_forbidden(self._dialect.exists, sa.select(ONE).select_from(core_table(name, []))) is False
+        rows = sa.select(ONE).select_from(table.core)
+        if step is not None and (options := table_destinations(self._context)[step]).where:
+            rows = rows.where(Target(dialect, table, options, pl.Schema(), self._context).slice.condition())
+        return self._unless_forbidden(dialect.exists, rows) is False
 
     def _unless_forbidden(self, read: Any, *arguments: Any) -> Any:
         """A user who may not read the ledger has not written to it either."""

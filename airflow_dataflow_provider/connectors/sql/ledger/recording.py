@@ -49,14 +49,14 @@ class Recorder:
 
     def begin(self, load: Load, context: RunContext) -> None:
         """Fail now, and not once all rows are loaded, if there is no ledger to write to."""
-        if (attempt := context.attempts.current) is not None and not load.mode.is_repeatable:
+        if (attempt := context.attempts.current) is not None and not load.is_repeatable:
             self._open(load.target.table.name.schema, attempt, load, context)
 
     def record(self, parts: Sequence[Part], context: RunContext) -> None:
         attempt, read = context.attempts.current, _databases_read(context)
         if attempt is None or not parts:
             return
-        needy = [part for part in parts if not part.load.mode.is_repeatable]
+        needy = [part for part in parts if not part.load.is_repeatable]
         if not needy and read and not read.isdisjoint([self._dialect.identity, self._dialect.fingerprint()]):
             needy = [part for part in parts if part.digests is None or not is_reject_log(part.load.target.context.step)]
         if not needy:
@@ -65,6 +65,7 @@ class Recorder:
             ((part.load.target.table.name.schema, part.load) for part in needy), key=lambda each: each[0] or ""
         )
         ledger, key = self._open(schema, attempt, load, context), chain_key(attempt.task, self._transaction)
+        schema = ledger.table.name.schema
         numbers = itertools.count(self._numbers[schema])
 
         def add(kind: str, content: Any) -> int:
@@ -82,7 +83,7 @@ class Recorder:
     def _open(self, schema: str | None, attempt: Attempt, load: Load, context: RunContext) -> Ledger:
         with self._explained(TableName(schema, NAME)):
             ledger = Ledger.find_or_create(self._dialect, schema, context)
-            if schema not in self._numbers:
+            if (schema := ledger.table.name.schema) not in self._numbers:
                 key = chain_key(attempt.task, self._transaction)
                 chain = ledger.chain(key)
                 if not attempt.is_first:  # As this attempt found it: it must not follow an entry that it has not read.
@@ -108,6 +109,7 @@ def _table_entry(load: Load) -> dict[str, Any]:
     return {
         "table": load.target.table.name,
         "name": context.name,
+        "conn_id": load.target.options.conn_id,
         **describe_settings(context.step, context),
         "rows": load.rows,
         "accepted": load.rows - load.refusals.count,

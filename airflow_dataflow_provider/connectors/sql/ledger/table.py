@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller
 from airflow_dataflow_provider.connectors.sql.table import Table, TableName
 from airflow_dataflow_provider.engine import DataflowError, TaskKey
 
 NAME = "airflow_dataflow_loads"
 VERSION = 2
-COMMIT, REJECTS, DIGESTS, SUCCEEDED, FORGOTTEN = "commit", "rejects", "partial", "succeeded", "forgotten"
+COMMIT, REJECTS, DIGESTS, STATE = "commit", "rejects", "partial", "state"
+SUCCEEDED, FORGOTTEN = "succeeded", "forgotten"
 
 _PIECE_CHARACTERS = 4000
 _TASK_CHARACTERS, _KEY_CHARACTERS = 44, 64
@@ -55,6 +57,10 @@ def chain_key(task: TaskKey, transaction: str) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def stored_label(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()[:250]
 
 
 def still_open(chain: list[Entry]) -> list[Entry]:
@@ -129,7 +135,7 @@ class Ledger:
         else:  # Without spaces, which some databases drop from the end of a piece.
             text = json.dumps(content, separators=(",", ":")).replace(" ", r"\u0020")
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        label = label.encode("ascii", "backslashreplace").decode()[:250]
+        label = stored_label(label)
         rows = [
             (key, number, piece, VERSION, kind, label, now, text[start : start + _PIECE_CHARACTERS])
             for piece, start in enumerate(range(0, len(text), _PIECE_CHARACTERS))

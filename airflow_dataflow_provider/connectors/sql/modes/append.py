@@ -20,10 +20,12 @@ class Append(Mode):
         return not table.takes_bulk or any(key.is_recursive for key in table.parents)
 
     def load_directly(self, rows: Encoded) -> None:
-        self.dialect.insert(self.target.table.name, rows)
+        self.changes["rows_inserted"] += self.dialect.insert(self.target.table.name, rows)
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
         yield self.insert(rows)
 
     def finish(self, accepted: int) -> None:
-        self.changes["rows_inserted"] = accepted  # The database counts none that a rule or a trigger has passed on.
+        if not self.target.table.takes_bulk:  # The database counts none that a rule or a view has passed on.
+            self.changes["rows_inserted"] = accepted
+        super().finish(accepted)

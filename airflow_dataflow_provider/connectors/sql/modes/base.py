@@ -5,14 +5,20 @@ from __future__ import annotations
 import abc
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import polars as pl
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Encoded, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.staging import RECORD, Stage
+from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import DataflowError
+
+if TYPE_CHECKING:
+    from airflow_dataflow_provider.connectors.sql.modes.deletion import Deletion
 
 Statement = tuple[str, sa.ClauseElement]
 """With the count that its rows add to, such as "rows_inserted"."""
@@ -26,10 +32,14 @@ class Mode(abc.ABC):
     """Whether loading the same rows again leaves the table as it is."""
     takes_last_row = False
     """Whether, of the rows with one key, the last counts."""
+    tries_overridden_rows = True
+    """Whether the others are rejected too, if the database would refuse them."""
     deletes = False
-    """Whether it deletes rows that its input does not name."""
-    deletes_missing = False
-    """Whether it finds those rows by their keys."""
+    """Whether another load of the same rows in its transaction could lose them to it."""
+    misses_keys = False
+    """Whether it acts on the rows whose keys did not come."""
+    deletion: Deletion | None = None
+    """What has to be gone by the commit."""
 
     def __init__(self, target: Target) -> None:
         """Checks the settings against the table. It does not use the connection."""
@@ -38,24 +48,38 @@ class Mode(abc.ABC):
         self.table = target.table.core
         self.keys: Sequence[str] = target.keys
         self.changes: Counter[str] = Counter()
+        self.first_reject: str | None = None
+        target.require(self.changeable() if target.options.update else ())
 
     @property
     def needs_stage(self) -> bool:
         return self.dialect.has_temporary_tables
 
+    @property
+    def watched_for_repeats(self) -> Sequence[Sequence[str]]:
+        return [self.keys]
+
     def start(self) -> None:  # noqa: B027
         """Before the first row."""
 
+    def encode(self, frame: pl.DataFrame) -> Encoded:
+        return self.dialect.encode(frame, self.target.table)
+
     def load_directly(self, rows: Encoded) -> None:
         """For a batch, where there is no stage."""
-        raise DataflowError(f"this database has no path for mode={self.target.options.mode!r}. Use upsert or replace.")
-
-    def begin_applying(self, stage: Stage) -> None:  # noqa: B027
-        """All rows are staged."""
+        raise DataflowError("this database has no path for such a load. Append, replace or upsert.")
 
     def unfit_rows(self, stage: Stage, repeats: bool) -> Iterable[Unfit]:
         """The rows that the database would not refuse, though the mode cannot apply them."""
         return ()
+
+    def rows_to_apply(self, stage: Stage) -> Table:
+        """Do what comes before the statements, and return the rows for them."""
+        return stage.table
+
+    def precedence(self, rows: sa.FromClause) -> list[Expression]:
+        """The order in which the first row of a key is the one that counts."""
+        return [rows.c[RECORD].desc()]
 
     @abc.abstractmethod
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
@@ -65,17 +89,28 @@ class Mode(abc.ABC):
         """After the last row."""
         self.changes["rows_unchanged"] = max(accepted - self.changes["rows_inserted"] - self.changes["rows_updated"], 0)
 
-    def before_commit(self) -> None:  # noqa: B027
+    def before_commit(self) -> None:
         """After the transaction's other loads. The tables that refer to this one have had their turn."""
+        if self.deletion is not None:
+            self.deletion.finish()
 
     # Parts of statements
 
+    def take_turn(self) -> None:
+        """Two tasks would not see each other's new rows. Slices can overlap in many ways, so it locks the table."""
+        self.dialect.lock(f"load {self.target.table.name}")
+
+    def count(self, query: sa.Select[Any]) -> int:
+        return int(self.dialect.execute(sa.select(sa.func.count()).select_from(query.subquery("dataflow_found")))[0][0])
+
     def matches(self, rows: sa.FromClause) -> Expression:
         """Whether a row of the table is the one that a staged row is about."""
-        return self.target.same_key(self.table, rows, self.keys) & self.target.slice.condition()
+        return self.target.same_key(self.table, rows, self.keys)
 
-    def is_stored(self, rows: sa.FromClause) -> Expression:
-        return sa.select(ONE).select_from(self.table).where(self.matches(rows)).correlate(rows).exists()
+    def has_key(self, searched: sa.FromClause, rows: sa.FromClause, *conditions: Expression) -> Expression:
+        """Whether `searched` has a row with the key of one of `rows`."""
+        same_key = self.target.same_key(searched, rows, self.keys)
+        return sa.select(ONE).select_from(searched).where(same_key, *conditions).correlate(rows).exists()
 
     def insert(self, rows: sa.FromClause, *conditions: Expression) -> Statement:
         names = self.target.columns
@@ -83,8 +118,13 @@ class Mode(abc.ABC):
         return "rows_inserted", sa.insert(self.table).from_select(names, query)
 
     def changeable(self) -> list[str]:
-        columns = self.target.table.columns
-        return [name for name in self.target.columns if name not in self.keys and columns[name].identity != "always"]
+        target, columns = self.target, self.target.table.columns
+        names = (
+            target.columns
+            if target.options.update is None
+            else target.mapping.settings(target.options.update, "update=")
+        )
+        return [name for name in names if name not in self.keys and columns[name].identity != "always"]
 
     def update(self, rows: sa.FromClause) -> Iterable[Statement]:
         """Of the rows that differ, so that the others set off no trigger and leave no dead copy."""

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.modes.base import Mode
 from airflow_dataflow_provider.connectors.sql.staging import Stage, temporary
 from airflow_dataflow_provider.connectors.sql.table import ForeignKey, core_table
-from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import DataflowError
 
 
@@ -22,31 +21,41 @@ class Deletion:
         self._mode = mode
         self._dialect = mode.dialect
         self._table = mode.target.table
-        self._condition = condition
+        self.condition = condition
         self._references = references
 
     @classmethod
     def of_missing_rows(cls, mode: Mode, stage: Stage) -> Deletion:
         """The slice's rows whose key is not in the input. A row with a null key is left to the mode."""
-        target, table, came = mode.target, mode.table, stage.keys_that_came().core
-        has_come = sa.select(ONE).select_from(came).where(target.same_key(table, came, mode.keys)).correlate(table)
+        target, table = mode.target, mode.table
         has_key = [table.c[name].is_not(None) for name in mode.keys]
-        return cls(mode, sa.and_(target.slice.condition(), *has_key, ~has_come.exists()), target.table.references)
+        return cls(mode, sa.and_(target.slice.condition(), *has_key, stage.lacks(table)), target.table.references)
 
     def start(self) -> bool:
         """Delete those to which nothing refers, if there are any. The others' children may yet go."""
         # Asking a child takes the right to read it, so the database is left to refuse where that will do.
         frees_values = len(self._table.unique_keys or ()) > 1
         asked = [key for key in self._references if key.cascades or key.is_recursive or frees_values]
+        if self._hides_children:
+            return False
+        self._lock_rows()
         before = self._mode.changes["rows_deleted"]
         self._delete(*(~self._is_referred(key) for key in asked))
         return self._mode.changes["rows_deleted"] > before
 
     def finish(self) -> None:
         """Delete all, or fail."""
+        if self._hides_children and self._dialect.exists(
+            sa.select(ONE).select_from(self._table.core).where(self.condition)
+        ):
+            raise DataflowError(
+                f"it would delete rows of {self._table.name}, and cannot see whether that cascades to other rows. "
+                "Load the table itself and not a view, as a user who can read all of its schema; or pass cascade=True."
+            )
+        self._lock_rows()
         for key in self._references if self._dialect.checks_each_row else ():
             if key.is_recursive:  # Such a database does not delete a row that refers to itself.
-                itself = sa.update(self._table.core).where(self._condition, ~self._refers_to_another(key))
+                itself = sa.update(self._table.core).where(self.condition, ~self._refers_to_another(key))
                 self._dialect.attempt(
                     functools.partial(self._dialect.execute, itself.values(dict.fromkeys(key.columns, sa.null())))
                 )
@@ -54,23 +63,34 @@ class Deletion:
             while self.start():  # Children first.
                 pass
         for key in self._references if not self._mode.target.options.cascade else ():
-            rows = sa.select(ONE).select_from(self._table.core).where(self._condition)
+            rows = sa.select(ONE).select_from(self._table.core).where(self.condition)
             if key.cascades and self._dialect.exists(rows) and self._dialect.exists(rows.where(self._is_referred(key))):
                 raise DataflowError(
                     f"deleting rows of {self._table.name} would also delete or change rows of {key.child}, which refer "
-                    f"to their {', '.join(key.parent_columns)}. Load those keys too, replace that table in this flow "
-                    "too, or pass cascade=True."
+                    f"to their {', '.join(key.parent_columns)}. Keep those rows, have their children go first, "
+                    "or pass cascade=True."
                 )
         if (reason := self._delete()) is not None:
             raise DataflowError(
-                f"it would remove rows of {self._table.name} to which another table still refers. "
-                'Replace that table in this flow too, or use mode="upsert".',
+                f"it would remove rows of {self._table.name} to which other rows still refer. "
+                "Keep those rows, or have their children go first.",
                 f"Reason: {reason}",
+            )
+
+    @property
+    def _hides_children(self) -> bool:
+        return self._table.may_hide_children and not self._mode.target.options.cascade
+
+    def _lock_rows(self) -> None:
+        """Or a child could be committed between the look for children and the delete."""
+        if any(key.cascades for key in self._references) and not self._mode.target.options.cascade:
+            self._mode.count(
+                sa.select(ONE.label("one")).select_from(self._table.core).where(self.condition).with_for_update()
             )
 
     def _delete(self, *conditions: Expression) -> str | None:
         def delete() -> None:
-            statement = sa.delete(self._table.core).where(self._condition, *conditions)
+            statement = sa.delete(self._table.core).where(self.condition, *conditions)
             self._mode.changes["rows_deleted"] += self._dialect.change(statement)
 
         refusal = self._dialect.attempt(delete)
@@ -93,10 +113,18 @@ class Deletion:
         return sa.select(ONE).select_from(rows).where(*refers).correlate(table).exists()
 
 
-def refuse_emptying(target: Target) -> None:
-    if not target.options.allow_empty:
-        rows = f"the slice of {target.table.name}" if target.slice.columns else str(target.table.name)
+def refuse_emptying(mode: Mode, accepted: int, *, had_rows: bool) -> None:
+    """An empty day may go into an empty slice. A day whose every row was rejected is no empty day."""
+    target, name = mode.target, mode.target.table.name
+    has_landed = accepted and (mode.keys or mode.changes["rows_inserted"])
+    if has_landed or target.options.allow_empty:
+        return
+    if mode.first_reject is not None and not accepted:
+        fix = "Fix its input, or pass allow_empty=True if no rows is a true answer."
+        raise DataflowError(f"it rejected every row for {name}. {fix}", f"The first reason: {mode.first_reject}")
+    rows = sa.select(ONE).select_from(mode.table).where(target.slice.condition())
+    if had_rows and not (accepted and mode.dialect.exists(rows)):  # A trigger may have passed the rows on.
         raise DataflowError(
-            f"it has no rows to load, and would leave {rows} empty. Check its input and its rejects, "
-            "or pass allow_empty=True if no rows is a true answer."
+            f"it has no rows to load, and would leave {'the slice of ' if target.slice.columns else ''}{name} empty. "
+            "Check its input, or pass allow_empty=True if no rows is a true answer."
         )

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.modes.append import Append
 from airflow_dataflow_provider.connectors.sql.modes.base import Mode, Statement, Unfit
 from airflow_dataflow_provider.connectors.sql.modes.deletion import Deletion, refuse_emptying
 from airflow_dataflow_provider.connectors.sql.staging import Stage
+from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.connectors.sql.target import Target
 
 
@@ -27,9 +28,10 @@ class Replace(Append):
         goes_at_once = not target.slice.columns and not self.dialect.checks_each_row
         self._references = [key for key in target.table.references if not (key.is_recursive and goes_at_once)]
         referred = [key.parent_columns for key in self._references if set(key.parent_columns) <= set(target.columns)]
+        if target.table.may_hide_children:
+            referred += [key for key in target.table.unique_keys or () if set(key) <= set(target.columns)]
         self.keys = referred[0] if referred else ()
-        self.deletes_missing = bool(self.keys)
-        self._missing: Deletion | None = None
+        self.misses_keys = bool(self.keys)
         self._had_rows = False
 
     @property
@@ -37,8 +39,7 @@ class Replace(Append):
         return bool(self.keys) or super().needs_stage
 
     def start(self) -> None:
-        # Two tasks would not see each other's new rows, and both sets would stay. Slices can overlap in many ways.
-        self.dialect.lock(f"replace {self.target.table.name}")
+        self.take_turn()
         in_slice = self.target.slice.condition()
         if self.keys:
             self._had_rows = self.dialect.exists(sa.select(ONE).select_from(self.table).where(in_slice))
@@ -46,14 +47,18 @@ class Replace(Append):
         Deletion(self, in_slice, self._references).finish()
         self._had_rows |= self.changes["rows_deleted"] > 0
 
-    def begin_applying(self, stage: Stage) -> None:
-        if self.keys:
-            self._missing = Deletion.of_missing_rows(self, stage)
-            self._missing.start()  # So that a new row can take a unique value from one that goes.
-
     def unfit_rows(self, stage: Stage, repeats: bool) -> Iterable[Unfit]:
         if repeats:
             yield self.later_rows(stage), f"An earlier row has the same {', '.join(self.keys)}, which is unique."
+
+    def rows_to_apply(self, stage: Stage) -> Table:
+        if self.keys:
+            self.deletion = Deletion.of_missing_rows(self, stage)
+            self.deletion.start()  # So that a new row can take a unique value from one that goes.
+        return stage.table
+
+    def matches(self, rows: sa.FromClause) -> Expression:
+        return super().matches(rows) & self.target.slice.condition()
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
         if not self.keys:
@@ -71,13 +76,8 @@ class Replace(Append):
             yield "rows_updated", sa.update(self.table).values(values).where(self.matches(rows))
         else:
             yield from self.update(rows)
-        yield self.insert(rows, ~self.is_stored(rows))
+        yield self.insert(rows, ~self.has_key(self.table, rows, self.target.slice.condition()))
 
     def finish(self, accepted: int) -> None:
-        if self._had_rows and not accepted:
-            refuse_emptying(self.target)
         (Mode if self.keys else Append).finish(self, accepted)
-
-    def before_commit(self) -> None:
-        if self._missing is not None:
-            self._missing.finish()
+        refuse_emptying(self, accepted, had_rows=self._had_rows)

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, Encoded, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.modes.base import Mode, Statement
+from airflow_dataflow_provider.connectors.sql.modes.deletion import Deletion, refuse_emptying
 from airflow_dataflow_provider.connectors.sql.staging import Stage
+from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import DataflowError
 
@@ -22,28 +25,41 @@ class Upsert(Mode):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        self.misses_keys = self.deletes = target.options.missing == "delete"
+        self._had_rows = False
         if not target.table.is_unique(self.keys):
             raise DataflowError(
                 f"{target.table.name} has no primary key or unique index on exactly {', '.join(self.keys)}. "
                 "Add one, or give keys= the columns of one."
             )
 
-    def begin_applying(self, stage: Stage) -> None:
-        """MariaDB refuses an INSERT that lacks a required column even if it has no rows."""
-        if any(
-            column.required and name not in stage.table.columns for name, column in self.target.table.columns.items()
-        ):
-            self.inserts = self.dialect.exists(
-                sa.select(ONE).select_from(stage.core).where(~self.is_stored(stage.core))
-            )
+    def rows_to_apply(self, stage: Stage) -> Table:
+        target = self.target
+        self.take_turn()
+        if self.misses_keys:
+            self._had_rows = self.dialect.exists(sa.select(ONE).select_from(self.table).where(target.slice.condition()))
+            self.deletion = Deletion(self, target.slice.condition() & stage.lacks(self.table), target.table.references)
+            self.deletion.start()
+        # MariaDB refuses an INSERT that lacks a required column even if it has no rows.
+        if any(column.required and name not in target.columns for name, column in target.table.columns.items()):
+            rows = stage.core
+            self.inserts = self.dialect.exists(sa.select(ONE).select_from(rows).where(~self.has_key(self.table, rows)))
+        return stage.table
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
         yield from self.update(rows)
         if self.inserts:
-            yield self.insert(rows, ~self.is_stored(rows))
+            yield self.insert(rows, ~self.has_key(self.table, rows))
+
+    def finish(self, accepted: int) -> None:
+        if self.misses_keys:
+            refuse_emptying(self, accepted, had_rows=self._had_rows)
+        super().finish(accepted)
 
     def load_directly(self, rows: Encoded) -> None:
         """Row by row, for a database that has no temporary tables."""
+        if self.misses_keys or self.target.sequence:
+            super().load_directly(rows)
         dialect, table = self.dialect, self.table
         values: dict[str, Expression] = {name: sa.bindparam(f"v{place}") for place, name in enumerate(rows.columns)}
         same_key = [table.c[name] == values[name] for name in self.keys]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ _TYPES: dict[str, pl.DataType | None] = {
 }
 
 _ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
+_QUALIFIED = r"(?<![.`])`((?:[^`]|``)+)`\.`((?:[^`]|``)+)`"
 _HERE = "TABLE_SCHEMA = :schema AND TABLE_NAME = :table"
 # Not SHOW COLUMNS, which holds a lock on a missing table's name until the transaction ends.
 _COLUMNS = f"""
@@ -41,13 +43,15 @@ _UNIQUE_KEYS = f"""
 """
 _FOREIGN_KEYS = """
     SELECT k.TABLE_SCHEMA, k.TABLE_NAME, REFERENCED_TABLE_SCHEMA, k.REFERENCED_TABLE_NAME,
-        DELETE_RULE IN ('CASCADE', 'SET NULL', 'SET DEFAULT'), k.CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME
+        COALESCE(DELETE_RULE NOT IN ('RESTRICT', 'NO ACTION'), TRUE), k.CONSTRAINT_NAME,
+        COLUMN_NAME, REFERENCED_COLUMN_NAME
     FROM information_schema.KEY_COLUMN_USAGE k
-    JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_NAME)
+    LEFT JOIN information_schema.REFERENTIAL_CONSTRAINTS USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_NAME)
     WHERE REFERENCED_TABLE_SCHEMA = :schema AND k.REFERENCED_TABLE_NAME = :table
         OR k.TABLE_SCHEMA = :schema AND k.TABLE_NAME = :table AND REFERENCED_COLUMN_NAME IS NOT NULL
     ORDER BY 1, 2, 6, ORDINAL_POSITION
 """
+_VIEW = f"SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE {_HERE}"
 _NO_ROLLBACK = f"""
     SELECT 1 FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE)
     WHERE {_HERE} AND TRANSACTIONS = 'NO'
@@ -64,12 +68,26 @@ def describe(dialect: Dialect, name: TableName) -> Table | None:
     indexed = itertools.groupby(_text_rows(dialect, _UNIQUE_KEYS, **place), lambda row: row[0])
     keys = {index: [row[1] for row in rows] for index, rows in indexed}
     keys = {index: key for index, key in keys.items() if columns.keys() >= set(key)}
-    foreign_keys = []
+    foreign_keys, constraints = [], dict(keys)
     for head, rows in itertools.groupby(_text_rows(dialect, _FOREIGN_KEYS, **place), lambda row: row[:6]):
         own, referred = zip(*(row[6:] for row in rows), strict=True)
         foreign_keys.append(ForeignKey(TableName(*head[:2]), own, TableName(*head[2:4]), referred, bool(head[4])))
+        constraints[head[5]] = own
     transactional = not dialect.run(_NO_ROLLBACK, **place)
-    return Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), foreign_keys, keys, transactional)
+    table = Table(name, columns, keys.get("PRIMARY", ()), list(keys.values()), foreign_keys, constraints, transactional)
+    for (definition,) in _text_rows(dialect, _VIEW, **place):  # It is empty without the right to SHOW VIEW.
+        named = {tuple(each.replace("``", "`") for each in pair) for pair in re.findall(_QUALIFIED, definition or "")}
+        return table.as_view_of(list(filter(None, (describe(dialect, TableName(*pair)) for pair in named - {name}))))
+    return replace(table, may_hide_children=bool(keys) and not _sees_all_tables(dialect, name))
+
+
+def _sees_all_tables(dialect: Dialect, name: TableName) -> bool:
+    """A user with rights on single tables is not shown the others' foreign keys, nor told that a table is missing."""
+    try:
+        dialect.run(f"SELECT 1 FROM {dialect.quote_table(TableName(name.schema, f'dataflow_{uuid.uuid4().hex}'))}")
+    except Exception as error:
+        return not dialect.is_forbidden(error)
+    return True
 
 
 def _text_rows(dialect: Dialect, sql: str, **parameters: Any) -> list[list[Any]]:
@@ -106,6 +124,7 @@ def _column(
         holds_bits=kind == "bit",
         holds_durations=kind == "time",
         computed=computed,
+        nullable=null != "NO",
         identity="by default" if numbered else None,
         required=null == "NO" and default is None and not computed and not numbered,
         collation=collation,

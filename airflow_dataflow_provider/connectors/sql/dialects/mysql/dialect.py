@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql.base import MySQLDialect
 
-from airflow_dataflow_provider.connectors.sql.dialects.base import ONE, ZERO, Caller, Encoded, Expression, Refusal
+from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, ZERO, Caller, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.dialects.mysql import catalog as mysql_catalog
 from airflow_dataflow_provider.connectors.sql.dialects.mysql.values import (
     FLOAT_CODE,
@@ -34,15 +35,20 @@ _REFUSALS: dict[int, Any] = {
     # Truncation, a wrong value, length, a view's or a table's CHECK, no partition, SIGNAL and JSON.
     **dict.fromkeys([1265, 1292, 1366, 1367, 1369, 1406, 1411, 1416, 1526, 1644, 3140, 3819, 4025], "other"),
 }
-_SUBJECT = r"(?s)^(?:Column|Field) '(.*)' |for key '(?:.*\.)?([^']*)'$|for column '(.*)' at row"
+_SUBJECT = (
+    r"(?s)^(?:Column|Field) '(.*)' |for key '(?:.*\.)?([^']*)'$|for column '(.*)' at row|CONSTRAINT `(.*?)` FOREIGN"
+)
 _KEY_COLUMN = f"{mysql_catalog.ROW_ID} BIGINT UNSIGNED AUTO_INCREMENT"
 _TRUNCATED = 1265
+_ALTER_SECONDS = 60
 _SESSION = "FROM information_schema.PROCESSLIST WHERE ID"
 
 
 class MySql(Server):
     core = MySQLDialect(paramstyle="named")
     checks_each_row = True
+    committing = "(?!INSERT|UPDATE|DELETE|REPLACE|SELECT|WITH|CALL|DO|SET (?!AUTOCOMMIT|PASSWORD)|\\w+ TEMPORARY)\\w+"
+    identity_type = "BIGINT AUTO_INCREMENT PRIMARY KEY"
     default_port = 3306
     quotes = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|\#)[^\n]*|/\*.*?\*/"""
     type_names: ClassVar = {
@@ -161,6 +167,13 @@ class MySql(Server):
         names = [f"dataflow_{place}" for place in range(len(bound[1]))]
         return bound[0] % tuple(f"%({name})s" for name in names), dict(zip(names, bound[1], strict=True))
 
+    def run_script(self, sql: str, parameters: Mapping[str, Any]) -> None:
+        """A procedure can give several results, and an error may follow the first."""
+        super().run_script(sql, parameters)
+        while self.cursor.nextset():
+            if self.cursor.description:
+                self.cursor.fetchall()
+
     def describe(self, name: TableName, context: Caller) -> Table | None:
         return mysql_catalog.describe(self, name)
 
@@ -170,8 +183,10 @@ class MySql(Server):
             return f"VARCHAR(255) CHARACTER SET utf8mb4 COLLATE utf8mb4_{'nopad' if is_mariadb else '0900'}_bin"
         return "VARBINARY(255)" if is_key and dtype == pl.Binary else super().type_name(dtype, is_key=is_key)
 
-    def definition(self, table: TableName, schema: Mapping[str, pl.DataType], keys: Sequence[str]) -> str:
-        sql = super().definition(table, schema, keys)
+    def definition(
+        self, table: TableName, schema: Mapping[str, pl.DataType], keys: Sequence[str], surrogate: str | None = None
+    ) -> str:
+        sql = super().definition(table, schema, keys, surrogate)
         required = "SHOW VARIABLES WHERE Variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')"
         if not keys and self.run(f"{required} AND Value = 'ON'"):
             return f"{sql.removesuffix(')')}, {_KEY_COLUMN} INVISIBLE PRIMARY KEY)"
@@ -181,11 +196,17 @@ class MySql(Server):
         if self.create_lasting(table, definition, context):
             self._created += (self.quote_table(table),)
 
-    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
+    def create_as(
+        self, name: TableName, query: str, parameters: Mapping[str, Any], index: Sequence[Column], *, is_temporary: bool
+    ) -> None:
         """Adding an index afterwards would commit, and a server may require a primary key."""
         parts = [self.quote(each.name) + ("(64)" if each.declared.endswith(("text", "blob")) else "") for each in index]
         keys = f"{_KEY_COLUMN} PRIMARY KEY" + (f", INDEX ({', '.join(parts)})" if parts else "")
-        self.run(f"CREATE TEMPORARY TABLE {name} ({keys}) {query}", **parameters)
+        self.run(f"CREATE {'TEMPORARY' * is_temporary} TABLE {self.quote_table(name)} ({keys}) {query}", **parameters)
+
+    def alter(self, change: Callable[[Self], object], context: Caller) -> None:
+        """This transaction may hold the table itself, and the server would wait for a year."""
+        super().alter(lambda other: (other.run(f"SET lock_wait_timeout = {_ALTER_SECONDS}"), change(other)), context)
 
     def no_rows(self, query: sa.Select[Any]) -> sa.Select[Any]:
         """A column keeps its NOT NULL, unless it comes through an outer join."""
@@ -207,6 +228,7 @@ class MySql(Server):
         if ";" in unquoted(query.whole, self.quotes):  # The drivers would run all, and give the first one's rows.
             raise DataflowError("its sql= holds several statements. Give one query.")
         sql, floats = self._with_full_floats(query)
+        usual, converter = self.cursor, self.connection.converter
         self.cursor = cursor = self.new_cursor(raw=True)
         with self.cancelled_if_cut_short():
             cursor.execute(*self.bind(sql, query.parameters))
@@ -216,6 +238,7 @@ class MySql(Server):
             schema = result_schema(columns, dict.fromkeys(floats, pl.Float32()) | dict(query.wanted))
             codes = [entry[1] for entry in entries]
             yield from rows_to_outputs((as_declared(each, codes, schema) for each in fetch_rows(cursor)), schema)
+        self.cursor, self.connection.converter = usual, converter
 
     def _with_full_floats(self, query: Query) -> tuple[str, list[str]]:
         """The query to run, and its FLOAT columns. The server prints six digits of a FLOAT, but all of a DOUBLE."""
@@ -242,22 +265,23 @@ class MySql(Server):
             return other.cursor.fetchall()[0][0]
         return None
 
-    def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
-        if column.collation or column.dtype is None:
-            old, new = (sa.cast(each, sa.LargeBinary) for each in (old, new))
-        return old.is_distinct_from(new)
+    def exact(self, value: Expression, column: Column) -> Expression:
+        return sa.cast(value, sa.LargeBinary) if column.collation or column.dtype is None else value
 
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
         return Encoded(frame.columns, literal_rows(frame, table))
 
-    def insert(self, table: TableName, rows: Encoded) -> None:
+    def insert(self, table: TableName, rows: Encoded) -> int:
         target = self.quote_table(table)
+        count = 0
         for values in rows.data:
             self.cursor.execute(f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES {values}")
+            count += self.cursor.rowcount
             if self.connection.warning_count() if self._is_mysqlclient else self.cursor.warning_count:
                 for _, code, message in self.run("SHOW WARNINGS"):
                     if code == _TRUNCATED:  # Only a note, where it is white space past the bytes that a TEXT holds.
                         raise ValueError(code, message)
+        return count
 
 
 def _drop_if_unused(cursor: Any, target: str) -> None:

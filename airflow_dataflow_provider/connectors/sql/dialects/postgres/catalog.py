@@ -17,7 +17,7 @@ _SHORT_TEXTS = {"name": "varchar(63)", '"char"': "varchar(1)"}
 # COPY refuses views and row-level security, and passes over rules.
 # Not to_regclass, whose cache can miss a table that another session has just created.
 _TABLE = """
-    SELECT c.oid, nspname, relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(c.oid)
+    SELECT c.oid, nspname, relkind = 'v', relkind <> 'v' AND NOT relhasrules AND NOT row_security_active(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = :name AND relkind IN ('r', 'p', 'v', 'm', 'f')
         AND coalesce(nspname = :schema, nspname = ANY(current_schemas(true)))
@@ -28,7 +28,8 @@ _COLUMNS = """
         SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute WHERE attrelid = :oid
         UNION ALL SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type ON oid = type AND typtype = 'd'
     )
-    SELECT attname, format_type(type, modifier), attnotnull AND NOT atthasdef AND attidentity = '', attgenerated <> '',
+    SELECT attname, format_type(type, modifier), NOT attnotnull,
+        attnotnull AND NOT atthasdef AND attidentity = '', attgenerated <> '',
         CASE WHEN attidentity = 'a' THEN 'always' WHEN EXISTS (
             SELECT FROM pg_depend JOIN pg_sequence ON seqrelid = objid
             WHERE refobjid = :oid AND refobjsubid = attnum AND classid = 'pg_class'::regclass
@@ -42,7 +43,7 @@ _NAMES = """ARRAY(
     JOIN pg_attribute ON attrelid = {} AND attnum = n ORDER BY place
 )"""
 _UNIQUE_KEYS = f"""
-    SELECT indisprimary, indimmediate, {_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]", ":oid")} FROM pg_index
+    SELECT indisprimary, {_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]", ":oid")} FROM pg_index
     WHERE indrelid = :oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 """
 _CONSTRAINTS = f"SELECT conname, {_NAMES.format('conkey', ':oid')} FROM pg_constraint WHERE conrelid = :oid"
@@ -57,6 +58,18 @@ _FOREIGN_KEYS = f"""
         SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND :oid IN (whole.conrelid, whole.confrelid)
     ) ORDER BY conname
 """
+# Those behind a security policy, and those of a table that inherits from this one.
+_HIDDEN_CHILDREN = """
+    WITH RECURSIVE family(oid)
+    AS (SELECT :oid::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = oid)
+    SELECT 1 FROM pg_constraint JOIN family ON family.oid = confrelid
+    WHERE confdeltype IN ('c', 'n', 'd') AND (row_security_active(conrelid) OR confrelid <> :oid AND conparentid = 0)
+"""
+_BASES = """
+    SELECT DISTINCT nspname, relname FROM pg_rewrite r JOIN pg_depend ON objid = r.oid AND classid = r.tableoid
+    JOIN pg_class c ON c.oid = refobjid AND refclassid = c.tableoid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE ev_class = :oid AND c.oid <> :oid AND rulename = '_RETURN' AND relkind IN ('r', 'p', 'v')
+"""
 _RESULT_TYPES = """
     SELECT format_type(type, modifier), coalesce(attndims, 0) > 1
     FROM unnest(:types::oid[], :modifiers::int[], :tables::oid[], :places::int[])
@@ -65,31 +78,42 @@ _RESULT_TYPES = """
 """
 
 
-def describe(dialect: Dialect, name: TableName) -> Table | None:
+def describe(dialect: Dialect, name: TableName, *, locks: bool = True) -> Table | None:
     found = dialect.run(_TABLE, schema=name.schema, name=name.name)
     if not found:
         return None
-    ((oid, schema, takes_bulk),) = found
+    ((oid, schema, is_view, takes_bulk),) = found
     name = TableName(schema, name.name)
-    # This needs no privilege, and locks the table: no column can change its type until the transaction ends.
-    postgres_copy.describe(dialect.connection, f"SELECT FROM {dialect.quote_table(name)}")
+    if locks:  # This needs no privilege, and no column can then change its type until the transaction ends.
+        postgres_copy.describe(dialect.connection, f"SELECT FROM {dialect.quote_table(name)}")
     columns = {
-        column: replace(_column(column, declared, collation), required=required, computed=computed, identity=identity)
-        for column, declared, required, computed, identity, collation in dialect.run(_COLUMNS, oid=oid)
+        column: replace(
+            _column(column, declared, collation),
+            nullable=nullable,
+            required=required,
+            computed=computed,
+            identity=identity,
+        )
+        for column, declared, nullable, required, computed, identity, collation in dialect.run(_COLUMNS, oid=oid)
     }
     keys = dialect.run(_UNIQUE_KEYS, oid=oid)
-    return Table(
+    table = Table(
         name,
         columns,
-        primary_key=next((names for primary, _, names in keys if primary), ()),
-        unique_keys=[names for _, immediate, names in keys if immediate],
+        primary_key=next((names for primary, names in keys if primary), ()),
+        unique_keys=[names for _, names in keys],
         foreign_keys=[
             ForeignKey(TableName(*row[:2]), row[2], TableName(*row[3:5]), *row[5:])
             for row in dialect.run(_FOREIGN_KEYS, oid=oid)
         ],
         constraints=dict(dialect.run(_CONSTRAINTS, oid=oid)),
         takes_bulk=takes_bulk,
+        may_hide_children=bool(dialect.run(_HIDDEN_CHILDREN, oid=oid)),
     )
+    if not is_view:
+        return table
+    bases = (describe(dialect, TableName(*row), locks=False) for row in dialect.run(_BASES, oid=oid))
+    return table.as_view_of(list(filter(None, bases)))
 
 
 def result_columns(dialect: Dialect, query: str) -> list[Column]:

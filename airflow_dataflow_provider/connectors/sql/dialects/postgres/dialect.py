@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 
 from airflow_dataflow_provider.compute.types.digits import MAX_DECIMAL_DIGITS
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Encoded, Expression, Refusal
+from airflow_dataflow_provider.connectors.sql.dialects.base import Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import catalog as postgres_catalog
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import copy as postgres_copy
 from airflow_dataflow_provider.connectors.sql.dialects.postgres import text as postgres_text
@@ -57,6 +58,7 @@ class _Core(PGDialect):
 
 class Postgres(Server):
     core = _Core(paramstyle="named")
+    has_hash_joins = has_booleans = True
     ignores_case = False
     name_bytes = 63
     default_port = 5432
@@ -92,10 +94,15 @@ class Postgres(Server):
 
     def begin(self) -> None:
         self.cursor.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {_LIMIT_LOCK_WAITS}")
-        ((self.session,),) = self.run("SELECT pg_backend_pid()")  # A pooler reports a number of its own.
+        self._note_session()
 
     def begin_reading(self) -> None:
         self.cursor.execute(f"SET TRANSACTION READ ONLY; {_SETTINGS}")
+        self._note_session()
+
+    def _note_session(self) -> None:
+        """Asked within the transaction, since a pooler reports a number of its own."""
+        ((self.session,),) = self.run("SELECT pg_backend_pid()")
 
     def check_deferred(self) -> None:
         self.run("SET CONSTRAINTS ALL IMMEDIATE")
@@ -144,11 +151,21 @@ class Postgres(Server):
         if self.describe(table, context) is None:
             self.run(definition)
 
-    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
-        self.run(f"CREATE TEMPORARY TABLE {name} ON COMMIT DROP AS {query}", **parameters)
+    def create_as(
+        self, name: TableName, query: str, parameters: Mapping[str, Any], index: Sequence[Column], *, is_temporary: bool
+    ) -> None:
+        table = self.quote_table(name)
+        self.run(
+            f"CREATE {f'TEMPORARY TABLE {table} ON COMMIT DROP' if is_temporary else f'TABLE {table}'} AS {query}",
+            **parameters,
+        )
         if names := [column.name for column in index]:
-            self.run(f"CREATE INDEX ON {name} ({self.listed(names)})")
-            self.analyze(TableName(None, name), names)
+            self.run(f"CREATE INDEX ON {table} ({self.listed(names)})")
+        if names and is_temporary:
+            self.analyze(name, names)
+
+    def alter(self, change: Callable[[Self], object], context: Caller) -> None:
+        change(self)
 
     def no_rows(self, query: sa.Select[Any]) -> sa.Select[Any]:
         return query.suffix_with("WITH NO DATA")  # This needs no right to read the table.
@@ -169,11 +186,9 @@ class Postgres(Server):
             schema = result_schema(dtypes, query.wanted)
             yield from sift((postgres_text.decode(each, columns, schema.dtypes()) for each in blocks), schema.names())
 
-    def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
+    def exact(self, value: Expression, column: Column) -> Expression:
         """Some types have no equality, and others find 1.0 equal to 1.00."""
-        if not column.compares_exactly:
-            old, new = (sa.cast(each, sa.Text).collate("C") for each in (old, new))
-        return old.is_distinct_from(new)
+        return value if column.compares_exactly else sa.cast(value, sa.Text).collate("C")
 
     def encode(self, frame: pl.DataFrame, table: Table) -> Encoded:
         if frame.height >= _ROWS_WORTH_BINARY:
@@ -183,8 +198,9 @@ class Postgres(Server):
                 return Encoded(frame.columns, ("binary", data))
         return Encoded(frame.columns, ("csv", [postgres_text.encode(frame)]))
 
-    def insert(self, table: TableName, rows: Encoded) -> None:
+    def insert(self, table: TableName, rows: Encoded) -> int:
         postgres_copy.write(self.cursor, f"{self.quote_table(table)} ({self.listed(rows.columns)})", *rows.data)
+        return int(self.cursor.rowcount)
 
     def is_spent(self, table: Table, column: Column) -> bool:
         """For a sequence that counts higher than its column holds. One that reaches its own end says so itself."""

@@ -32,13 +32,17 @@ def settle_types(
     if not places:
         return blocks, columns
     head: list[bytes] = []
-    while sum(map(len, head)) < CHUNK_BYTES and (block := next(blocks, None)):
+    while query.sql == query.whole and sum(map(len, head)) < CHUNK_BYTES and (block := next(blocks, None)):
         head.append(block)
-    if sum(map(len, head)) < CHUNK_BYTES and query.sql == query.whole:
+    if not head:
+        samples = _extremes(server, query, columns, places)
+    elif sum(map(len, head)) < CHUNK_BYTES:
         parts = [postgres_text.fields(block, [pl.String()] * len(columns)) for block in head]
         samples = [pl.concat(part[place] for part in parts) for place in places]
-    else:
-        samples = _extremes(server, query, columns, places, context)
+    else:  # The connection is busy with the rows.
+        with server.apart(context) as other, context.interruptible(other.cancel):
+            other.begin_reading()
+            samples = _extremes(other, query, columns, places)
     typed = list(columns)
     for place, sample in zip(places, samples, strict=True):
         column = columns[place]
@@ -58,15 +62,11 @@ def _is_open(column: Column) -> bool:
     return column.element is not None or (column.declared.startswith("numeric") and column.dtype is None)
 
 
-def _extremes(
-    server: Server, query: Query, columns: list[Column], places: list[int], context: RunContext
-) -> list[pl.Series]:
+def _extremes(server: Server, query: Query, columns: list[Column], places: list[int]) -> list[pl.Series]:
     """For each column, the one value that settles its type."""
     names = ", ".join(f"c{place}" for place in range(len(columns)))
     extremes = ", ".join((_ODD_ARRAY if columns[at].element else _WIDEST_NUMBER).format(f"c{at}") for at in places)
-    with server.apart(context) as other, context.interruptible(other.cancel):
-        other.begin_reading()
-        (row,) = other.run(f"SELECT {extremes} FROM ({query.whole}\n) whole({names})", **query.parameters)
+    (row,) = server.run(f"SELECT {extremes} FROM ({query.whole}\n) whole({names})", **query.parameters)
     return [pl.Series([text], dtype=pl.String) for text in row]
 
 

@@ -26,7 +26,7 @@ _FOREIGN_KEYS = """
 
 
 def describe(dialect: Dialect, name: TableName) -> Table | None:
-    spelt = dialect.run("SELECT name FROM sqlite_master WHERE name = :table COLLATE NOCASE", table=name.name)
+    spelt = dialect.run("SELECT name, type FROM sqlite_master WHERE name = :table COLLATE NOCASE", table=name.name)
     name = TableName(None if name.schema == "main" else name.schema, spelt[0][0] if spelt else name.name)
     place = {"table": name.name, "schema": name.schema or "main"}
     described = dialect.run("SELECT * FROM pragma_table_xinfo(:table, :schema)", **place)
@@ -42,6 +42,7 @@ def describe(dialect: Dialect, name: TableName) -> Table | None:
             declared_column(column, declared),
             default=default or "NULL",
             required=bool(not_null) and default is None and not hidden and not numbered,
+            nullable=not not_null,
             computed=bool(hidden),
             identity="by default" if numbered else None,
             collation=collations.get(column),
@@ -54,4 +55,4 @@ def describe(dialect: Dialect, name: TableName) -> Table | None:
     ):
         own, referred = zip(*(row[4:] for row in rows), strict=True)
         foreign_keys.append(ForeignKey(TableName(None, child), own, TableName(None, parent), referred, bool(cascades)))
-    return Table(name, columns, primary_key, unique, foreign_keys)
+    return Table(name, columns, primary_key, unique, foreign_keys, takes_bulk=not spelt or spelt[0][1] != "view")

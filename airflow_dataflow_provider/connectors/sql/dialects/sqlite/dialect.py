@@ -8,9 +8,9 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 from urllib.parse import quote, unquote, urlsplit
 
 import polars as pl
@@ -18,7 +18,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from airflow_dataflow_provider.compute.types.digits import FLOAT_DIGITS
-from airflow_dataflow_provider.connectors.sql.dialects.base import Caller, Dialect, Encoded, Expression, Refusal
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect, Encoded
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Caller, Expression, Refusal
 from airflow_dataflow_provider.connectors.sql.dialects.sqlite import catalog as sqlite_catalog
 from airflow_dataflow_provider.connectors.sql.dialects.sqlite.values import (
     DURATION,
@@ -50,6 +51,7 @@ _SAMPLES = {"integer": 0, "real": 0.0, "text": "", "blob": b""}
 class Sqlite(Dialect):
     core = SQLiteDialect(paramstyle="named")
     exclusive = True
+    identity_type = "INTEGER PRIMARY KEY AUTOINCREMENT"
     placeholder = "?"
     quotes = rf"{STANDARD_QUOTES}|\[[^\]]*\]"
     type_names: ClassVar = {
@@ -114,6 +116,9 @@ class Sqlite(Dialect):
         text, *values = super().bind(sql, parameters)
         return text, *([stored_parameter(value) for value in each] for each in values)
 
+    def plain(self, value: Any) -> Any:
+        return stored_parameter(super().plain(value))
+
     def refusal(self, error: Exception) -> Refusal | None:
         if (refusal := super().refusal(error)) is None:
             return None
@@ -137,11 +142,17 @@ class Sqlite(Dialect):
         self.run(definition)
         return True
 
-    def create_temporary(self, name: str, query: str, parameters: Mapping[str, Any], index: Sequence[Column]) -> None:
+    def create_as(
+        self, name: TableName, query: str, parameters: Mapping[str, Any], index: Sequence[Column], *, is_temporary: bool
+    ) -> None:
         """A copy of a column does not keep its collation."""
-        self.run(f"CREATE TEMPORARY TABLE {name} AS {query}", **parameters)
+        table = self.quote(name.name)
+        self.run(f"CREATE {'TEMPORARY' * is_temporary} TABLE {table} AS {query}", **parameters)
         if parts := [f"{self.quote(column.name)} COLLATE {column.collation or 'BINARY'}" for column in index]:
-            self.run(f"CREATE INDEX {name}_index ON {name} ({', '.join(parts)})")
+            self.run(f"CREATE INDEX {self.quote(f'{name.name}_index')} ON {table} ({', '.join(parts)})")
+
+    def alter(self, change: Callable[[Self], object], context: Caller) -> None:
+        change(self)
 
     def hash_of(self, column: str) -> str:
         return f"dataflow_hash({column})"
@@ -171,6 +182,7 @@ class Sqlite(Dialect):
         try:
             self.run(f"CREATE TEMPORARY VIEW dataflow_query AS {bind(sql, parameters, self.quotes, 'NULL')[0]}")
             described = self.run("PRAGMA temp.table_info(dataflow_query)")
+            self.run("DROP VIEW dataflow_query")
         except sqlite3.OperationalError:
             return []
         return [declared_column(name, declared) for _, name, declared, *_ in described]
@@ -196,17 +208,21 @@ class Sqlite(Dialect):
 
     def comparable(self, value: Expression, column: Column) -> Expression:
         """Each program spells a date in its own way."""
-        return sa.func.julianday(value) if _is_moment(column) else value
+        return sa.func.dataflow_moment(value) if _is_moment(column) else value
 
     def key(self, value: Expression, column: Column) -> Expression:
         return value.op("COLLATE")(sa.literal_column(column.collation)) if column.collation else value
 
+    def exact(self, value: Expression, column: Column) -> Expression:
+        return sa.Grouping(value.op("COLLATE")(sa.literal_column("BINARY")))
+
     def differs(self, old: Expression, new: Expression, column: Column) -> Expression:
-        if _is_moment(column):  # The first test spares most calls of Python.
-            return old.is_distinct_from(new) & sa.func.dataflow_moment(old).is_distinct_from(
-                sa.func.dataflow_moment(new)
-            )
-        return old.is_distinct_from(sa.Grouping(new.op("COLLATE")(sa.literal_column("BINARY"))))
+        differs = super().differs(old, new, column)  # For a moment, this spares most calls of Python.
+        return (
+            differs & self.comparable(old, column).is_distinct_from(self.comparable(new, column))
+            if _is_moment(column)
+            else differs
+        )
 
     def align_keys(self, stage: Table, table: Table, keys: Sequence[str]) -> None:
         """Once the spellings agree, the table's own index finds the rows."""
@@ -232,7 +248,7 @@ class Sqlite(Dialect):
     def parameter(self, value: pl.Series, table: Table) -> Any:
         return self.encode(value.to_frame(), table).data[0]
 
-    def insert(self, table: TableName, rows: Encoded) -> None:
+    def insert(self, table: TableName, rows: Encoded) -> int:
         """Many rows to a statement, which takes SQLite half the time."""
         target, width, values = self.quote_table(table), len(rows.columns), rows.data
         most = max(
@@ -241,10 +257,13 @@ class Sqlite(Dialect):
         step = most * width
         whole = len(values) // step * step
         start, row = f"INSERT INTO {target} ({self.listed(rows.columns)}) VALUES ", f"({', '.join('?' * width)})"
+        count = 0
         if whole:
             groups = (values[first : first + step] for first in range(0, whole, step))
             self.cursor.executemany(start + ", ".join([row] * most), groups)
+            count = self.cursor.rowcount
         self.cursor.executemany(start + row, zip(*[iter(values[whole:])] * width, strict=True))
+        return int(count + max(self.cursor.rowcount, 0))
 
 
 def _is_moment(column: Column) -> bool:

@@ -1,0 +1,42 @@
+"""Queries on a user's query."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, ZERO, Expression
+from airflow_dataflow_provider.connectors.sql.reading import Query
+from airflow_dataflow_provider.engine import DataflowError, RunContext
+
+
+def narrowed(dialect: Dialect, query: Query, condition: Expression) -> Query:
+    """Some of its rows, with the types that all would have."""
+    where, parameters = dialect.compile(condition)
+    sql = f"SELECT * FROM ({query.whole}\n) dataflow_rows WHERE {where}"
+    return query._replace(sql=sql, parameters={**query.parameters, **parameters})
+
+
+def selected(dialect: Dialect, query: Query, names: Sequence[str]) -> Query:
+    """Some of its columns. They are named with the subquery, or SQLite would take a missing one for text."""
+    columns = ", ".join(f"dataflow_all.{dialect.quote(name)} AS {dialect.quote(name)}" for name in names)
+    sql = f"SELECT {columns} FROM ({query.whole}\n) dataflow_all"
+    return Query(sql, query.parameters, {name: query.wanted[name] for name in names if name in query.wanted}, sql)
+
+
+def result_types(dialect: Dialect, query: Query, names: Sequence[str] | None, context: RunContext) -> pl.Schema:
+    query = query if names is None else selected(dialect, query, names)
+    return fetch(dialect, narrowed(dialect, query, ONE == ZERO), context).schema
+
+
+def fetch(dialect: Dialect, query: Query, context: RunContext) -> pl.DataFrame:
+    frames = []
+    for output in dialect.read(query, context):
+        if not isinstance(output, pl.DataFrame):
+            raise DataflowError(
+                "it read a value that its type cannot hold. Cast that column in sql=.", str(output.message[0])
+            )  # type: ignore[union-attr, index]
+        frames.append(output)
+    return pl.concat(frames)

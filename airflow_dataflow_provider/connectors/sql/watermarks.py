@@ -1,0 +1,225 @@
+"""A `Watermark` while its source runs: which rows to read, and where the next run starts."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import fcntl
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_dataflow_provider.compute.types import convert
+from airflow_dataflow_provider.connectors.sql.arguments import Watermark
+from airflow_dataflow_provider.connectors.sql.connections import dialect_for
+from airflow_dataflow_provider.connectors.sql.database import Database
+from airflow_dataflow_provider.connectors.sql.destination import TableDestination, table_destinations
+from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.ledger.state import State
+from airflow_dataflow_provider.connectors.sql.ledger.table import Ledger, digest
+from airflow_dataflow_provider.connectors.sql.reading import Query
+from airflow_dataflow_provider.connectors.sql.subqueries import narrowed, result_types
+from airflow_dataflow_provider.connectors.sql.table import Column, TableName
+from airflow_dataflow_provider.connectors.sql.transaction import Member
+from airflow_dataflow_provider.engine import (
+    ERRORS,
+    DataflowError,
+    InvalidFlow,
+    Output,
+    Rejected,
+    RunContext,
+    Step,
+    reachable,
+    to_seconds,
+)
+
+_DEFAULT_OVERLAP = datetime.timedelta(hours=1)
+_FUTURE = datetime.timedelta(hours=15)
+"""No zone is further ahead of UTC. A value past this would make the next runs skip all real ones."""
+
+
+class Increment(Member):
+    """Each table that the rows go to keeps the watermark, so that renaming a task or a component does not lose it."""
+
+    def __init__(self, watermark: Watermark, source: object, context: RunContext) -> None:
+        """Waits for its turn, and reads where to start. `source` tells this source from any other."""
+        self._watermark = watermark
+        self._context = context
+        self._source = digest(repr(source))[:16]
+        self._fed = _fed_tables(watermark, context)
+        self._appends = any(each.mode in ("append", "command") for each in self._fed.values())
+        self._highest: Any = None
+        self._is_complete = False
+        is_published = any(context.earlier_publication(step.name) for step in self._fed)
+        store = dialect_for(watermark.store, context)
+        self._transaction = Database.of(store, context).transaction("end", store)
+        # One lock for all of a flow's watermarks, which two runs would else take in different orders.
+        turn = "watermarks " + min(
+            each.table for each in table_destinations(context).values() if each.conn_id == watermark.store
+        )
+        if store.exclusive:  # Its transaction gives way to readers, and so holds no lock for long.
+            context.shared(turn, lambda: _file_lock(f"{store.identity}-{digest(turn)[:8]}.lock", context))
+        with self._transaction.turn(context):
+            self._transaction.dialect.lock(turn)
+            self._mark, own = self._read_states()
+            self._transaction.members.append(self)
+        self._low, self._high = self._mark, None
+        if own is not None and is_published:  # The same rows again, for what remains to be written.
+            self._low, self._high = own["low"], own["high"]
+        elif own is not None and not self._appends:
+            self._low = own["low"]
+
+    def query(self, dialect: Dialect, query: Query) -> Query:
+        name = self._watermark.column
+        self._dtype = dtype = result_types(dialect, query, [name], self._context)[name]
+        overlap = self._overlap(dtype)
+        column, described = sa.literal_column(dialect.quote(name)), Column(name, dtype=dtype)
+        value = dialect.comparable(column, described)
+
+        def bound(given: Any) -> Any:
+            return dialect.comparable(sa.literal(given), described)
+
+        tests = [] if self._high is None else [value <= bound(self._typed(self._high))]
+        if self._low is not None:
+            low = self._typed(self._low)
+            tests.append(value > bound(low) if self._appends else value >= bound(_earlier(low, overlap)))
+        elif self._watermark.start is not None:
+            tests.append(value >= bound(self._typed(self._watermark.start)))
+        if not tests:
+            return query
+        query = narrowed(dialect, query, sa.and_(*tests) | column.is_(None))
+        return query._replace(whole=query.sql)
+
+    def follow(self, outputs: Iterable[Output]) -> Iterator[Output]:
+        rows = 0
+        for output in outputs:
+            if isinstance(output, pl.DataFrame):
+                values, rows = output[self._watermark.column].alias(""), rows + output.height
+                self._note(values)
+                if self._appends and values.has_nulls():
+                    message = "It is null, so no run could tell whether the row is new."
+                    yield Rejected.where(output, values.is_null(), message, self._watermark.column).from_source(
+                        rows - output.height
+                    )
+                    output = output.filter(values.is_not_null())
+            yield output
+        self._is_complete = True
+
+    def before_commit(self) -> None:
+        if not self._is_complete:
+            raise DataflowError(f"{self._context.name} did not read all its new rows, so its watermark cannot move.")
+        if self._highest is None:
+            return
+        high = self._highest if self._mark is None else max(self._highest, self._typed(self._mark))
+        attempt, dialect = self._context.attempts.current, self._transaction.dialect
+        value = {"source": self._source, "low": self._low, "high": str(high)}
+        for text, state in self._states.items():
+            if table := dialect.describe(TableName.parse(text), self._context):
+                ledger = Ledger.find_or_create(dialect, table.name.schema, self._context)
+                state.set(value, attempt and attempt.task, ledger)
+
+    def _read_states(self) -> tuple[str | None, dict[str, Any] | None]:
+        """The watermark, and what an earlier try of this task instance set."""
+        context, dialect, watermark = self._context, self._transaction.dialect, self._watermark
+        self._states: dict[str, State] = {}
+        attempt, marks, own = context.attempts.current, [], None
+        for text in {
+            each.table.casefold(): each.table for each in self._fed.values() if each.mode != "command"
+        }.values():
+            name = TableName.parse(text)
+            table = dialect.describe(name, context)
+            ledger = Ledger.find(dialect, (table.name if table else name).schema, context)
+            self._states[text] = state = State(ledger, name.name.casefold(), watermark.name or watermark.column)
+            if table is None or ledger is None or state.latest is None:  # A table that was dropped starts again.
+                continue
+            if watermark.name is None and state.latest["source"] != self._source:
+                raise DataflowError(
+                    f"the watermark of {table.name} was set by another source, or by this one with another query "
+                    f"or other parameters. To carry on from it, give Watermark name={watermark.column!r}. "
+                    "To keep one of its own, give another name."
+                )
+            marks.append(state.latest["high"])
+            if attempt is not None and not attempt.is_first:
+                own = own or state.set_by(attempt.task, ledger)
+        if marks and (len(marks) < len(self._states) or len(set(marks)) > 1):
+            raise DataflowError(
+                "its tables have not all had the same rows so far, as when one was added or dropped. "
+                "Give that one a source of its own, or start all again with another name= for the Watermark."
+            )
+        return marks[0] if marks else None, own
+
+    def _overlap(self, dtype: pl.DataType) -> int | datetime.timedelta:
+        given, name = self._watermark.overlap, self._watermark.column
+        if self._appends and (given or not dtype.is_integer()):
+            raise InvalidFlow(
+                "an append would load the overlap twice, so its watermark is an ascending whole number, "
+                'with no overlap=. For any other, load with mode="upsert".'
+            )
+        if dtype.is_integer() and not isinstance(given, str | datetime.timedelta):
+            return given or 0
+        if isinstance(dtype, pl.Date | pl.Datetime):
+            overlap = _DEFAULT_OVERLAP if given is None else datetime.timedelta(seconds=to_seconds(given))
+            return datetime.timedelta(math.ceil(overlap / datetime.timedelta(1))) if dtype == pl.Date else overlap
+        raise InvalidFlow(
+            f"its watermark {name!r} is {dtype}. It takes a time or a date with a duration as overlap=, "
+            "or a whole number with a count. Declare its type in schema=, if that is wrong."
+        )
+
+    def _note(self, values: pl.Series) -> None:
+        if values.dtype.is_temporal():
+            limit = pl.Series([datetime.datetime.now(datetime.UTC) + _FUTURE]).cast(values.dtype)
+            values = values.filter(values <= limit)
+        if (highest := values.max()) is not None:
+            self._highest = highest if self._highest is None else max(self._highest, highest)
+
+    def _typed(self, value: Any) -> Any:
+        typed, misfits = convert(pl.Series([str(value)]), self._dtype)
+        if misfits is not None:
+            raise DataflowError(f"its watermark, or its start=, does not fit {self._dtype}.", f"It is {value!r}.")
+        return typed[0]
+
+
+def _fed_tables(watermark: Watermark, context: RunContext) -> dict[Step, TableDestination]:
+    steps = reachable([context.step], lambda step: [edge.target for edge in step.edges_out if edge.output != ERRORS])
+    fed = {step: each for step, each in table_destinations(context).items() if step in steps}
+    kept = {step: each for step, each in fed.items() if (each.conn_id, each.publish) == (watermark.store, "end")}
+    if all(each.mode == "command" for each in kept.values()):
+        raise InvalidFlow(
+            f"its watermark commits with the rows, but they reach no table of {watermark.store!r} that has "
+            'publish="end". Give store= the connection of that table.'
+        )
+    for step in reachable(kept, lambda step: [edge.source for edge in step.edges_in]):
+        if step in steps and step.component.stops_early:
+            raise InvalidFlow(f"its watermark would move past the rows that {step.name} drops. Take that Limit out.")
+    for step, each in fed.items():
+        if each.mode == "replace" or each.missing != "keep":
+            raise InvalidFlow(
+                f"it reads only new rows, so {step.name} would take all others for gone. Upsert or append them."
+            )
+        if step not in kept and each.mode in ("append", "command"):
+            raise InvalidFlow(
+                f"{step.name} appends in another transaction than the watermark's, and so could load a row twice."
+            )
+    return kept
+
+
+def _earlier(value: Any, overlap: Any) -> Any:
+    try:
+        return value - overlap
+    except OverflowError:
+        return value
+
+
+@contextlib.contextmanager
+def _file_lock(path: str, context: RunContext) -> Iterator[None]:
+    with open(path, "a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                context.sleep(0.05)
+        yield
