@@ -81,7 +81,7 @@ class Lookup(Stream):
     """
 
     blocking = Blocking.NON
-    inputs = (INPUT, _REFERENCE)
+    inputs: tuple[str, ...] = (INPUT, _REFERENCE)
     optional_outputs = (_NO_MATCH,)
 
     def __init__(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -124,9 +124,8 @@ class Reference:
             tests, lists = [], {}
             for name, values in zip(self._keys, part, strict=True):
                 column: Expression = sa.literal_column(dialect.quote(name))
-                if (
-                    dialect.comparable(column, Column(name, dtype=values.dtype)) is column
-                ):  # Or its spelling may differ.
+                has_one_spelling = dialect.comparable(column, Column(name, dtype=values.dtype)) is column
+                if has_one_spelling:
                     tests.append(column.op("IN", is_comparison=True)(sa.bindparam(f"dataflow_keys_{values.name}")))
                     lists[f"dataflow_keys_{values.name}"] = values.unique().to_list()
             query = narrowed(dialect, self._query, sa.and_(sa.true(), *tests))
@@ -146,12 +145,11 @@ class Reference:
             raise InvalidFlow(
                 f'insert_missing= commits with the flow\'s loads, but none has {self._conn_id!r} and publish="end".'
             )
-        self._insert(keys, inferred)
-        added = self._fetch(keys)
-        self._transaction.members.append(_Inserted(lambda: (self._insert(keys, inferred), self._fetch(keys))[1], added))  # type: ignore[func-returns-value]
+        added = self._insert(keys, inferred)
+        self._transaction.members.append(_Inserted(lambda: self._insert(keys, inferred), added))
         return added
 
-    def _insert(self, keys: pl.DataFrame, inferred: Mapping[str, Any]) -> None:
+    def _insert(self, keys: pl.DataFrame, inferred: Mapping[str, Any]) -> pl.DataFrame:
         dialect, table = self._dialect, self._described
         require_columns(table.columns, inferred, f"the table {table.name}")
         fitted = [fit(values, table.columns[name]) for name, values in zip(self._keys, keys, strict=True)]
@@ -171,6 +169,7 @@ class Reference:
         if rows.height:
             dialect.run_many(dialect.compile(sa.insert(table.core).from_select([*self._keys, *inferred], new))[0], rows)
         self._context.environment.asset_used(dialect.asset_uri(table.name), written=True)
+        return self._fetch(keys)
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[None]:
@@ -185,7 +184,7 @@ class Reference:
 class _Inserted(Member):
     """Rows downstream already hold the keys that the database generated, so it has to generate the same again."""
 
-    def __init__(self, insert: Any, rows: pl.DataFrame) -> None:
+    def __init__(self, insert: Callable[[], pl.DataFrame], rows: pl.DataFrame) -> None:
         self._insert = insert
         self._rows = rows
 

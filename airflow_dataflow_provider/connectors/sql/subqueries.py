@@ -9,7 +9,7 @@ import polars as pl
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
 from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, ZERO, Expression
 from airflow_dataflow_provider.connectors.sql.reading import Query
-from airflow_dataflow_provider.engine import DataflowError, RunContext
+from airflow_dataflow_provider.engine import DataflowError, Rejected, RunContext
 
 
 def narrowed(dialect: Dialect, query: Query, condition: Expression) -> Query:
@@ -34,9 +34,9 @@ def result_types(dialect: Dialect, query: Query, names: Sequence[str] | None, co
 def fetch(dialect: Dialect, query: Query, context: RunContext) -> pl.DataFrame:
     frames = []
     for output in dialect.read(query, context):
-        if not isinstance(output, pl.DataFrame):
-            raise DataflowError(
-                "it read a value that its type cannot hold. Cast that column in sql=.", str(output.message[0])
-            )  # type: ignore[union-attr, index]
+        if isinstance(output, Rejected):
+            reason = output.message[0] if isinstance(output.message, pl.Series) else output.message
+            raise DataflowError("it read a value that its type cannot hold. Cast that column in sql=.", str(reason))
+        assert isinstance(output, pl.DataFrame)
         frames.append(output)
     return pl.concat(frames)

@@ -18,6 +18,7 @@ from airflow_dataflow_provider.connectors.sql.connections import dialect_for
 from airflow_dataflow_provider.connectors.sql.database import Database
 from airflow_dataflow_provider.connectors.sql.destination import TableDestination, table_destinations
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Expression
 from airflow_dataflow_provider.connectors.sql.ledger.state import State
 from airflow_dataflow_provider.connectors.sql.ledger.table import Ledger, digest
 from airflow_dataflow_provider.connectors.sql.reading import Query
@@ -76,7 +77,8 @@ class Increment(Member):
         name = self._watermark.column
         self._dtype = dtype = result_types(dialect, query, [name], self._context)[name]
         overlap = self._overlap(dtype)
-        column, described = sa.literal_column(dialect.quote(name)), Column(name, dtype=dtype)
+        column: Expression = sa.literal_column(dialect.quote(name))
+        described = Column(name, dtype=dtype)
         value = dialect.comparable(column, described)
 
         def bound(given: Any) -> Any:
