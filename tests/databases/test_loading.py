@@ -31,7 +31,7 @@ def test_columns_match_by_name_and_a_lacking_one_takes_its_default(db):
     db.run("CREATE TABLE t (id INT, note VARCHAR(9) DEFAULT 'none', name TEXT)")
     load(db, {"name": ["a"], "id": [1]})
     assert rows_of(db) == [(1, "none", "a")]
-    with pytest.raises(ComponentFailed, match=r"has no column 'extra', 'more'.*Rename.*Select"):
+    with pytest.raises(ComponentFailed, match=r"has no column 'extra', 'more'.*columns=.*Select"):
         load(db, {"id": [2], "extra": [1], "more": [1]})
     with pytest.raises(ComponentFailed, match=r"no table absent.*schema\.table.*create=True"):
         load(db, {"id": [2]}, "absent")
@@ -193,8 +193,8 @@ def test_many_small_upserts_hold_few_locks(postgres):
     postgres.run("CREATE TABLE t (id INT PRIMARY KEY, text TEXT)")
     locks = []
     count_locks = lambda: locks.extend(postgres.run("SELECT count(*) FROM pg_locks")[0])  # noqa: E731
-    load(postgres, {"id": range(50), "text": "a"}, mode="upsert", keys="id", batch_rows=1, on_completion=count_locks)
-    assert locks[0] < 50
+    load(postgres, {"id": range(200), "text": "a"}, mode="upsert", keys="id", batch_rows=1, on_completion=count_locks)
+    assert locks[0] < 100  # The catalog's tables take about 50.
 
 
 def test_replacing_a_table_that_refers_to_itself(db):

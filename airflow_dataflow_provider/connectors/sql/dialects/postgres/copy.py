@@ -37,6 +37,7 @@ def read(connection: Any, query: str, header: bytes) -> Iterator[bytes]:
         else:
             _await(link, select.POLLIN, _LINGER_SECONDS if len(block) > len(header) else None)
     _next_result(link)  # The end of the rows is a success only if this says so.
+    link.get_result()  # None. The connection takes no other query until that has been read.
     yield bytes(block)
 
 
