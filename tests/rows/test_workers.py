@@ -1,8 +1,10 @@
 """RowTransformation(workers=). Its functions are local, so that no worker has to import this module and pytest."""
 
+import decimal
 import enum
 import functools
 import itertools
+import locale
 import logging
 import os
 import random
@@ -298,6 +300,20 @@ def test_logs_and_prints_reach_the_parent(caplog, capfd):
         through({"n": [1]}, RowTransformation(noisy, workers=2))
     assert [record.getMessage() for record in caplog.records if record.name == "mine"] == ["saw {'n': 1}"]
     assert capfd.readouterr().out == "printed\n"
+
+
+def test_the_decimal_context_and_the_locale_are_those_of_the_parent():
+    def fn(row):
+        return {"price": Decimal("0.125").quantize(Decimal("0.01")), "locale": locale.setlocale(locale.LC_NUMERIC)}
+
+    before = locale.setlocale(locale.LC_NUMERIC)
+    chosen = locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
+    try:
+        with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+            outcome = assert_same_as_without_workers(NUMBERS.head(1), fn)
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, before)
+    assert outcome.frame.rows() == [(Decimal("0.13"), chosen)]
 
 
 def test_what_cannot_be_copied_is_refused():

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import decimal
+import locale
 import logging
 import logging.handlers
 import os
@@ -57,10 +59,10 @@ class Worker:
             )
 
     def load(self, handler: bytes) -> None:
-        """Give it a pickled `Handler`, once it has started."""
+        """Give it a pickled `Handler`, and the settings of this process that its results could depend on."""
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
         levels = {each.name: each.level for each in loggers if isinstance(each, logging.Logger) and each.level}
-        list(self.run((handler, levels), "as it started"))
+        list(self.run((handler, levels, decimal.getcontext(), locale.setlocale(locale.LC_ALL)), "as it started"))
 
     def run(self, task: object, when: str) -> Iterator[bytes]:
         """The pickled replies. An error that the handler raised is the last of them."""
@@ -152,7 +154,9 @@ def serve(descriptor: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     parent = _Parent(descriptor)
     tasks = parent.tasks()
-    pickled, levels = next(tasks)
+    pickled, levels, decimal_context, locale_name = next(tasks)
+    decimal.setcontext(decimal_context)
+    locale.setlocale(locale.LC_ALL, locale_name)
     logging.root.addHandler(logging.handlers.QueueHandler(parent))  # type: ignore[arg-type]
     for name, level in levels.items():
         logging.getLogger(name).setLevel(level)
