@@ -19,6 +19,7 @@ from datetime import date
 from decimal import Decimal
 from fractions import Fraction
 
+import numpy as np
 import polars as pl
 import psutil
 import pytest
@@ -314,6 +315,23 @@ def test_the_decimal_context_and_the_locale_are_those_of_the_parent():
     finally:
         locale.setlocale(locale.LC_NUMERIC, before)
     assert outcome.frame.rows() == [(Decimal("0.13"), chosen)]
+
+
+def test_workers_do_not_repeat_each_other_with_the_functions_of_random():
+    draws = random.random, random.uniform, np.random.uniform
+    unused = np.random.default_rng(0)  # As a fitted model may hold.
+
+    def fn(row):
+        return {"pid": unused and os.getpid(), "a": draws[0](), "b": draws[1](0, 1), "c": draws[2]()}
+
+    frame = through(NUMBERS, RowTransformation(fn, workers=2))
+    assert [column.n_unique() for column in frame] == [2, 1_000, 1_000, 1_000]
+
+
+@pytest.mark.parametrize("draw", [itertools.count().__next__, random.Random().random, np.random.default_rng().random])
+def test_drawing_from_a_copied_counter_or_generator_fails_the_run(draw):
+    with pytest.raises(ComponentFailed, match="repeat each other's values"):
+        with_errors(MemorySource(NUMBERS), RowTransformation(lambda row: {"id": draw()}, workers=2))
 
 
 def test_what_cannot_be_copied_is_refused():

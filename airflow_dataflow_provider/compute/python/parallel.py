@@ -16,7 +16,7 @@ import polars as pl
 
 from airflow_dataflow_provider.compute.python.dicts import chunk_ends, chunks
 from airflow_dataflow_provider.compute.python.holding import once_typed
-from airflow_dataflow_provider.compute.python.pickling import dump_error, dumps, load_error, portable_values
+from airflow_dataflow_provider.compute.python.pickling import dump_error, dump_function, load_error, portable_values
 from airflow_dataflow_provider.compute.python.pool import Pool
 from airflow_dataflow_provider.compute.python.results import Part, Results
 from airflow_dataflow_provider.compute.python.row_function import RowFunction, RowLoop
@@ -95,7 +95,7 @@ class ParallelLoop(RowLoop):
                 "Leave it out of columns=, or use workers=1."
             )
         try:
-            handler = dumps(_WorkerLoop(component, schema, context))
+            handler = dump_function(_WorkerLoop(component, schema, context))
         except Exception as error:
             raise DataflowError(
                 "its function refers to something that cannot be copied to a worker process. Make that inside a "

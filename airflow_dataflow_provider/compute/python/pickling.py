@@ -6,29 +6,59 @@ import contextlib
 import functools
 import io
 import pickle
+import pkgutil
+import random
 import reprlib
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from airflow_dataflow_provider.compute.python.inference import ATOMS, Opaque, kind_of, plain_value
 from airflow_dataflow_provider.compute.python.results import Unseen
+from airflow_dataflow_provider.engine import DataflowError
 
 _CACHED_FUNCTION: Any = type(functools.cache(len))
 _registry_lock = threading.RLock()
 
 
-def dumps(value: object) -> bytes:
-    """Like cloudpickle's, but it also copies the code of modules that cannot be imported by name, such as DAG files."""
+def dumps(value: object, streams: list[object] | None = None) -> bytes:
+    """Like cloudpickle's, but it also copies the code of modules that cannot be imported by name, such as DAG files.
+
+    The iterators and random generators that it meets are added to `streams`.
+    """
     buffer = io.BytesIO()
     with _registry_lock, contextlib.ExitStack() as registered:
-        _Pickler(buffer, registered).dump(value)
+        _Pickler(buffer, registered, [] if streams is None else streams).dump(value)
     return buffer.getvalue()
+
+
+def dump_function(fn: Callable[[Any], Any]) -> bytes:
+    streams: list[object] = []
+    return dumps((fn, streams), streams)  # The list is full by the time that it is pickled.
+
+
+def load_function(pickled: bytes) -> Callable[[Any], Iterator[Any]]:
+    """It raises after a call that drew from a copied stream, since every worker would draw the same values."""
+    fn, streams = pickle.loads(pickled)
+    states = list(map(dumps, streams))
+
+    def checked(task: Any) -> Iterator[Any]:
+        for reply in fn(task):
+            for stream, state in zip(streams, states, strict=True):
+                if dumps(stream) != state:
+                    raise DataflowError(
+                        f"its function draws from a {type(stream).__name__!r} object, of which each worker has a copy, "
+                        "so they would repeat each other's values. Use workers=1, or for random values random.random() "
+                        "and the like, or a generator made inside the function."
+                    )
+            yield reply
+
+    return checked
 
 
 def dump_data(value: object) -> bytes:
@@ -40,11 +70,18 @@ def dump_data(value: object) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack) -> None:
+    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack, streams: list[object]) -> None:
         super().__init__(file)
         self._registered = registered
+        self._streams = streams
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Iterator | random.Random) or type(value).__module__.startswith("numpy.random."):
+            self._streams.append(value)
+        if isinstance(value, MethodType | BuiltinMethodType):
+            for name in ("random", "numpy.random"):  # Their functions are methods of a generator. Use the worker's own.
+                if getattr(sys.modules.get(name), value.__name__, None) is value:
+                    return pkgutil.resolve_name, (f"{name}:{value.__name__}",)
         if isinstance(value, FunctionType | type | ModuleType | _CACHED_FUNCTION):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             is_copied = name in sys.modules and not _is_importable(name.partition(".")[0])

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from airflow_dataflow_provider.compute.python.pickling import dump_data, dump_error, dumps, load_error
+from airflow_dataflow_provider.compute.python.pickling import dump_data, dump_error, dumps, load_error, load_function
 from airflow_dataflow_provider.engine import DataflowError
 
 Handler = Callable[[Any], Iterable[Any]]
@@ -174,13 +174,12 @@ def serve(descriptor: int) -> None:
 
 def _load(pickled: bytes) -> Handler:
     try:
-        handler: Handler = pickle.loads(pickled)
+        return load_function(pickled)
     except Exception as error:
         raise DataflowError(
             "a worker process could not load the function. Make what it names inside the function, or use workers=1.",
             f"{type(error).__name__}: {error}",
         ) from error
-    return handler
 
 
 def refuse_secrets(**_: object) -> NoReturn:
