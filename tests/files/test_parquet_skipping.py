@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow.parquet
 import pytest
 
-from airflow_dataflow_provider import ComponentFailed, Dataflow, Filter, MemoryDestination, ParquetSource
+from airflow_dataflow_provider import ComponentFailed, Dataflow, Filter, MemoryDestination, ParquetSource, Select
 from airflow_dataflow_provider.connectors.files.parquet import reader
 from tests.engine.test_plan import both_ways
 
@@ -97,6 +97,12 @@ def test_partitions_that_cannot_match_are_not_read(source_of):
     ):
         rows, count = filtered(source_of(files, **options), condition)
         assert (rows.height, count) == (40, 80)
+
+
+def test_a_partition_column_may_be_stored_in_the_first_file_only(source_of):
+    rows = ROWS.select("n", "text")
+    files = {"on=a/a.parquet": stored(rows.with_columns(on=pl.lit("a"))), "on=b/a.parquet": stored(rows)}
+    assert both_ways(source_of(files) >> Filter(col("n") == 1) >> Select(["on"])) == [("a",), ("b",)]
 
 
 def test_counts_and_blame_are_those_of_a_flow_that_skips_nothing(source_of):

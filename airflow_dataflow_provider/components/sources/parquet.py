@@ -152,6 +152,8 @@ class _Scanner:
             file = ParquetFile(location, self._context)
             if file.is_empty:
                 continue
+            if self._folder_columns(file):
+                return []
             is_checked_by_polars = file.is_plain and len(self._needed) == len(self._expected)
             if not is_checked_by_polars and (
                 self._stored_types(file) != self._stored or not file.suits_polars(self._needed)
