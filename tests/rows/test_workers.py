@@ -3,6 +3,7 @@
 import decimal
 import enum
 import functools
+import io
 import itertools
 import locale
 import logging
@@ -320,8 +321,10 @@ def test_the_decimal_context_and_the_locale_are_those_of_the_parent():
 def test_workers_do_not_repeat_each_other_with_the_functions_of_random():
     draws = random.random, random.uniform, np.random.uniform
     unused = np.random.default_rng(0)  # As a fitted model may hold.
+    scratch = io.StringIO()
 
     def fn(row):
+        scratch.write("x")
         return {"pid": unused and os.getpid(), "a": draws[0](), "b": draws[1](0, 1), "c": draws[2]()}
 
     frame = through(NUMBERS, RowTransformation(fn, workers=2))

@@ -76,11 +76,11 @@ class _Pickler(cloudpickle.Pickler):
         self._streams = streams
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Iterator | random.Random) or type(value).__module__.startswith("numpy.random."):
+        if _is_stream(value):
             self._streams.append(value)
         if isinstance(value, MethodType | BuiltinMethodType):
             for name in ("random", "numpy.random"):  # Their functions are methods of a generator. Use the worker's own.
-                if getattr(sys.modules.get(name), value.__name__, None) is value:
+                if getattr(sys.modules.get(name), getattr(value, "__name__", ""), None) is value:
                     return pkgutil.resolve_name, (f"{name}:{value.__name__}",)
         if isinstance(value, FunctionType | type | ModuleType | _CACHED_FUNCTION):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
@@ -95,6 +95,11 @@ class _Pickler(cloudpickle.Pickler):
         if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
             self._registered.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def _is_stream(value: object) -> bool:
+    is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)  # A buffer may be mere scratch.
+    return is_iterator or isinstance(value, random.Random) or str(type(value).__module__).startswith("numpy.random.")
 
 
 @functools.cache
