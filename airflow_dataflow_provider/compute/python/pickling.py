@@ -79,9 +79,10 @@ class _Pickler(cloudpickle.Pickler):
         if _is_stream(value):
             self._streams.append(value)
         if isinstance(value, MethodType | BuiltinMethodType):
+            method = getattr(value, "__name__", "")
             for name in ("random", "numpy.random"):  # Their functions are methods of a generator. Use the worker's own.
-                if getattr(sys.modules.get(name), getattr(value, "__name__", ""), None) is value:
-                    return pkgutil.resolve_name, (f"{name}:{value.__name__}",)
+                if getattr(sys.modules.get(name), method, None) is value:
+                    return pkgutil.resolve_name, (f"{name}:{method}",)
         if isinstance(value, FunctionType | type | ModuleType | _CACHED_FUNCTION):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             is_copied = name in sys.modules and not _is_importable(name.partition(".")[0])
