@@ -37,6 +37,10 @@ class Preview(dict[str, pl.DataFrame]):
             return "\n\n".join(f"{name}\n{frame}" for name, frame in self.items())
 
 
+class _StandIn(VoidDestination):
+    is_stand_in = True
+
+
 def preview(flow: Dataflow, rows: int) -> Preview:
     if not isinstance(rows, int) or rows < 1:
         raise InvalidFlow(f"rows is a whole number from 1, not {rows!r}.")
@@ -54,7 +58,7 @@ def preview(flow: Dataflow, rows: int) -> Preview:
     for step, component in copies.items():
         for port in dict.fromkeys(edge.output for edge in step.edges_out):
             sample = samples[step.name if port == OUTPUT else f"{step.name}.{port}"] = _Sample(rows, stop_if_enough)
-            component.output_port(port) >> sample >> VoidDestination()
+            component.output_port(port) >> sample >> _StandIn()
             if _is_on_main_path(step, port):
                 needed.append(sample)
     if copies:

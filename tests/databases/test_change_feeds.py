@@ -67,3 +67,15 @@ def test_feeds_in_any_order_and_replayed_match_a_model(db):
             if (row[3] == "D" or row[2] >= 0) and row[1] > latest.get(row[0], (0, -1))[1]:
                 latest[row[0]] = row
         assert rows_of(db) == sorted(row[:3] for row in latest.values() if row[3] != "D")
+
+
+def test_text_is_no_sequence(db):
+    with pytest.raises(ComponentFailed, match="'seq' is text"):
+        load(db, {"id": [1, 1], "seq": ["9", "10"], "op": "U"}, create=True, **FEED)
+
+
+def test_a_log_position_is_ordered_as_postgres_orders_it(postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY, seq pg_lsn, n INT)")
+    for rows in [{"seq": ["0/1000010", "0/FFFFF0"], "n": [2, 1]}, {"seq": ["0/FFFFF1"], "n": [3]}]:
+        load(postgres, pl.DataFrame(rows).with_columns(id=1, op=pl.lit("U")), **FEED)
+    assert postgres.run("SELECT n FROM t") == [(2,)]

@@ -43,7 +43,7 @@ def load(db, number, *rows, **options):
 def versions(db):
     """With each date as its number."""
     frame = read(db, table="d").sort("id", "surrogate_key")
-    assert frame["now"].cast(pl.Boolean).fill_null(True).to_list() == frame["valid_to"].is_null().to_list()
+    assert frame["now"].cast(pl.Boolean).to_list() == frame["valid_to"].is_null().to_list()
     return frame.select("id", "city", "name", pl.col("valid_from", "valid_to").dt.ordinal_day()).rows()
 
 
@@ -257,3 +257,23 @@ def test_histories_match_a_model_or_are_refused(db, missing):
                 (key, city) for key in range(6) for city in model.city(key, at)
             ]
     assert endings[False]
+
+
+def test_a_row_older_than_its_keys_newest_changes_nothing_or_fails(db):
+    def change(city, name, number):
+        frame = pl.DataFrame({"id": [1], "city": city, "name": name, "at": day(number)})
+        run(Rows(frame) >> dimension(db, pl.col("at")))
+
+    change("Oslo", "old", 1)
+    change("Oslo", "new", 5)
+    change("Oslo", "old", 1)
+    with pytest.raises(ComponentFailed, match="loaded for a later date"):
+        change("Pisa", "new", 3)
+    assert versions(db) == [(1, "Oslo", "new", None, None)]
+
+
+def test_an_inferred_member_gets_open_ends_in_columns_that_take_no_nulls(db):
+    db.run("CREATE TABLE d (surrogate_key INT, id INT, valid_from DATE NOT NULL, valid_to DATE NOT NULL)")
+    lookup = members(db, insert_missing={"surrogate_key": 9})
+    run(MemorySource({"id": [1], "day": [day(1)]}) >> lookup >> into(db, create=True))
+    assert read(db, table="d").rows() == [(9, 1, date(1900, 1, 1), date(9999, 12, 31))]

@@ -2,9 +2,11 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from airflow_dataflow_provider import (
+    Aggregate,
     ComponentFailed,
     CsvDestination,
     Dataflow,
@@ -172,3 +174,32 @@ def test_cleaning_spares_it(sqlite):
         assert ledgers.remove_expired(ledger, datetime.now(UTC) + timedelta(1), dry_run=False) == 1
     run(new_rows(sqlite, "id") >> into(sqlite))
     assert (ids(sqlite), len(rows_of(sqlite, "airflow_dataflow_loads"))) == ([1, 2], 1)
+
+
+def test_a_time_some_hours_ahead_does_not_move_it(sqlite):
+    now = datetime.now(UTC).replace(tzinfo=None)
+    for number, hours in enumerate([-3, 10, -1]):
+        load(sqlite, {"id": [number], "at": [now + timedelta(hours=hours)]}, "orders", **UPSERT)
+        run(new_rows(sqlite, "at") >> into(sqlite, **UPSERT))
+    assert ids(sqlite) == [0, 1, 2]
+
+
+def test_an_emptied_table_is_upserted_afresh_and_not_appended_to_unasked(sqlite):
+    change(sqlite, n1=0, n2=5)
+    for _ in range(2):
+        run(new_rows(sqlite, "at") >> into(sqlite, **UPSERT))
+        assert ids(sqlite) == [1, 2]
+        sqlite.run("DELETE FROM t")
+    run(new_rows(sqlite, "id") >> into(sqlite))
+    sqlite.run("DELETE FROM t")
+    change(sqlite, n3=6)
+    with pytest.raises(ComponentFailed, match="has been emptied"):
+        run(new_rows(sqlite, "id") >> into(sqlite))
+    run(new_rows(sqlite, "id", name="id") >> into(sqlite))
+    assert ids(sqlite) == [3]
+
+
+def test_a_sum_of_the_new_rows_does_not_overwrite_the_whole(sqlite):
+    change(sqlite, n1=0)
+    with pytest.raises(InvalidFlow, match="sum up only the new rows"):
+        run(new_rows(sqlite, "at") >> Aggregate({"n": pl.len()}, by="id") >> into(sqlite, **UPSERT))

@@ -65,6 +65,9 @@ class DbDestination(TableDestination):
 
     template_fields = ("conn_id", "table", "where", "before", "after", "checks", "parameters")
     template_ext = (".sql",)
+    extra_advice = (
+        'Match the names with columns=, drop those columns with a Select, or pass extra_columns="ignore" or "add".'
+    )
 
     def __init__(
         self,

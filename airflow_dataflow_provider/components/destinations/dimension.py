@@ -140,4 +140,8 @@ class DimensionDestination(TableDestination):
     def definition(self, dialect: Dialect, name: TableName, types: Mapping[str, pl.DataType]) -> str:
         flags = dict.fromkeys(filter(None, [self.current, self.inferred]), pl.Boolean())
         types = {**types, self.valid_to: types[self.valid_from], **flags}
-        return dialect.definition(name, types, [*self.keys, self.valid_from], self.surrogate_key)
+        sql = dialect.definition(name, types, [*self.keys, self.valid_from], self.surrogate_key)
+        if self.current is None:
+            return sql
+        flag = dialect.column_definition(self.current, pl.Boolean())
+        return sql.replace(flag, f"{flag} DEFAULT TRUE")  # For an inferred member, whose one version is current.

@@ -61,7 +61,7 @@ class Aggregate(Stream):
     """
 
     blocking = Blocking.FULL
-    holds_rows = True
+    holds_rows = summarizes = True
 
     def __init__(
         self,

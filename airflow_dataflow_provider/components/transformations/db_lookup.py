@@ -60,6 +60,7 @@ class DbLookup(Lookup):
 
     inputs = (INPUT,)
     holds_rows = True
+    _repeats_advice = "Or else choose one of them in sql=."
     template_fields = ("conn_id", "sql", "table", "parameters", "insert_missing")
     template_ext = (".sql",)
 
@@ -78,7 +79,7 @@ class DbLookup(Lookup):
         insert_missing: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(on, columns, default=default, as_of=as_of, between=between, **options)
+        super().__init__(on, columns, default=default, duplicates="error", as_of=as_of, between=between, **options)
         if (sql is None) == (table is None):
             raise InvalidFlow(f"{self} needs either sql= or table=.")
         if insert_missing is not None and (table is None or not isinstance(insert_missing, Mapping)):
@@ -100,7 +101,7 @@ class DbLookup(Lookup):
     def process(self, inputs: Inputs, context: RunContext) -> Iterator[Output]:
         from airflow_dataflow_provider.connectors.sql.lookups import Reference
 
-        reference = Reference(self.conn_id, self.table, list(self.on.values()), context)
+        reference = Reference(self.conn_id, self.table, list(self.on.values()), self.between, context)
         batches = inputs[INPUT]
         if reference.follows_loads:  # Their rows may come from the same source, which must not be held up.
             spool = context.spool(context.batch_bytes)

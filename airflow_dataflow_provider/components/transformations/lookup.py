@@ -83,6 +83,7 @@ class Lookup(Stream):
     blocking = Blocking.NON
     inputs: tuple[str, ...] = (INPUT, _REFERENCE)
     optional_outputs = (_NO_MATCH,)
+    _repeats_advice = 'Or else remove the repeats, or set duplicates="first" or "last".'
 
     def __init__(
         self,
@@ -184,7 +185,7 @@ class Lookup(Stream):
         index = KeyIndex(keys)
         if self.duplicates == "error" and len(index.repeated):
             raise DataflowError(
-                'its reference repeats a key. Remove the repeats, or set duplicates="first" or "last".',
+                f"its reference repeats a key. If those are versions, give as_of= and between=. {self._repeats_advice}",
                 f"The key: {keys.row(int(index.repeated[0]), named=True)}",
             )
         return lambda batch: index.find(_keys(batch, list(self.on), types))

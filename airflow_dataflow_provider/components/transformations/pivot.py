@@ -60,7 +60,7 @@ class Pivot(Stream):
     """
 
     blocking = Blocking.FULL
-    holds_rows = True
+    holds_rows = summarizes = True
 
     def __init__(
         self,

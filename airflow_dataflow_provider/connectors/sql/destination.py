@@ -33,6 +33,7 @@ class TableDestination(Destination):
     create = allow_empty = cascade = keep_identity = False
     columns: Mapping[str, str] = MappingProxyType({})
     extra_columns = "fail"
+    extra_advice = "Rename or drop those columns, or add them to the table."
     update: Sequence[str] | None = None
     sequence: str | None = None
     delete_when: pl.Expr | None = None
@@ -108,7 +109,10 @@ class TableDestination(Destination):
 
 def is_rehearsal(context: RunContext) -> bool:
     """Whether something stands in for the flow's tables, as in a preview or a test. Nothing is then committed."""
-    return any(isinstance(step.origin, TableDestination) for step in context.graph) and not table_destinations(context)
+    has_stand_ins = any(
+        step.component.is_stand_in or isinstance(step.origin, TableDestination) for step in context.graph
+    )
+    return has_stand_ins and not table_destinations(context)
 
 
 def table_destinations(context: RunContext) -> dict[Step, TableDestination]:

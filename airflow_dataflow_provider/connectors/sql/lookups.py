@@ -16,6 +16,7 @@ from airflow_dataflow_provider.connectors.sql.destination import is_rehearsal, t
 from airflow_dataflow_provider.connectors.sql.dialects.connection import Expression
 from airflow_dataflow_provider.connectors.sql.fitting import fit
 from airflow_dataflow_provider.connectors.sql.ledger.recording import note_read
+from airflow_dataflow_provider.connectors.sql.modes.validity import BEGINNING, END
 from airflow_dataflow_provider.connectors.sql.ordering import LoadOrder
 from airflow_dataflow_provider.connectors.sql.parameters import read_sql
 from airflow_dataflow_provider.connectors.sql.reading import Query
@@ -40,10 +41,13 @@ _COMPOSITE_KEYS_IN_A_QUERY = 500
 class Reference:
     """It reads within the transaction of the flow's loads on its connection, if there are any."""
 
-    def __init__(self, conn_id: str, table: str | None, keys: Sequence[str], context: RunContext) -> None:
+    def __init__(
+        self, conn_id: str, table: str | None, keys: Sequence[str], between: Sequence[str], context: RunContext
+    ) -> None:
         self._conn_id = conn_id
         self._table = None if table is None else TableName.parse(table)
         self._keys = keys
+        self._between = between
         self._context = context
         self._dialect = dialect_for(conn_id, context)
         self._transaction: Transaction | None = None
@@ -152,6 +156,8 @@ class Reference:
     def _insert(self, keys: pl.DataFrame, inferred: Mapping[str, Any]) -> pl.DataFrame:
         dialect, table = self._dialect, self._described
         require_columns(table.columns, inferred, f"the table {table.name}")
+        ends = zip(self._between, (BEGINNING, END), strict=False)
+        inferred = {**{name: end for name, end in ends if not table.columns[name].nullable}, **inferred}
         fitted = [fit(values, table.columns[name]) for name, values in zip(self._keys, keys, strict=True)]
         constants = [fitted_value(table.columns[name], value, "insert_missing=") for name, value in inferred.items()]
         columns = [each.values for each in fitted] + [each.new_from_index(0, keys.height) for each in constants]

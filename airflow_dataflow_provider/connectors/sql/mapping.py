@@ -11,8 +11,6 @@ from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
 from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.engine import ColumnError, require_columns
 
-_EXTRA = 'Match the names with columns=, drop those columns with a Select, or pass extra_columns="ignore" or "add".'
-
 
 def shaped_schema(options: TableDestination, schema: pl.Schema) -> pl.Schema:
     return options.shaped(schema.to_frame()).schema if schema else schema
@@ -49,7 +47,7 @@ class ColumnMapping:
             return {name: column for name, column in own.items() if column in keys}
         # A column with no value at all is not added, as its type is not known yet.
         extra = [name for name in self.extra() if options.extra_columns != "add" or self._schema[name] != pl.Null]
-        self._required(map(self.spelt, extra if options.extra_columns != "ignore" else ()), _EXTRA)
+        self._required(map(self.spelt, extra if options.extra_columns != "ignore" else ()), options.extra_advice)
         # The database works a computed column out again, so a table can be copied to its twin.
         own = {name: column for name, column in own.items() if column in columns and not columns[column].computed}
         if len(set(own.values())) < len(own):

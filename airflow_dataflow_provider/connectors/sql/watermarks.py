@@ -18,12 +18,12 @@ from airflow_dataflow_provider.connectors.sql.connections import dialect_for
 from airflow_dataflow_provider.connectors.sql.database import Database
 from airflow_dataflow_provider.connectors.sql.destination import TableDestination, table_destinations
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
-from airflow_dataflow_provider.connectors.sql.dialects.connection import Expression
+from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
 from airflow_dataflow_provider.connectors.sql.ledger.state import State
 from airflow_dataflow_provider.connectors.sql.ledger.table import Ledger, digest
 from airflow_dataflow_provider.connectors.sql.reading import Query
 from airflow_dataflow_provider.connectors.sql.subqueries import narrowed, result_types
-from airflow_dataflow_provider.connectors.sql.table import Column, TableName
+from airflow_dataflow_provider.connectors.sql.table import Column, Table, TableName
 from airflow_dataflow_provider.connectors.sql.transaction import Member
 from airflow_dataflow_provider.engine import (
     ERRORS,
@@ -38,8 +38,6 @@ from airflow_dataflow_provider.engine import (
 )
 
 _DEFAULT_OVERLAP = datetime.timedelta(hours=1)
-_FUTURE = datetime.timedelta(hours=15)
-"""No zone is further ahead of UTC. A value past this would make the next runs skip all real ones."""
 
 
 class Increment(Member):
@@ -121,7 +119,7 @@ class Increment(Member):
         for text, state in self._states.items():
             if table := dialect.describe(TableName.parse(text), self._context):
                 ledger = Ledger.find_or_create(dialect, table.name.schema, self._context)
-                state.set(value, attempt and attempt.task, ledger)
+                state.set(value | {"has_rows": _has_rows(dialect, table)}, attempt and attempt.task, ledger)
 
     def _read_states(self) -> tuple[str | None, dict[str, Any] | None]:
         """The watermark, and what an earlier try of this task instance set."""
@@ -143,12 +141,20 @@ class Increment(Member):
                     f"or other parameters. To carry on from it, give Watermark name={watermark.column!r}. "
                     "To keep one of its own, give another name."
                 )
+            if state.latest["has_rows"] and not _has_rows(dialect, table):
+                if not self._appends:
+                    continue
+                if watermark.name is None:  # It may be a queue whose rows have been taken.
+                    raise DataflowError(
+                        f"{table.name} has been emptied since its last load. To carry on with the new rows, give "
+                        f"Watermark name={watermark.column!r}. To load all rows again, give another name."
+                    )
             marks.append(state.latest["high"])
             if attempt is not None and not attempt.is_first:
                 own = own or state.set_by(attempt.task, ledger)
         if marks and (len(marks) < len(self._states) or len(set(marks)) > 1):
             raise DataflowError(
-                "its tables have not all had the same rows so far, as when one was added or dropped. "
+                "its tables have not all had the same rows so far, as when one was added or emptied. "
                 "Give that one a source of its own, or start all again with another name= for the Watermark."
             )
         return marks[0] if marks else None, own
@@ -171,8 +177,8 @@ class Increment(Member):
         )
 
     def _note(self, values: pl.Series) -> None:
-        if values.dtype.is_temporal():
-            limit = pl.Series([datetime.datetime.now(datetime.UTC) + _FUTURE]).cast(values.dtype)
+        if values.dtype.is_temporal():  # A time in the future would make the next runs skip real ones.
+            limit = pl.Series([datetime.datetime.now(datetime.UTC)]).cast(values.dtype)
             values = values.filter(values <= limit)
         if (highest := values.max()) is not None:
             self._highest = highest if self._highest is None else max(self._highest, highest)
@@ -201,11 +207,21 @@ def _fed_tables(watermark: Watermark, context: RunContext) -> dict[Step, TableDe
             raise InvalidFlow(
                 f"it reads only new rows, so {step.name} would take all others for gone. Upsert or append them."
             )
+        ahead = reachable([step], lambda step: [edge.source for edge in step.edges_in])
+        if each.keys and (totals := [other for other in ahead if other in steps and other.component.summarizes]):
+            raise InvalidFlow(
+                f"{totals[0].name} would sum up only the new rows, and {step.name} would store that as the whole. "
+                "Load the rows first and sum them up from that table, or read without a watermark."
+            )
         if step not in kept and each.mode in ("append", "command"):
             raise InvalidFlow(
                 f"{step.name} appends in another transaction than the watermark's, and so could load a row twice."
             )
     return kept
+
+
+def _has_rows(dialect: Dialect, table: Table) -> bool:
+    return dialect.exists(sa.select(ONE).select_from(table.core))
 
 
 def _earlier(value: Any, overlap: Any) -> Any:

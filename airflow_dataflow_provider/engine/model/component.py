@@ -144,6 +144,10 @@ class Component(Linkable):
     """Whether it may give rows slowly. Components after it must then not hold rows back to fill a batch."""
     stops_early: bool = False
     """Whether it may drop the rest of its input unread."""
+    summarizes: bool = False
+    """Whether it sums many rows up in one, which is then wrong for the whole if it was given only a part."""
+    is_stand_in: bool = False
+    """Whether it takes a destination's place in a preview, which must leave nothing behind."""
     may_stand_alone: bool = False
     """Whether it can run with no link at all."""
     group_keys: Collection[str] | None = None

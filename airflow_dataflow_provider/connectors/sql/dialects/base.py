@@ -80,12 +80,12 @@ class Dialect(Connection):
         parts = [f"{self.quote(surrogate)} {self.identity_type}"] if surrogate else []
         for name, dtype in schema.items():
             is_required = name in (keys[:-1] if surrogate else keys)
-            parts.append(self._column_definition(name, dtype, is_key=name in keys) + " NOT NULL" * is_required)
+            parts.append(self.column_definition(name, dtype, is_key=name in keys) + " NOT NULL" * is_required)
         if keys:
             parts.append(f"{'UNIQUE' if surrogate else 'PRIMARY KEY'} ({self.listed(keys)})")
         return f"CREATE TABLE {self.quote_table(table)} ({', '.join(parts)})"
 
-    def _column_definition(self, name: str, dtype: pl.DataType, *, is_key: bool = False) -> str:
+    def column_definition(self, name: str, dtype: pl.DataType, *, is_key: bool = False) -> str:
         self.check_names([name])
         if (declared := self.type_name(dtype, is_key=is_key)) is None:
             raise ColumnError(f"it has no column type for {name!r} ({dtype}). Convert it, or create that column.")
@@ -93,7 +93,7 @@ class Dialect(Connection):
 
     def add_column(self, table: TableName, name: str, dtype: pl.DataType, context: Caller) -> None:
         self.alter(
-            lambda on: on.run(f"ALTER TABLE {self.quote_table(table)} ADD {self._column_definition(name, dtype)}"),
+            lambda on: on.run(f"ALTER TABLE {self.quote_table(table)} ADD {self.column_definition(name, dtype)}"),
             context,
         )
 

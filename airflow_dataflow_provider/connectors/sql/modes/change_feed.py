@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import polars as pl
 import sqlalchemy as sa
 
 from airflow_dataflow_provider.connectors.sql.destination import DELETES
@@ -13,6 +14,7 @@ from airflow_dataflow_provider.connectors.sql.modes.upsert import Upsert
 from airflow_dataflow_provider.connectors.sql.staging import RECORD, Stage, temporary
 from airflow_dataflow_provider.connectors.sql.table import Table
 from airflow_dataflow_provider.connectors.sql.target import Target
+from airflow_dataflow_provider.engine import DataflowError
 
 
 class ChangeFeed(Upsert):
@@ -28,6 +30,11 @@ class ChangeFeed(Upsert):
         self._sequence = target.sequence
         super().__init__(target)
         self._column = target.table.columns[target.sequence]
+        if self._column.dtype == pl.String and self._column.declared != "pg_lsn":
+            raise DataflowError(
+                f'its sequence {self._sequence!r} is text, in which "9" comes after "10". '
+                "Make that column a number, a time, bytes of one length, or PostgreSQL's pg_lsn."
+            )
         self._has_deletes = target.options.delete_when is not None
         self._deletes: Table | None = None
         self._tombstones: Table | None = None

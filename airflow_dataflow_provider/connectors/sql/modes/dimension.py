@@ -72,8 +72,11 @@ class Dimension(Mode):
     def rows_to_apply(self, stage: Stage) -> Table:
         self.take_turn()
         self._marks = marks_table(self.target, "first", self._validity.start).core
+        latest = marks_table(self.target, "last", self._validity.start).core if self._date is None else None
         if not self.dialect.exists(sa.select(ONE).select_from(self.table)):
-            self.dialect.execute(sa.delete(self._marks))
+            for marks in (self._marks, latest):
+                if marks is not None:
+                    self.dialect.execute(sa.delete(marks))
         if self._date is not None and self._is_old(self._date):
             self._require_same_history(stage.core)
             return temporary(self.dialect, sa.select(stage.core, ZERO.label(_ACTION)).where(ONE == ZERO), stage.table)
@@ -81,11 +84,12 @@ class Dimension(Mode):
         changes = self._changes(stage.table)
         rows = changes.core
         is_old = self.has_key(self.table, rows, self._validity.changes_after(self._day(rows)))
-        was_first = self._validity.moment(self._marks.c[self._validity.start]) > self._validity.moment(self._day(rows))
-        for condition in (
-            is_old,
-            self.has_key(self._marks, rows, was_first) & self._is(rows, Action.SUCCEED, Action.CORRECT),
-        ):
+        replaces = self._is(rows, Action.SUCCEED, Action.CORRECT)
+        conditions = [is_old, self.has_key(self._marks, rows, self._is_later(self._marks, rows)) & replaces]
+        if latest is not None:
+            conditions.append(self.has_key(latest, rows, self._is_later(latest, rows)))
+            self._note_dates(stage.core, latest)
+        for condition in conditions:
             self._require_same_history(rows, condition)
             self.dialect.execute(sa.delete(rows).where(condition))
         return self._with_history(self._reopened(changes))
@@ -124,6 +128,17 @@ class Dimension(Mode):
         changes["rows_updated"] = changes["older"] + changes["in place"]
         changes["rows_unchanged"] = accepted - changes["rows_inserted"] - changes["in place"]
 
+    def _note_dates(self, rows: sa.TableClause, latest: sa.TableClause) -> None:
+        """Where each row has its own date, each key has its own newest one."""
+        names = latest.c.keys()
+        later = sa.update(latest).values({self._validity.start: self._day(rows)})
+        self.dialect.execute(later.where(self.target.same_key(latest, rows, self.keys), self._is_later(rows, latest)))
+        new = sa.select(*(rows.c[name] for name in names)).where(~self.has_key(latest, rows))
+        self.dialect.execute(sa.insert(latest).from_select(names, new))
+
+    def _is_later(self, rows: sa.FromClause, others: sa.FromClause) -> Expression:
+        return self._validity.moment(self._day(rows)) > self._validity.moment(self._day(others))
+
     def _is_old(self, date: Expression) -> bool:
         validity, marks = self._validity, self._marks
         newest = sa.select(ONE).where(marks.c[self.keys[0]].is_(None))
@@ -138,7 +153,7 @@ class Dimension(Mode):
         for day, *key in self.dialect.execute(other.limit(ONE)):
             raise DataflowError(
                 f"{self.target.table.name} has been loaded for a later date, and its history differs from this input. "
-                "Load the dates in order, or correct the old versions by hand.",
+                "Load the dates in order, or correct the old versions by hand. An open end is null or 9999-12-31.",
                 f"The first that differs: {', '.join(map(str, key))} on {day}.",
             )
 

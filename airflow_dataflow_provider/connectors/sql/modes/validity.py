@@ -14,7 +14,7 @@ from airflow_dataflow_provider.connectors.sql.target import Target
 from airflow_dataflow_provider.engine import DataflowError
 
 # What an open end is where its column takes no nulls.
-_BEGINNING, _END = datetime.date(1900, 1, 1), datetime.date(9999, 12, 31)
+BEGINNING, END = datetime.date(1900, 1, 1), datetime.date(9999, 12, 31)
 
 
 class Validity:
@@ -49,12 +49,12 @@ class Validity:
 
     @property
     def beginning(self) -> Expression:
-        return sa.null() if self._columns[self.start].nullable else self.literal(_BEGINNING)
+        return sa.null() if self._columns[self.start].nullable else self.literal(BEGINNING)
 
     @property
     def is_open(self) -> Expression:
         end = self._table.c[self.end]
-        return end.is_(None) | (self.moment(end) >= self.moment(self.literal(_END)))
+        return end.is_(None) | (self.moment(end) >= self.moment(self.literal(END)))
 
     @property
     def is_inferred(self) -> Expression:
@@ -75,7 +75,7 @@ class Validity:
 
     def opened(self) -> dict[str, Expression]:
         """The values of a version that is in force from now on."""
-        end = sa.null() if self._columns[self.end].nullable else self.literal(_END)
+        end = sa.null() if self._columns[self.end].nullable else self.literal(END)
         return {self.end: end, **self._flags(self.current, True), **self._flags(self.inferred, False)}
 
     def closed(self, date: Expression) -> dict[str, Expression]:
