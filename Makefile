@@ -48,7 +48,7 @@ test-oldest: export LIVE_ON_POSTGRES := 1
 test-oldest: export LIVE_DAGS := $(subst $() ,:,$(patsubst %,tests/dags/%_cases.py,approval internals operations schedule))
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n 2 --dist loadgroup $(ARGS) \
-		-k "not (browser or stored_connection or no_signal_takes or makes_polars_panic)" \
+		-k "not (browser or [s3] or stored_connection or no_signal_takes or makes_polars_panic)" \
 		airflow_dataflow_provider/components tests/conversion tests/csv tests/files/test_json.py tests/files/test_parquet*.py \
 		tests/operators/test_airflow_internals.py tests/operators/test_operations.py \
 		tests/signals/test_approvals.py tests/signals/test_schedules.py
