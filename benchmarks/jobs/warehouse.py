@@ -113,7 +113,8 @@ def _feed(folder, rows):
     database.run("DROP TABLE IF EXISTS target, dataflow_deleted_target")
     database.run(f"CREATE TABLE target ({COLUMNS}, seq BIGINT, PRIMARY KEY (id))")
     database.run(f"INSERT INTO target SELECT {VALUES.format(city=CITY)}, 0 FROM generate_series(1, {rows * 2 // 5}) id")
-    database.run("CREATE TABLE dataflow_deleted_target AS SELECT id, seq FROM target LIMIT 0")
+    # Earlier feeds have deleted some keys. With none, the hand-written insert would get a quadratic plan.
+    database.run("CREATE TABLE dataflow_deleted_target AS SELECT -id AS id, seq FROM target LIMIT 10000")
     database.run("CREATE INDEX ON dataflow_deleted_target (id)", "VACUUM ANALYZE", "CHECKPOINT")
     changes = f"SELECT seq, seq::bigint * 7919 % {rows * 4 // 5} + 1 AS id FROM generate_series(1, {rows}) seq"
     values = VALUES.format(city="'City ' || seq % 1000")

@@ -152,7 +152,7 @@ def test_a_load_that_a_watermark_would_spoil_is_refused(sqlite, column, overlap,
 
 def test_it_does_not_move_past_rows_that_a_limit_left(sqlite):
     change(sqlite, n1=0, n2=0)
-    with pytest.raises(InvalidFlow, match="Limit"):
+    with pytest.raises(InvalidFlow, match="rows that limit drops"):
         run(new_rows(sqlite, "id") >> Limit(1) >> into(sqlite, **UPSERT))
 
 

@@ -35,4 +35,6 @@ def test_input_past_a_limit_is_refused_under_caps_on_memory_and_time(name, tmp_p
 )
 def test_input_at_a_limit_is_read(source, parts, tmp_path):
     write(tmp_path / "in.gz", parts())
-    assert Dataflow(source(tmp_path / "in.gz", name="in") >> VoidDestination()).run()["in"].rows_out == 1
+    assert (
+        Dataflow(source(tmp_path / "in.gz", name="in") >> VoidDestination(), optimize=False).run()["in"].rows_out == 1
+    )

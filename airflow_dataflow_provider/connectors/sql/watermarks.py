@@ -201,7 +201,7 @@ def _fed_tables(watermark: Watermark, context: RunContext) -> dict[Step, TableDe
         )
     for step in reachable(kept, lambda step: [edge.source for edge in step.edges_in]):
         if step in steps and step.component.stops_early:
-            raise InvalidFlow(f"its watermark would move past the rows that {step.name} drops. Take that Limit out.")
+            raise InvalidFlow(f"its watermark would move past the rows that {step.name} drops. Take it out.")
     for step, each in fed.items():
         if each.mode == "replace" or each.missing != "keep":
             raise InvalidFlow(

@@ -112,6 +112,11 @@ class Mode(abc.ABC):
         same_key = self.target.same_key(searched, rows, self.keys)
         return sa.select(ONE).select_from(searched).where(same_key, *conditions).correlate(rows).exists()
 
+    def is_new(self, table: sa.FromClause, rows: sa.FromClause, *conditions: Expression) -> Expression:
+        """For an insert into `table`. PostgreSQL plans to scan an empty one for each row, though it then grows."""
+        has_rows = self.dialect.exists(sa.select(ONE).select_from(table))
+        return ~self.has_key(table, rows, *conditions) if has_rows else ONE == ONE
+
     def insert(self, rows: sa.FromClause, *conditions: Expression) -> Statement:
         names = self.target.columns
         query = sa.select(*(rows.c[name] for name in names)).where(*conditions)

@@ -86,7 +86,7 @@ class ChangeFeed(Upsert):
         if (graves := self._tombstones) is not None:
             stays.append(~self.has_key(graves.core, rows, ~self._is_later(rows, graves.core)))
         if self.inserts:
-            yield self.insert(rows, ~self.has_key(self.table, rows), *stays)
+            yield self.insert(rows, self.is_new(self.table, rows), *stays)
 
     def finish(self, accepted: int) -> None:
         if self._deletes is not None:
@@ -114,7 +114,7 @@ class ChangeFeed(Upsert):
         self.dialect.execute(
             later.where(self.target.same_key(graves, deletes, self.keys), self._is_later(deletes, graves))
         )
-        new = sa.select(deletes).where(~self.has_key(graves, deletes))
+        new = sa.select(deletes).where(self.is_new(graves, deletes))
         self.dialect.execute(sa.insert(graves).from_select([*self.keys, self._sequence], new))
 
     def _order(self, rows: sa.FromClause) -> Expression:

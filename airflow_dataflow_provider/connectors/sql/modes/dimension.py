@@ -90,8 +90,9 @@ class Dimension(Mode):
             conditions.append(self.has_key(latest, rows, self._is_later(latest, rows)))
             self._note_dates(stage.core, latest)
         for condition in conditions:
-            self._require_same_history(rows, condition)
-            self.dialect.execute(sa.delete(rows).where(condition))
+            if self.dialect.exists(sa.select(ONE).select_from(rows).where(condition)):
+                self._require_same_history(rows, condition)
+                self.dialect.execute(sa.delete(rows).where(condition))
         return self._with_history(self._reopened(changes))
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
@@ -133,7 +134,7 @@ class Dimension(Mode):
         names = latest.c.keys()
         later = sa.update(latest).values({self._validity.start: self._day(rows)})
         self.dialect.execute(later.where(self.target.same_key(latest, rows, self.keys), self._is_later(rows, latest)))
-        new = sa.select(*(rows.c[name] for name in names)).where(~self.has_key(latest, rows))
+        new = sa.select(*(rows.c[name] for name in names)).where(self.is_new(latest, rows))
         self.dialect.execute(sa.insert(latest).from_select(names, new))
 
     def _is_later(self, rows: sa.FromClause, others: sa.FromClause) -> Expression:

@@ -76,7 +76,7 @@ class Replace(Append):
             yield "rows_updated", sa.update(self.table).values(values).where(self.matches(rows))
         else:
             yield from self.update(rows)
-        yield self.insert(rows, ~self.has_key(self.table, rows, self.target.slice.condition()))
+        yield self.insert(rows, self.is_new(self.table, rows, self.target.slice.condition()))
 
     def finish(self, accepted: int) -> None:
         (Mode if self.keys else Append).finish(self, accepted)

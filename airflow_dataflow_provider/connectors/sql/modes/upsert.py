@@ -43,13 +43,13 @@ class Upsert(Mode):
         # MariaDB refuses an INSERT that lacks a required column even if it has no rows.
         if any(column.required and name not in target.columns for name, column in target.table.columns.items()):
             rows = stage.core
-            self.inserts = self.dialect.exists(sa.select(ONE).select_from(rows).where(~self.has_key(self.table, rows)))
+            self.inserts = self.dialect.exists(sa.select(ONE).select_from(rows).where(self.is_new(self.table, rows)))
         return stage.table
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
         yield from self.update(rows)
         if self.inserts:
-            yield self.insert(rows, ~self.has_key(self.table, rows))
+            yield self.insert(rows, self.is_new(self.table, rows))
 
     def finish(self, accepted: int) -> None:
         if self.misses_keys:
