@@ -114,8 +114,9 @@ class Mode(abc.ABC):
 
     def is_new(self, table: sa.FromClause, rows: sa.FromClause, *conditions: Expression) -> Expression:
         """For an insert into `table`. PostgreSQL plans to scan an empty one for each row, though it then grows."""
-        has_rows = self.dialect.exists(sa.select(ONE).select_from(table))
-        return ~self.has_key(table, rows, *conditions) if has_rows else ONE == ONE
+        is_absent, any_row = ~self.has_key(table, rows, *conditions), sa.select(ONE).select_from(table).correlate(None)
+        # The statement may run again, for a later part of the rows.
+        return is_absent if self.dialect.exists(any_row) else ~any_row.exists() | is_absent
 
     def insert(self, rows: sa.FromClause, *conditions: Expression) -> Statement:
         names = self.target.columns
