@@ -6,6 +6,8 @@ import pytest
 from airflow_dataflow_provider import Dataflow, DbDestination, DbSource, MemoryDestination, Source
 
 on_servers = pytest.mark.xdist_group("databases")
+# The slow model tests, so that a second worker, with servers of its own, can share the load.
+on_other_servers = pytest.mark.xdist_group("models")
 
 
 class Rows(Source):

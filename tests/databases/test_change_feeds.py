@@ -4,10 +4,10 @@ import polars as pl
 import pytest
 
 from airflow_dataflow_provider import ComponentFailed
-from tests.databases.flows import Rows, into, load, on_servers, rows_of, run
+from tests.databases.flows import Rows, into, load, on_other_servers, rows_of, run
 from tests.databases.test_defaults import changes
 
-pytestmark = on_servers
+pytestmark = on_other_servers
 
 FEED = {"mode": "upsert", "keys": "id", "sequence": "seq", "delete_when": pl.col("op") == "D"}
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, seq INT, n INT NOT NULL CHECK (n >= 0))"

@@ -17,9 +17,9 @@ from airflow_dataflow_provider import (
     MemorySource,
 )
 from tests.attempts import Task
-from tests.databases.flows import Rows, fail, into, on_servers, read, rows_of, run
+from tests.databases.flows import Rows, fail, into, on_other_servers, read, rows_of, run
 
-pytestmark = on_servers
+pytestmark = on_other_servers
 
 SCHEMA = {"id": pl.Int64, "city": pl.String, "name": pl.String}
 

@@ -14,10 +14,10 @@ from airflow_dataflow_provider.cli.ledgers import ledgers
 from airflow_dataflow_provider.connectors.sql.ledger.table import FORGOTTEN, NAME
 from airflow_dataflow_provider.engine import CannotFinish
 from tests.attempts import Attempt, Task
-from tests.databases.flows import Rows, fail, into, on_servers, run
+from tests.databases.flows import Rows, fail, into, on_other_servers, run
 from tests.support.databases import Sqlite
 
-pytestmark = on_servers
+pytestmark = on_other_servers
 
 HISTORIES = int(os.environ.get("HISTORIES", 15))
 OLD_ROW = (0, 0, 0)

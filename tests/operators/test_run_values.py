@@ -10,6 +10,7 @@ from airflow.sdk import DAG, task
 from airflow_dataflow_provider import (
     Aggregate,
     BatchTransformation,
+    Between,
     ComponentFailed,
     ConditionalSplit,
     Dataflow,
@@ -27,7 +28,6 @@ from airflow_dataflow_provider import (
     VoidDestination,
     templated,
 )
-from airflow_dataflow_provider.connectors.sql.destination import Between
 from airflow_dataflow_provider.testing import run_flow
 
 N = pl.col("n")
