@@ -18,12 +18,12 @@ from airflow_dataflow_provider.connectors.sql.connections import dialect_for
 from airflow_dataflow_provider.connectors.sql.database import Database
 from airflow_dataflow_provider.connectors.sql.destination import TableDestination, table_destinations
 from airflow_dataflow_provider.connectors.sql.dialects.base import Dialect
-from airflow_dataflow_provider.connectors.sql.dialects.connection import ONE, Expression
+from airflow_dataflow_provider.connectors.sql.dialects.connection import Expression
 from airflow_dataflow_provider.connectors.sql.ledger.state import State
 from airflow_dataflow_provider.connectors.sql.ledger.table import Ledger, digest
 from airflow_dataflow_provider.connectors.sql.reading import Query
 from airflow_dataflow_provider.connectors.sql.subqueries import narrowed, result_types
-from airflow_dataflow_provider.connectors.sql.table import Column, Table, TableName
+from airflow_dataflow_provider.connectors.sql.table import Column, TableName
 from airflow_dataflow_provider.connectors.sql.transaction import Member
 from airflow_dataflow_provider.engine import (
     ERRORS,
@@ -119,7 +119,7 @@ class Increment(Member):
         for text, state in self._states.items():
             if table := dialect.describe(TableName.parse(text), self._context):
                 ledger = Ledger.find_or_create(dialect, table.name.schema, self._context)
-                state.set(value | {"has_rows": _has_rows(dialect, table)}, attempt and attempt.task, ledger)
+                state.set(value | {"has_rows": dialect.has_rows(table.core)}, attempt and attempt.task, ledger)
 
     def _read_states(self) -> tuple[str | None, dict[str, Any] | None]:
         """The watermark, and what an earlier try of this task instance set."""
@@ -141,7 +141,7 @@ class Increment(Member):
                     f"or other parameters. To carry on from it, give Watermark name={watermark.column!r}. "
                     "To keep one of its own, give another name."
                 )
-            if state.latest["has_rows"] and not _has_rows(dialect, table):
+            if state.latest["has_rows"] and not dialect.has_rows(table.core):
                 if not self._appends:
                     continue
                 if watermark.name is None:  # It may be a queue whose rows have been taken.
@@ -218,10 +218,6 @@ def _fed_tables(watermark: Watermark, context: RunContext) -> dict[Step, TableDe
                 f"{step.name} appends in another transaction than the watermark's, and so could load a row twice."
             )
     return kept
-
-
-def _has_rows(dialect: Dialect, table: Table) -> bool:
-    return dialect.exists(sa.select(ONE).select_from(table.core))
 
 
 def _earlier(value: Any, overlap: Any) -> Any:

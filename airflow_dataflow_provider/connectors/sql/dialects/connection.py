@@ -224,6 +224,9 @@ class Connection(abc.ABC):
     def exists(self, query: sa.Select[Any]) -> bool:
         return bool(self.execute(sa.select(sa.case((query.exists(), ONE), else_=ZERO)))[0][0])
 
+    def has_rows(self, table: sa.FromClause, *conditions: Expression) -> bool:
+        return self.exists(sa.select(ONE).select_from(table).where(*conditions))
+
     def attempt(self, change: Callable[[], object], *, keep: bool = True) -> Refusal | None:
         """Make a change, or else take it back and return why the database refuses its values."""
         if self.has_savepoints:

@@ -73,7 +73,7 @@ class Dimension(Mode):
         self.take_turn()
         self._marks = marks_table(self.target, "first", self._validity.start).core
         latest = marks_table(self.target, "last", self._validity.start).core if self._date is None else None
-        if not self.dialect.exists(sa.select(ONE).select_from(self.table)):
+        if not self.dialect.has_rows(self.table):
             for marks in (self._marks, latest):
                 if marks is not None:
                     self.dialect.execute(sa.delete(marks))
@@ -90,7 +90,7 @@ class Dimension(Mode):
             conditions.append(self.has_key(latest, rows, self._is_later(latest, rows)))
             self._note_dates(stage.core, latest)
         for condition in conditions:
-            if self.dialect.exists(sa.select(ONE).select_from(rows).where(condition)):
+            if self.dialect.has_rows(rows, condition):
                 self._require_same_history(rows, condition)
                 self.dialect.execute(sa.delete(rows).where(condition))
         return self._with_history(self._reopened(changes))

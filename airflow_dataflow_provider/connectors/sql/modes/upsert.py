@@ -37,13 +37,12 @@ class Upsert(Mode):
         target = self.target
         self.take_turn()
         if self.misses_keys:
-            self._had_rows = self.dialect.exists(sa.select(ONE).select_from(self.table).where(target.slice.condition()))
+            self._had_rows = self.dialect.has_rows(self.table, target.slice.condition())
             self.deletion = Deletion(self, target.slice.condition() & stage.lacks(self.table), target.table.references)
             self.deletion.start()
         # MariaDB refuses an INSERT that lacks a required column even if it has no rows.
         if any(column.required and name not in target.columns for name, column in target.table.columns.items()):
-            rows = stage.core
-            self.inserts = self.dialect.exists(sa.select(ONE).select_from(rows).where(self.is_new(self.table, rows)))
+            self.inserts = self.dialect.has_rows(stage.core, self.is_new(self.table, stage.core))
         return stage.table
 
     def statements(self, rows: sa.FromClause) -> Iterable[Statement]:
